@@ -1,0 +1,26 @@
+"""Prove that a TFLite file computes what its ONNX model computes.
+
+pytest imports this package in every run, so the names below load only when they are first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pytest_onnx2tf._check.api import assert_parity, check_parity
+    from pytest_onnx2tf._check.options import UsageError
+    from pytest_onnx2tf._check.record import Record
+
+__all__ = ["Record", "UsageError", "assert_parity", "check_parity"]
+
+_HOMES = {"Record": "record", "UsageError": "options", "assert_parity": "api", "check_parity": "api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}._check.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
