@@ -1,0 +1,74 @@
+"""What every converter takes and returns."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+Layout: TypeAlias = str | Mapping[str, Any]
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
+
+
+class ConverterSpecError(ValueError):
+    """The converter cannot be found or started. That is the user's set-up, and no verdict on a model."""
+
+
+class ConverterFailed(Exception):
+    """A converter other than the bundled one ran and gave no model."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A converted model."""
+
+    kind: Literal["tflite", "onnx", "saved_model"]
+    data: bytes | Path
+    """The file's content, or the folder of a SavedModel."""
+    notes: tuple[str, ...] = ()
+    layout: Layout | None = None
+    """The `io_layout` of the result, if the converter is known to keep to one."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One model to convert, and how."""
+
+    model: Path | bytes
+    io_layout: Layout | None
+    input_shapes: Shapes | None
+    options: Mapping[str, Any]
+
+    @property
+    def chosen_layout(self) -> Layout:
+        """The layout to ask of a converter that can be asked. "either" says what is accepted, not what to write."""
+        return "onnx" if self.io_layout is None or self.io_layout == "either" else self.io_layout
+
+
+class Converter(abc.ABC):
+    """Subclasses are frozen dataclasses, so that they can be cached and sent to another process."""
+
+    @property
+    @abc.abstractmethod
+    def name(self) -> str:
+        """How reports call it."""
+
+    def convert(
+        self,
+        model: Path | bytes,
+        *,
+        io_layout: Layout | None = None,
+        input_shapes: Shapes | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Artifact:
+        """Convert `model`, which is left untouched. `options` are the converter's own keyword arguments."""
+        return self._convert(Request(model, io_layout, input_shapes, options or {}))
+
+    @abc.abstractmethod
+    def _convert(self, request: Request) -> Artifact: ...
+
+    def versions(self) -> Mapping[str, str]:
+        """The versions of packages that the converter uses from outside this environment."""
+        return {}
