@@ -1,0 +1,1 @@
+"""The release gate that the plugin and the command line share: settings, budgets and baselines."""
