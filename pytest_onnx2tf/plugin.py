@@ -1,0 +1,62 @@
+"""The pytest plugin's entry point.
+
+pytest loads this in every run, so neither it nor its hooks import more than pytest and the standard library until a
+test asks for a check.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_onnx2tf._check.record import Record
+    from pytest_onnx2tf._plugin.checks import Checks
+
+_CHECKS: pytest.StashKey[Checks] = pytest.StashKey()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    from pytest_onnx2tf._plugin.configuration import add_options
+
+    add_options(parser)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    from pytest_onnx2tf._plugin.checks import Checks
+    from pytest_onnx2tf._plugin.collection import Collection
+    from pytest_onnx2tf._plugin.configuration import read_configuration
+    from pytest_onnx2tf._plugin.summary import Summary
+
+    config.addinivalue_line(
+        "markers",
+        "onnx2tf(*models, **options): check that each ONNX model (a path, a folder or a glob) and its conversion "
+        "agree. The options are those of check_parity, with baseline and fuzz_shapes.",
+    )
+    configuration = read_configuration(config)
+    collection = Collection(config, configuration)
+    config.stash[_CHECKS] = Checks(configuration, collection)
+    config.pluginmanager.register(collection, "onnx2tf-collection")
+    config.pluginmanager.register(config.stash[_CHECKS], "onnx2tf-checks")
+    config.pluginmanager.register(Summary(config, configuration, collection), "onnx2tf-summary")
+
+
+@pytest.fixture
+def parity(request: pytest.FixtureRequest) -> Record:
+    """The record of the check that this test's onnx2tf marker ran, for further assertions."""
+    return request.config.stash[_CHECKS].record_for(request.node)
+
+
+# One for the session, because Hypothesis refuses function-scoped fixtures.
+@pytest.fixture(scope="session")
+def onnx2tf_check(pytestconfig: pytest.Config) -> Callable[..., Record]:
+    """assert_parity with this run's settings applied, and with its record added to the summary and the reports."""
+    return pytestconfig.stash[_CHECKS].check
+
+
+@pytest.fixture
+def _onnx2tf_case(request: pytest.FixtureRequest) -> Any:
+    """The parameter through which a marker gives each of its models a test."""
+    return getattr(request, "param", None)

@@ -1,0 +1,95 @@
+"""The ``pytest-onnx2tf`` command.
+
+Each subcommand is a module of this package with ``add_arguments(parser)`` and ``run(args) -> int``. Only the one that
+was asked for is imported, so ``convert`` never pays for pytest, Hypothesis or ONNX Runtime.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from pytest_onnx2tf._cli.console import BAD_USAGE, FAILED, PROGRAM, say
+
+_COMMANDS = {
+    "convert": "convert ONNX to TFLite or a SavedModel, or TensorFlow to ONNX or TFLite",
+    "check": "check that a conversion computes what its ONNX model computes",
+    "fuzz": "search for graphs that a converter gets wrong",
+    "optimize": "remove transposes and other waste from an ONNX model",
+    "onnx2tf": "convert with onnx2tf's flags, layout and file names",
+}
+_EXIT_CODES = "Exit 0: passed. 1: a check failed or the model was refused. 2: bad usage or an unreadable file."
+_TRACEBACK_VARIABLE = "PYTEST_ONNX2TF_TRACEBACK"
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit code."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A tensor's name need not fit the terminal's encoding.
+    try:
+        return _dispatch(words)
+    except KeyboardInterrupt:
+        say("interrupted", error=True)
+        return _INTERRUPTED
+    except Exception as error:  # The process boundary.
+        if os.environ.get(_TRACEBACK_VARIABLE):
+            raise
+        return _explain(error)
+
+
+def _dispatch(words: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog=PROGRAM,
+        description="Convert ONNX models to TFLite, and prove that both compute the same.",
+        epilog=_EXIT_CODES,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        subparsers.add_parser(name, help=summary, add_help=False)
+    # Only the first word is read here, so that a subcommand's own parser sees all of its options.
+    first = parser.parse_args(words[:1])
+    if first.version:
+        from importlib.metadata import version
+
+        say(f"{PROGRAM} {version('pytest-onnx2tf')}")
+        return 0
+    if first.command is None:
+        parser.print_help(sys.stderr)
+        return BAD_USAGE
+
+    command = importlib.import_module(f"{__name__}.{first.command}")
+    parser = getattr(command, "Parser", argparse.ArgumentParser)(
+        prog=f"{PROGRAM} {first.command}", description=command.__doc__, epilog=_EXIT_CODES, allow_abbrev=False
+    )
+    command.add_arguments(parser)
+    return command.run(parser.parse_intermixed_args(words[1:]))
+
+
+def _explain(error: Exception) -> int:
+    from onnx2tf_converter._errors import ConversionError, ModelFileError, OptionError
+    from pytest_onnx2tf._check.options import UsageError
+    from pytest_onnx2tf._converters import ConverterSpecError
+
+    if isinstance(error, BrokenPipeError):
+        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    if isinstance(error, UsageError | ModelFileError | OptionError | ConverterSpecError | OSError):
+        say(f"error: {error}", error=True)
+        return BAD_USAGE
+    if isinstance(error, ConversionError):
+        say(f"refused: {error}", error=True)
+    elif isinstance(error, MemoryError):
+        say("error: out of memory.", error=True)
+    else:
+        say(f"internal error: {type(error).__name__}: {error}", error=True)
+        say(f"This is a fault in {PROGRAM}. Set {_TRACEBACK_VARIABLE}=1 to see where.", error=True)
+    return FAILED

@@ -1,0 +1,53 @@
+"""Where the subcommands that convert may write, and what they say of it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pytest_onnx2tf._check.options import UsageError
+from pytest_onnx2tf._cli.console import say
+from pytest_onnx2tf._report.files import write_file
+from pytest_onnx2tf._report.text import counted, size
+
+if TYPE_CHECKING:
+    import onnx
+
+    from onnx2tf_converter import Conversion
+
+
+def check_output(output: Path, model: Path, *, folder: bool = False) -> None:
+    """Refuse, before any slow work, a destination that is the model itself or is of the wrong kind."""
+    if os.path.exists(output) and os.path.exists(model) and output.samefile(model):
+        raise UsageError(f"{output} is the model itself, which is never overwritten. Give another name.")
+    if os.path.exists(output) and output.is_dir() != folder:
+        found, wanted = ("file", "folder") if folder else ("folder", "file")
+        raise UsageError(f"{output} is a {found}, and the output is a {wanted}. Give another name.")
+
+
+def write_tflite(path: Path, conversion: Conversion) -> None:
+    """Write the file, and say what is in it."""
+    write_file(path, conversion.tflite)
+    operators = counted(sum(conversion.operators.values()), "operator")
+    transposes = counted(conversion.operators.get("TRANSPOSE", 0), "transpose")
+    say(f"wrote {path}: {size(len(conversion.tflite))}, {operators}, {transposes}")
+
+
+def serialized(model: onnx.ModelProto) -> bytes:
+    """Return the bytes of an ``.onnx`` file."""
+    from google.protobuf.message import EncodeError
+
+    try:
+        return model.SerializeToString()
+    except (EncodeError, ValueError):
+        raise UsageError(
+            "The result is over the 2 GB that one .onnx file can hold. "
+            "Call the function from Python, and save with onnx.save(..., save_as_external_data=True)."
+        ) from None
+
+
+def graph_summary(model: onnx.ModelProto) -> str:
+    """Count a model's nodes and transposes."""
+    transposes = sum(node.op_type == "Transpose" for node in model.graph.node)
+    return f"{counted(len(model.graph.node), 'node')}, {counted(transposes, 'transpose')}"

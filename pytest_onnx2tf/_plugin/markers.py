@@ -1,0 +1,91 @@
+"""What the ``onnx2tf`` markers of a test ask for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_onnx2tf._check.options import UsageError
+from pytest_onnx2tf._gate.keywords import Layer
+from pytest_onnx2tf._gate.paths import find_models, locate
+
+MARKER = "onnx2tf"
+CASE_FIXTURE = "_onnx2tf_case"
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One model of a marker, or the reason why an argument gave none."""
+
+    id: str
+    model: Any = field(repr=False)
+    keywords: dict[str, Any] = field(repr=False)
+    error: str = ""
+
+
+def bases(item: pytest.Item) -> tuple[Path, ...]:
+    """Return the folders against which a marker's paths are read."""
+    return item.path.parent, item.config.rootpath
+
+
+def cases(item: pytest.Item) -> list[Case]:
+    """Return a case for each model of each marker."""
+    found: list[Case] = []
+    for mark in item.iter_markers(MARKER):
+        for argument in mark.args:
+            for model in (argument or [""]) if isinstance(argument, list | tuple) else [argument]:
+                found += _expand(model, dict(mark.kwargs), bases(item), len(found))
+    return found
+
+
+def defaults(item: pytest.Item) -> list[Layer]:
+    """Return the options of the markers that name no model, from the module's to the test's own."""
+    return [Layer(mark.kwargs, bases(item)) for mark in item.iter_markers(MARKER) if not mark.args][::-1]
+
+
+def case_of(item: pytest.Item) -> Case | None:
+    """Return the case that ``item`` is to check, or None if its markers only hold options for ``onnx2tf_check``."""
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    if CASE_FIXTURE in parameters:
+        if any(mark.name == MARKER and mark.args for mark in item.callspec.marks):  # type: ignore[attr-defined]
+            raise UsageError("Both the test and one of its parameters have an onnx2tf marker that names a model.")
+        return parameters[CASE_FIXTURE]
+    # Parametrization reaches neither a unittest method nor a marker on a pytest.param.
+    found = cases(item)
+    if len(found) > 1:
+        raise UsageError(f"An onnx2tf marker in this place can name one model, and this one names {len(found)}.")
+    if not found and "onnx2tf_check" not in getattr(item, "fixturenames", ()):
+        raise UsageError("The onnx2tf marker names no model. Write @pytest.mark.onnx2tf('model.onnx').")
+    return found[0] if found else None
+
+
+def located(model: Any, folders: tuple[Path, ...]) -> Any:
+    """Return the absolute path of a model that is named by one, and any other model as it is."""
+    return locate(os.fspath(model), folders) if isinstance(model, str | os.PathLike) else model
+
+
+def _expand(model: Any, keywords: dict[str, Any], folders: tuple[Path, ...], index: int) -> Iterator[Case]:
+    if not isinstance(model, str | os.PathLike):
+        yield Case(f"model{index}", model, keywords)
+        return
+    pattern = os.fspath(model)
+    try:
+        paths = find_models(pattern, folders)
+    except UsageError as error:
+        yield Case(pattern, None, keywords, str(error))
+        return
+    for path in [Path(pattern)] if paths is None else paths:
+        yield Case(_label(path, folders), path, keywords)
+
+
+def _label(path: Path, folders: tuple[Path, ...]) -> str:
+    """Name a model the same way on every machine, whichever other models there are."""
+    for folder in folders:
+        if path.is_relative_to(folder):
+            return path.relative_to(folder).as_posix()
+    return "/".join(path.parts[1:][-2:]) if path.is_absolute() else path.as_posix()

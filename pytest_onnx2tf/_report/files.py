@@ -1,0 +1,49 @@
+"""Write a run's reports."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pytest_onnx2tf._check.options import UsageError
+
+if TYPE_CHECKING:
+    from pytest_onnx2tf._report.results import Run
+
+FORMATS = ("json", "markdown", "html", "junit")
+_SOURCE_SUFFIXES = (".onnx", ".tflite", ".keras", ".npy", ".npz", ".pb", ".py", ".ini", ".toml", ".cfg")
+
+
+def check_destinations(destinations: Mapping[str, Path]) -> None:
+    """Refuse before the run what would fail after it, or would replace a file that an option swallowed by mistake."""
+    for kind, path in destinations.items():
+        if os.path.isdir(path):
+            raise UsageError(f"The {kind} report needs a file name, but {path} is a folder.")
+        if path.suffix in _SOURCE_SUFFIXES:
+            raise UsageError(f"The {kind} report would be written to {path}, which is no name for a report.")
+    if len(set(destinations.values())) < len(destinations):
+        raise UsageError("Two reports would be written to the same file.")
+
+
+def write_reports(run: Run, destinations: Mapping[str, Path]) -> None:
+    """Write ``run`` in each of the ``FORMATS`` that has a destination."""
+    for kind, path in destinations.items():
+        if kind == "json":
+            text = json.dumps(run.to_dict(), indent=2, allow_nan=False) + "\n"
+        else:
+            text = importlib.import_module(f"{__package__}.{kind}").render(run)
+        write_file(path, text.encode())
+
+
+def write_file(path: Path, data: bytes) -> None:
+    """Write all of ``data`` or nothing, making the folders on the way."""
+    from onnx2tf_converter._files import write_atomically
+
+    try:
+        write_atomically(path, data)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None

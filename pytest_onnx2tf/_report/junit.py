@@ -1,0 +1,41 @@
+"""JUnit: the properties that a check adds to its test case, and a whole file for runs without pytest."""
+
+from __future__ import annotations
+
+from xml.etree import ElementTree
+
+from pytest_onnx2tf._report.results import Result, Run
+from pytest_onnx2tf._report.text import one_line, printable
+
+
+def properties(result: Result) -> list[tuple[str, str]]:
+    """Return the figures worth plotting from one run to the next."""
+    values: dict[str, object] = {"passed": str(result.passed).lower(), "baseline": result.baseline}
+    if (record := result.record) is not None:
+        names = ("outcome", "model", "candidate", "runtime", "seed", "relative_error", "culprit")
+        values |= {name: getattr(record, name) for name in names}
+        values["violations"] = ",".join(violation.rule for violation in record.violations)
+        if (facts := record.facts) is not None:
+            values |= {"size": facts.size, "operators": sum(facts.operators.values()), "transposes": facts.transposes}
+        if record.latency is not None:
+            values["latency_ratio"] = record.latency.ratio
+    return [(f"onnx2tf.{name}", one_line(str(value))) for name, value in values.items() if value not in (None, "")]
+
+
+def render(run: Run) -> str:
+    """Return a JUnit file with one test case for each check."""
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name="pytest-onnx2tf", tests=str(len(run.results)))
+    for result in run.results:
+        case = ElementTree.SubElement(suite, "testcase", classname="onnx2tf", name=one_line(result.name))
+        case.set("time", f"{0 if result.record is None else result.record.seconds:.3f}")
+        listed = ElementTree.SubElement(case, "properties")
+        for name, value in properties(result):
+            ElementTree.SubElement(listed, "property", name=name, value=value)
+        if result.failed:
+            tag = "error" if result.record is None else "failure"
+            ElementTree.SubElement(case, tag, message=result.verdict).text = printable(result.explanation)
+    for tag in ("failure", "error"):
+        suite.set(f"{tag}s", str(len(suite.findall(f"testcase/{tag}"))))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'

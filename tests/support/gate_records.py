@@ -1,0 +1,66 @@
+"""Records written by hand, for the tests of what reads them: budgets, baselines and reports."""
+
+import dataclasses
+
+from pytest_onnx2tf._check.record import Comparison, Diagnosis, FileFacts, Layer, Port, Record
+
+FACTS = FileFacts(
+    size=100_000,
+    inputs=(Port("image", (1, 8, 8, 3), "float32", "channels_last"), Port("mask", (-1, 8), "int64")),
+    outputs=(Port("y", (1, 4), "float32"),),
+    operators={"CONV_2D": 3, "RESHAPE": 2, "TRANSPOSE": 1},
+    max_rank=4,
+    max_rank_tensor="image",
+    transpose_reasons=("between 'conv' and 'flatten'",),
+)
+
+
+def passing(error=2e-7, snr=130.0, *, runtime="xnnpack", versions=None, **facts):
+    """A record that passes, with the given error and with `facts` changed."""
+    return Record(
+        "pass",
+        model="models/net.onnx",
+        candidate="bundled",
+        runtime=runtime,
+        outputs=(Comparison("y", True, (1, 4), (1, 4), total=4, relative_error=error, snr_db=snr),),
+        facts=dataclasses.replace(FACTS, **facts),
+        seed=0,
+        samples=1,
+        versions=versions or {"ai-edge-litert": "2.4.1", "onnx": "1.24.0"},
+    )
+
+
+def failing(name="scale"):
+    """A mismatch in which every piece of text that comes from the model is `name`."""
+    comparison = Comparison(
+        name,
+        False,
+        (2, 2),
+        (2, 2),
+        problems=("1 of 4 values is off",),
+        total=4,
+        wrong=1,
+        relative_error=0.5,
+        snr_db=float("-inf"),
+        worst_index=(1, 0),
+        worst_expected=1.0,
+        worst_actual=float("nan"),
+        difference_map=((0.0, 0.0), (2.0, 0.5)),
+    )
+    port = Port(name, (2, 2), "float32")
+    return Record(
+        "mismatch",
+        model=name,
+        candidate=name,
+        outputs=(comparison,),
+        diagnosis=Diagnosis(name, "Mul", value=name, cause=name),
+        layers=(
+            Layer("conv", "Conv", "c", True, relative_error=0.0),
+            Layer(name, "Mul", name, False, relative_error=0.5),
+            Layer("relu", "Relu", "r", False, relative_error=float("nan")),
+        ),
+        facts=FileFacts(size=900, inputs=(port,), outputs=(port,), operators={name: 1}, transpose_reasons=(name,)),
+        warnings=(name,),
+        samples=1,
+        versions={name: name},
+    )
