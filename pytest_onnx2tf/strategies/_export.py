@@ -1,0 +1,96 @@
+"""Turn some of a sketch's nodes into a model with inputs.
+
+Any subset will do: what a left-out node would have computed becomes an input of the same shape and bounds. That is
+how a failing graph shrinks to the nodes that matter while those keep their shapes and attributes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from onnx2tf_fixtures import Case
+from pytest_onnx2tf.strategies._sketch import Body, Node
+from pytest_onnx2tf.strategies._tensor import Symbolic, Tensor
+
+# Before version 4, every initializer must also be an input.
+_OLDEST_IR_VERSION = 4
+_EXPOSED_ONE_IN = 10
+
+
+@functools.cache
+def element_type(dtype: str) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def export(nodes: Sequence[Node], opset: int, left_out: Sequence[Node] = ()) -> Case:
+    produced = [output for node in nodes for output in node.outputs]
+    read = dict.fromkeys(tensor for node in nodes for tensor in node.reads())
+    # A shape that a left-out node computed must keep its value, which only a constant makes known to a converter.
+    folded = {output for node in left_out for output in node.outputs if output.value is not None}
+    sources = [tensor for tensor in read if tensor not in produced]
+    inputs = [tensor for tensor in sources if not tensor.constant and tensor not in folded]
+    # Some intermediates are outputs too. Ordering by seed keeps the outputs out of graph order and of name order.
+    outputs = [tensor for tensor in produced if tensor not in read or tensor.seed % _EXPOSED_ONE_IN == 0]
+    outputs.sort(key=lambda tensor: tensor.seed)
+
+    model = onnx.ModelProto(ir_version=_ir_version(opset), producer_name="pytest-onnx2tf")
+    model.opset_import.add(domain="", version=opset)
+    _write_graph(model.graph, "fuzzed", Body(inputs, list(nodes), outputs), _symbol_names(inputs))
+    for tensor in sources:
+        if tensor not in inputs:
+            data = tensor.data()
+            raw = data.astype(data.dtype.newbyteorder("<"), copy=False).tobytes()
+            model.graph.initializer.add(
+                name=tensor.name, dims=data.shape, data_type=element_type(tensor.dtype), raw_data=raw
+            )
+    return Case(model, {tensor.name: tensor.data() for tensor in inputs})
+
+
+@functools.cache
+def _ir_version(opset: int) -> int:
+    needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True)
+    return max(needed, _OLDEST_IR_VERSION)
+
+
+def _symbol_names(inputs: Sequence[Tensor]) -> dict[int, str]:
+    symbols = dict.fromkeys(id(size) for tensor in inputs for size in tensor.shape if isinstance(size, Symbolic))
+    return {symbol: f"n{index}" for index, symbol in enumerate(symbols)}
+
+
+def _write_graph(graph: onnx.GraphProto, name: str, body: Body, symbols: dict[int, str]) -> None:
+    graph.name = name
+    for tensor in body.inputs:
+        _declare(graph.input.add(), tensor, symbols)
+    for tensor in body.outputs:
+        _declare(graph.output.add(), tensor, symbols)
+    for node in body.nodes:
+        written = graph.node.add(
+            name=node.name,
+            op_type=node.op_type,
+            input=["" if tensor is None else tensor.name for tensor in node.inputs],
+            output=[tensor.name for tensor in node.outputs],
+        )
+        for key, value in node.attributes.items():
+            if isinstance(value, Body):
+                attribute = written.attribute.add(name=key, type=onnx.AttributeProto.GRAPH)
+                _write_graph(attribute.g, f"{node.name}_{key}", value, symbols)
+            else:
+                written.attribute.append(helper.make_attribute(key, value))
+
+
+def _declare(info: onnx.ValueInfoProto, tensor: Tensor, symbols: dict[int, str]) -> None:
+    info.name = tensor.name
+    declared = info.type.tensor_type
+    declared.elem_type = element_type(tensor.dtype)
+    declared.shape.SetInParent()
+    for size in tensor.shape:
+        dim = declared.shape.dim.add()
+        if not isinstance(size, Symbolic):
+            dim.dim_value = size
+        elif id(size) in symbols:
+            dim.dim_param = symbols[id(size)]

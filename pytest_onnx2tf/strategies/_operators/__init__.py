@@ -1,0 +1,1 @@
+"""One small generator for each operator, in one module for each family. `table` lists them."""

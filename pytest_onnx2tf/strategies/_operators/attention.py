@@ -1,0 +1,73 @@
+"""Attention and rotary position embedding."""
+
+from __future__ import annotations
+
+from pytest_onnx2tf.strategies._operators.entry import Operator
+from pytest_onnx2tf.strategies._sketch import Sketch
+from pytest_onnx2tf.strategies._tensor import Tensor, around_zero, is_static, require
+
+
+def _heads(g: Sketch, x: Tensor) -> tuple[int, int, int]:
+    """Heads, sequence length and head size of [batch, heads, sequence, size] or of [batch, sequence, hidden]."""
+    require(is_static(x.shape[-1]) and (x.rank == 3 or is_static(x.shape[1])))
+    if x.rank == 4:
+        return x.shape[1], x.shape[2], x.shape[3]
+    heads = g.one_of([count for count in range(1, 5) if x.shape[2] % count == 0])
+    return heads, x.shape[1], x.shape[2] // heads
+
+
+def attention(g: Sketch, x: Tensor) -> Tensor:
+    x = g.within(x, -8, 8)
+    heads, length, size = _heads(g, x)
+    shared = g.one_of([count for count in range(1, heads + 1) if heads % count == 0])
+    causal = g.maybe(0, 1)
+    keys, value_size = length if causal else g.choose(length, g.side(1)), g.choose(size, g.side())
+
+    def laid_out(count: int, positions: int, width: int) -> tuple[int, ...]:
+        return (x.shape[0], count, positions, width) if x.rank == 4 else (x.shape[0], positions, count * width)
+
+    key = g.operand(laid_out(shared, keys, size), x.dtype, run_time=0.8)
+    value = g.operand(laid_out(shared, keys, value_size), x.dtype, run_time=0.8)
+    return g.op(
+        "Attention",
+        x,
+        key,
+        value,
+        g.operand([length, keys], x.dtype, run_time=0.5) if g.chance(0.4) else None,
+        out=x.computed(laid_out(heads, length, value_size), value.bounds),
+        is_causal=causal,
+        scale=g.maybe(0.25, 1.0),
+        softcap=g.maybe(0.0, 2.0),
+        q_num_heads=heads if x.rank == 3 else None,
+        kv_num_heads=shared if x.rank == 3 else None,
+    )
+
+
+def rotary_embedding(g: Sketch, x: Tensor) -> Tensor:
+    heads, length, size = _heads(g, x)
+    require(size % 2 == 0)
+    rotated = g.maybe(2 * g.between(1, size // 2))
+    half, positions = (rotated or size) // 2, None
+    if g.chance(0.6):
+        shape = [int(length) + 2, half]
+        positions = g.operand([x.shape[0], length], "int64", (0, length + 1), run_time=0.7)
+    else:
+        shape = [x.shape[0], length, half]
+    cos, sin = (g.operand(shape, x.dtype, (-1, 1)) for _ in range(2))
+    return g.op(
+        "RotaryEmbedding",
+        x,
+        cos,
+        sin,
+        positions,
+        out=x.computed(x.shape, around_zero(2 * x.magnitude)),
+        interleaved=g.maybe(0, 1),
+        rotary_embedding_dim=rotated,
+        num_heads=heads if x.rank == 3 or rotated else None,
+    )
+
+
+OPERATORS = [
+    Operator("Attention", attention, ("float32",), (3, 4), 4),
+    Operator("RotaryEmbedding", rotary_embedding, ("float32",), (3, 4), 4),
+]

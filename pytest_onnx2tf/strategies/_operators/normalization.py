@@ -1,0 +1,101 @@
+"""The norms."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from pytest_onnx2tf.strategies._operators.entry import FEATURE_MAPS, Operator, from_rank
+from pytest_onnx2tf.strategies._sketch import Sketch
+from pytest_onnx2tf.strategies._tensor import FLOAT, Shape, Tensor, around_zero, is_static, require
+
+_SCALE = (-1.5, 1.5)
+
+
+def _epsilon(g: Sketch, x: Tensor, count: int) -> float | None:
+    """Dividing by the deviation of a few, or of equal, values magnifies their rounding unless epsilon is large."""
+    if x.spread and count >= 6 and x.dtype != "float16":
+        return g.maybe(1e-3, 0.1, 0.5)
+    return g.choose(0.1, 0.5)
+
+
+def _standardized(x: Tensor, count: int) -> Tensor:
+    return x.computed(x.shape, around_zero(1.5 * math.sqrt(count) + 2))
+
+
+def _scale_and_bias(g: Sketch, x: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
+    return g.operand(shape, x.dtype, _SCALE, run_time=0.03), g.operand(shape, x.dtype, run_time=0.03)
+
+
+def batch_norm(g: Sketch, x: Tensor) -> Tensor:
+    channels = x.shape[1:2]
+    require(is_static(*channels))
+    mean, variance = g.constant(channels, x.dtype, (-1, 1)), g.constant(channels, x.dtype, (0.25, 2))
+    out = x.computed(x.shape, around_zero(3 * (x.magnitude + 1) + 2), spread=x.spread)
+    scale, bias = _scale_and_bias(g, x, channels)
+    return g.op("BatchNormalization", x, scale, bias, mean, variance, out=out, epsilon=g.maybe(1e-3, 0.1, 0.5))
+
+
+def instance_norm(g: Sketch, x: Tensor) -> Tensor:
+    count = math.prod(x.shape[2:])
+    scale, bias = _scale_and_bias(g, x, x.shape[1:2])
+    return g.op("InstanceNormalization", x, scale, bias, out=_standardized(x, count), epsilon=_epsilon(g, x, count))
+
+
+def group_norm(g: Sketch, x: Tensor) -> Tensor:
+    channels = x.shape[1]
+    require(is_static(channels))
+    groups = g.one_of([count for count in range(1, channels + 1) if channels % count == 0])
+    count = math.prod(x.shape[1:]) // groups
+    scale, bias = _scale_and_bias(g, x, (channels,))
+    out = _standardized(x, count)
+    return g.op("GroupNormalization", x, scale, bias, out=out, num_groups=groups, epsilon=_epsilon(g, x, count))
+
+
+def layer_norm(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+    axis = g.axis(x)
+    count = math.prod(x.shape[axis:])
+    scale, bias = _scale_and_bias(g, x, x.shape[axis:])
+    return g.op(
+        op_type,
+        x,
+        scale,
+        bias if op_type == "LayerNormalization" and g.chance(0.7) else None,
+        out=_standardized(x, count),
+        axis=None if axis == x.rank - 1 and g.chance(0.5) else g.written(axis, x.rank),
+        epsilon=_epsilon(g, x, count),
+    )
+
+
+def lp_norm(g: Sketch, x: Tensor) -> Tensor:
+    # It has no epsilon, so the values must not all be zero.
+    axis = g.axis(x)
+    require(x.spread and x.shape[axis] > 1)
+    return g.op("LpNormalization", x, out=x.computed(x.shape, (-1, 1)), axis=g.written(axis, x.rank), p=g.maybe(1, 2))
+
+
+def mean_variance_norm(g: Sketch, x: Tensor) -> Tensor:
+    # Copies of one element would leave it no variance to divide by.
+    x = g.input(x.shape, x.dtype) if g.nodes else x
+    # ONNX's checker cannot expand the operator's body without this attribute.
+    axes = g.choose([0, 2, 3], [2, 3], [1, 2, 3])
+    count = math.prod(x.shape[axis] for axis in axes)
+    require(count >= 6)
+    return g.op("MeanVarianceNormalization", x, out=_standardized(x, count), axes=axes)
+
+
+def local_response_norm(g: Sketch, x: Tensor) -> Tensor:
+    out = x.computed(x.shape, around_zero(x.magnitude))
+    return g.op("LRN", x, out=out, size=g.choose(1, 3, 5), alpha=g.maybe(0.5), beta=g.maybe(0.5), bias=g.maybe(2.0))
+
+
+OPERATORS = [
+    Operator("BatchNormalization", batch_norm, FLOAT, range(2, 6), 3, names_axes=True),
+    Operator("InstanceNormalization", instance_norm, FLOAT, FEATURE_MAPS, 1.5, names_axes=True),
+    Operator("GroupNormalization", group_norm, ("float32",), FEATURE_MAPS, 1.5, names_axes=True),
+    Operator("LayerNormalization", partial(layer_norm, "LayerNormalization"), FLOAT, from_rank(1), 2.5, True),
+    Operator("RMSNormalization", partial(layer_norm, "RMSNormalization"), FLOAT, from_rank(1), 2, True),
+    Operator("LpNormalization", lp_norm, ("float32",), from_rank(1), 0.5, names_axes=True),
+    Operator("MeanVarianceNormalization", mean_variance_norm, ("float32",), (4,), 0.2),
+    Operator("LRN", local_response_norm, ("float32",), (4,), 0.5, names_axes=True),
+]

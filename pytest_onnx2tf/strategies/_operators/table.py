@@ -1,0 +1,93 @@
+"""All the operators, and the weighted choice among them."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+
+from pytest_onnx2tf.strategies._operators import (
+    attention,
+    binary,
+    control_flow,
+    convolution,
+    indexing,
+    linear,
+    movement,
+    normalization,
+    quantized,
+    recurrent,
+    reduction,
+    resampling,
+    shape_arithmetic,
+    signal,
+    unary,
+)
+from pytest_onnx2tf.strategies._operators.entry import Operator
+from pytest_onnx2tf.strategies._schema import signature
+from pytest_onnx2tf.strategies._sketch import Sketch
+from pytest_onnx2tf.strategies._space import Focus
+from pytest_onnx2tf.strategies._tensor import require
+
+__all__ = ["CHANGE_LAYOUT", "OPERATORS", "OP_TYPES", "Moment", "Operator", "draw"]
+
+OPERATORS: tuple[Operator, ...] = (
+    *unary.OPERATORS,
+    *binary.OPERATORS,
+    *movement.OPERATORS,
+    *shape_arithmetic.OPERATORS,
+    *indexing.OPERATORS,
+    *reduction.OPERATORS,
+    *convolution.OPERATORS,
+    *resampling.OPERATORS,
+    *linear.OPERATORS,
+    *attention.OPERATORS,
+    *normalization.OPERATORS,
+    *recurrent.OPERATORS,
+    *control_flow.OPERATORS,
+    *quantized.OPERATORS,
+    *signal.OPERATORS,
+)
+OP_TYPES = tuple(sorted({operator.op_type for operator in OPERATORS}))
+
+CHANGE_LAYOUT = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize", "Transpose", "Reshape"})
+"""After these, what a converter holds is likely to be in another order of axes than the model's."""
+
+
+class Moment(enum.Enum):
+    FIRST = enum.auto()
+    AFTER_LAYOUT_CHANGE = enum.auto()
+    ANY = enum.auto()
+
+
+def draw(g: Sketch, rank: int | None, dtype: str, moment: Moment) -> Operator:
+    """An operator that takes a tensor of this rank, or of some rank, and of this dtype."""
+    operators, weights = _menu(g.space.operators, g.space.focus, g.opset, rank, dtype, moment)
+    require(operators)
+    return g.rng.choices(operators, cum_weights=weights)[0]
+
+
+@functools.lru_cache(maxsize=4096)
+def _menu(
+    allowed: frozenset[str], focus: Focus, opset: int, rank: int | None, dtype: str, moment: Moment
+) -> tuple[list[Operator], list[float]]:
+    operators = [
+        operator
+        for operator in OPERATORS
+        if operator.op_type in allowed
+        and dtype in operator.dtypes
+        and (rank is None or rank in operator.ranks)
+        and opset <= operator.last_opset
+        and signature(operator.op_type, opset)
+    ]
+    return operators, list(itertools.accumulate(_weight(operator, focus, moment) for operator in operators))
+
+
+def _weight(operator: Operator, focus: Focus, moment: Moment) -> float:
+    if focus == "uniform":
+        return 1.0
+    if moment is Moment.FIRST and operator.op_type == "Conv":
+        return operator.weight * 5
+    if moment is Moment.AFTER_LAYOUT_CHANGE and operator.names_axes:
+        return operator.weight * 2.5
+    return operator.weight

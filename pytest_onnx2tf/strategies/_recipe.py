@@ -1,0 +1,123 @@
+"""A graph as a few integers, and the loop that grows it from them.
+
+Each step has a seed of its own, from which it takes its operator, operands and attributes. So Hypothesis makes three
+draws for a step however rich the operator is, and a campaign can draw the same graphs without Hypothesis.
+"""
+
+from __future__ import annotations
+
+import functools
+import random
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from hypothesis.errors import InvalidArgument
+
+from onnx2tf_fixtures import Case
+from pytest_onnx2tf.strategies._export import export
+from pytest_onnx2tf.strategies._operators import movement, table
+from pytest_onnx2tf.strategies._sketch import Node, Sketch
+from pytest_onnx2tf.strategies._space import Space
+from pytest_onnx2tf.strategies._tensor import Tensor, require
+
+SEEDS = 2**16
+_ATTEMPTS = 24
+_ATTEMPTS_FOR_FIRST_NODE = 400
+_MEAN_EXTRA_STEPS = 4.5
+# Ranks with a layout to lose come up most.
+_INPUT_RANKS = (4, 4, 4, 4, 4, 4, 4, 4, 3, 3, 3, 3, 5, 5, 5, 2, 2, 1, 6, 0)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: tuple[int, ...]
+    salt: int
+    opset: int
+    dtype: str
+    """Of the first input. Casts, comparisons and indices bring in others."""
+    max_side: int
+    symbolic: bool
+
+    @classmethod
+    def sample(cls, space: Space, rng: random.Random) -> Recipe:
+        count = min(space.min_nodes + int(rng.expovariate(1 / _MEAN_EXTRA_STEPS) + 0.5), space.max_nodes)
+        return cls(
+            steps=tuple(rng.randrange(SEEDS) for _ in range(count)),
+            salt=rng.getrandbits(64),
+            opset=rng.choice(space.opset_menu),
+            dtype=rng.choice(space.dtype_menu),
+            max_side=space.max_side,
+            symbolic=space.symbolic and rng.random() < 0.2,
+        )
+
+
+@dataclass(frozen=True)
+class Grown:
+    """The nodes that a recipe gives."""
+
+    nodes: tuple[Node, ...]
+    steps: tuple[range, ...]
+    """The positions of each step's nodes. A step may add several, or none."""
+    opset: int
+
+    def case(self, kept: Collection[int] | None = None) -> Case:
+        """The graph of the nodes at the positions `kept`, or of all."""
+        if kept is None:
+            return export(self.nodes, self.opset)
+        left_out = [node for position, node in enumerate(self.nodes) if position not in kept]
+        return export([self.nodes[position] for position in sorted(kept)], self.opset, left_out)
+
+
+def grow(space: Space, recipe: Recipe) -> Grown:
+    # Under tight restrictions, the drawn opset may be too old for every operator and dtype that is left.
+    for opset in dict.fromkeys([recipe.opset, *reversed(space.opsets)]):
+        g = Sketch(space, opset, recipe.dtype, recipe.max_side, recipe.symbolic)
+        steps = []
+        for seed in recipe.steps:
+            start = len(g.nodes)
+            g.rng.seed(recipe.salt * SEEDS + seed)
+            _add_step(g)
+            # Whatever is left of a graph when its last nodes go is still a graph.
+            del g.nodes[space.max_nodes :]
+            steps.append(range(start, len(g.nodes)))
+            if len(g.nodes) in (0, space.max_nodes):
+                break
+        if len(g.nodes) >= space.min_nodes:
+            return Grown(tuple(g.nodes), tuple(steps), opset)
+    raise InvalidArgument(
+        f"No graph of {', '.join(sorted(space.operators)[:8])} fits ranks={space.ranks}, dtypes={space.dtypes}, "
+        f"opsets={space.opsets}, max_side={space.max_side} and max_elements={space.max_elements}. Allow more of them."
+    )
+
+
+def _add_step(g: Sketch) -> None:
+    needed = len(g.nodes) < g.space.min_nodes
+    for attempt in range(_ATTEMPTS_FOR_FIRST_NODE if needed else _ATTEMPTS):
+        extend = g.pool and attempt < _ATTEMPTS * 2 // 3 and g.chance(0.97)
+        if g.attempt(functools.partial(_extend if extend else _start, g, attempt)):
+            return
+
+
+def _start(g: Sketch, attempt: int) -> Tensor:
+    """Begin a branch at a new input."""
+    dtype = g.dtype if attempt < _ATTEMPTS // 2 else g.one_of(g.space.dtypes)
+    operator = table.draw(g, None, dtype, table.Moment.FIRST)
+    rank = g.one_of([rank for rank in _INPUT_RANKS if rank in operator.ranks and rank in g.space.ranks])
+    return _apply(g, operator, g.input(g.new_shape(rank), dtype))
+
+
+def _extend(g: Sketch, attempt: int) -> Tensor:
+    """Most often continue from the newest tensor; otherwise branch off an older one."""
+    newest = g.pool[-1]
+    x = newest if g.chance(0.75 if newest.dtype == g.dtype else 0.5) else g.one_of(g.pool)
+    producer = next((node.op_type for node in reversed(g.nodes) if x in node.outputs), "")
+    moment = table.Moment.AFTER_LAYOUT_CHANGE if producer in table.CHANGE_LAYOUT else table.Moment.ANY
+    return _apply(g, table.draw(g, x.rank, x.dtype, moment), x)
+
+
+def _apply(g: Sketch, operator: table.Operator, x: Tensor) -> Tensor:
+    count = len(g.nodes)
+    wrapped = g.chance(0.6 if g.space.focus == "transposes" else 0.06) and x.rank >= 2 and g.allows("Transpose")
+    result = movement.between_transposes(g, x, operator.generate) if wrapped else operator.generate(g, x)
+    require(len(g.nodes) > count)
+    return result

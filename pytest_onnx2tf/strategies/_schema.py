@@ -1,0 +1,45 @@
+"""What ONNX allows of an operator at an opset, read from its own schemas."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import onnx
+
+_DTYPE_NAMES = {"float": "float32", "double": "float64"}
+
+
+@dataclass(frozen=True)
+class Signature:
+    attributes: frozenset[str]
+    inputs: tuple[str, ...]
+    input_dtypes: tuple[frozenset[str], ...]
+    variadic: bool
+
+    def accepts(self, position: int, dtype: str) -> bool:
+        if position >= len(self.inputs):
+            return self.variadic and dtype in self.input_dtypes[-1]
+        return dtype in self.input_dtypes[position]
+
+
+@functools.cache
+def signature(op_type: str, opset: int) -> Signature | None:
+    """None if the operator is not yet, or no longer, in this opset."""
+    try:
+        schema = onnx.defs.get_schema(op_type, opset)
+    except onnx.defs.SchemaError:
+        return None
+    if schema.deprecated:
+        return None
+    return Signature(
+        frozenset(schema.attributes),
+        tuple(formal.name for formal in schema.inputs),
+        tuple(frozenset(map(_dtype_name, formal.types)) for formal in schema.inputs),
+        any(formal.option == onnx.defs.OpSchema.FormalParameterOption.Variadic for formal in schema.inputs),
+    )
+
+
+def _dtype_name(onnx_type: str) -> str:
+    element = onnx_type.removeprefix("tensor(").removesuffix(")")
+    return _DTYPE_NAMES.get(element, element)

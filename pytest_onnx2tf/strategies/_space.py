@@ -1,0 +1,93 @@
+"""The user's restrictions on graphs, checked once."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+import onnx
+from hypothesis.errors import InvalidArgument
+
+from pytest_onnx2tf.strategies._tensor import ANY
+
+Focus = Literal["layout", "transposes", "uniform"]
+MAX_RANK = 6
+OLDEST_OPSET = 7
+# The newest that the oldest supported ONNX Runtime loads. A newer one is drawn only on request.
+NEWEST_DEFAULT_OPSET = 24
+
+
+@dataclass(frozen=True)
+class Space:
+    """The graphs that may be drawn."""
+
+    operators: frozenset[str]
+    ranks: tuple[int, ...]
+    dtypes: tuple[str, ...]
+    opsets: tuple[int, ...]
+    min_nodes: int
+    max_nodes: int
+    max_side: int
+    max_elements: int
+    symbolic: bool
+    focus: Focus
+
+    def __post_init__(self) -> None:
+        for name in ("min_nodes", "max_nodes", "max_side", "max_elements"):
+            value = getattr(self, name)
+            if not isinstance(value, int) or value < 1:
+                raise InvalidArgument(f"{name}={value!r} must be an integer of 1 or more.")
+        if self.min_nodes > self.max_nodes:
+            raise InvalidArgument(f"min_nodes={self.min_nodes} is above max_nodes={self.max_nodes}.")
+        among("focus", [self.focus], get_args(Focus))
+
+    # Both menus begin with the plainest choice, which is where shrinking ends, and repeat what users meet most.
+
+    @functools.cached_property
+    def opset_menu(self) -> tuple[int, ...]:
+        return (*(opset for opset in (17, 13, 18, 11, 21, 23) * 3 if opset in self.opsets), *self.opsets)
+
+    @functools.cached_property
+    def dtype_menu(self) -> tuple[str, ...]:
+        return (*(dtype for dtype in ("float32",) * 48 + ("int64", "float16") if dtype in self.dtypes), *self.dtypes)
+
+
+def among(name: str, given: Iterable[Any], known: Collection[Any]) -> tuple[Any, ...]:
+    """Return the given values in the order of `known`, or say which one is not among them."""
+    values = listed(given)
+    if not values:
+        raise InvalidArgument(f"{name} is empty, so there is nothing to draw.")
+    for value in values:
+        if value not in known:
+            nearest = difflib.get_close_matches(value, list(map(str, known)), n=1) if isinstance(value, str) else []
+            way_out = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(map(str, known))}."
+            raise InvalidArgument(f"{name} cannot include {value!r}. {way_out}")
+    return tuple(value for value in known if value in values)
+
+
+def listed(given: Any) -> list[Any]:
+    """A single name or number stands for a list of one."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def known_ranks(ranks: Iterable[int] | None) -> tuple[int, ...]:
+    return tuple(range(MAX_RANK + 1)) if ranks is None else among("ranks", ranks, range(MAX_RANK + 1))
+
+
+def known_dtypes(dtypes: Iterable[Any] | None) -> tuple[str, ...]:
+    if dtypes is None:
+        return ANY
+    try:
+        names = [dtype if isinstance(dtype, str) else np.dtype(dtype).name for dtype in listed(dtypes)]
+    except TypeError:
+        raise InvalidArgument(f"dtypes={dtypes!r} must hold NumPy dtypes or their names.") from None
+    return among("dtypes", names, ANY)
+
+
+def known_opsets(opsets: Iterable[int] | None) -> tuple[int, ...]:
+    every = range(OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1)
+    return tuple(n for n in every if n <= NEWEST_DEFAULT_OPSET) if opsets is None else among("opsets", opsets, every)
