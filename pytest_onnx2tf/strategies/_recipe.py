@@ -51,7 +51,7 @@ class Recipe:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Grown:
     """The nodes that a recipe gives."""
 

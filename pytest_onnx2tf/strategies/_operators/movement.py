@@ -115,6 +115,8 @@ def squeeze(g: Sketch, x: Tensor) -> Tensor:
     ones = [axis for axis, size in enumerate(x.shape) if is_one(size)]
     unnamed = g.chance(0.15) and is_static(*x.shape)
     axes = ones if unnamed else g.some(ones)
+    if g.opset < 11:
+        axes.sort()  # Shape inference for the first version expects it.
     out = x.moved(size for axis, size in enumerate(x.shape) if axis not in axes)
     return g.op("Squeeze", x, out=out, axes=None if unnamed else g.all_written(axes, x.rank))
 

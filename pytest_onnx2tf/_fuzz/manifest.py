@@ -1,0 +1,45 @@
+"""The file that makes a folder a finding. Every pytest run that meets one reads it: only the standard library here."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_onnx2tf._check.options import UsageError
+
+FILE_NAME = "onnx2tf-finding.json"
+FORMAT_VERSION = 1
+MODEL_NAME = "model.onnx"
+DEFAULT_FOLDER = "onnx2tf-findings"
+
+REPLAYED = ("io_layout", "runtime", "atol", "rtol", "max_rank", "max_transposes", "forbid_ops", "builtin_only")
+"""The keywords that a finding may set for its test. The converter is not among them: data must not name a program."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What is read back. The rest of the file is for people."""
+
+    cause: str
+    check: Mapping[str, Any]
+    expected_to_fail: str
+    """Why the test is expected to fail, or empty."""
+
+    @classmethod
+    def read(cls, path: Path) -> Manifest:
+        try:
+            data = json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise UsageError(f"{path} cannot be read as JSON: {error}.") from None
+        version = data.get("format_version") if isinstance(data, dict) else None
+        if version != FORMAT_VERSION:
+            raise UsageError(f"{path} has format version {version!r}, and this release reads {FORMAT_VERSION}.")
+        check, reason = data.get("check", {}), data.get("expected_to_fail")
+        if not isinstance(check, dict) or not set(check) <= set(REPLAYED):
+            raise UsageError(f'{path}: "check" may set only {", ".join(REPLAYED)}.')
+        if not isinstance(reason, str | bool | None):
+            raise UsageError(f'{path}: "expected_to_fail" must be a reason in quotes, or null.')
+        return cls(str(data.get("cause")), check, "a known fault" if reason is True else reason or "")

@@ -1,0 +1,76 @@
+"""The fuzzer inside pytest: saved findings as regression tests, and campaigns as tests that xdist can spread."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_onnx2tf._check.options import UsageError
+from pytest_onnx2tf._fuzz.manifest import DEFAULT_FOLDER, FILE_NAME, MODEL_NAME, Manifest
+from pytest_onnx2tf._gate.keywords import merge
+from pytest_onnx2tf._gate.paths import relative
+from pytest_onnx2tf._plugin.checks import CheckFailed
+from pytest_onnx2tf._plugin.collection import ModelItem, node_id
+from pytest_onnx2tf._plugin.configuration import read_configuration
+
+
+class FindingFile(pytest.File):
+    """A finding's manifest. Its test checks the run's converter on the model and the inputs beside it."""
+
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            manifest = Manifest.read(self.path)
+        except UsageError as error:
+            raise self.CollectError(str(error)) from None
+        model = self.path.with_name(MODEL_NAME)
+        if not model.is_file():  # As a failing test, this would satisfy expected_to_fail.
+            raise self.CollectError(f"The finding has no model: {model} does not exist.")
+        item = ModelItem.from_parent(self, name="parity")
+        item.add_marker(pytest.mark.onnx2tf(model, inputs=self.path.parent, baseline=False, **manifest.check))
+        if manifest.expected_to_fail:
+            item.add_marker(pytest.mark.xfail(reason=manifest.expected_to_fail, strict=True, raises=AssertionError))
+        yield item
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.name != FILE_NAME:
+        return None
+    return FindingFile.from_parent(parent, path=file_path, nodeid=relative(file_path, parent.config.rootpath))
+
+
+@pytest.fixture
+def onnx2tf_fuzz(request: pytest.FixtureRequest) -> Callable[..., None]:
+    """Run a campaign with this run's settings, and fail on its findings. Each test draws graphs of its own."""
+
+    def fuzz(
+        *,
+        examples: int | None = None,
+        seconds: float | None = None,
+        findings: str | os.PathLike[str] = DEFAULT_FOLDER,
+        strict: bool = False,
+        **options: Any,
+    ) -> None:
+        __tracebackhide__ = True
+        from pytest_onnx2tf._fuzz import campaign
+
+        settings = merge(read_configuration(request.config).layers, None) | options
+        run_seed = campaign.fresh_seed() if settings.get("seed") is None else settings["seed"]
+        plan = campaign.make_plan(
+            run_seed << 32 | zlib.crc32(node_id(request.node).partition("@")[0].encode()),
+            {name: value for name, value in settings.items() if name in campaign.CHECK_KEYWORDS},
+            {name: value for name, value in options.items() if name not in (*campaign.CHECK_KEYWORDS, "seed")},
+            strict,
+        )
+        report = campaign.run_campaign(plan, campaign.Budget(examples, seconds), request.config.rootpath / findings)
+        if report.interrupted:
+            raise KeyboardInterrupt
+        if not report.passed:
+            raise CheckFailed(f"{report}\n\nTo repeat this campaign, add --onnx2tf-seed={run_seed}.")
+        print(report)
+
+    return fuzz
