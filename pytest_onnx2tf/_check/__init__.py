@@ -1,5 +1,6 @@
 """The parity check: inputs -> reference + candidate -> compare -> one record.
 
 ``record`` and ``options`` need only the standard library, so the plugin can import them for free.
-``api`` is the entry point; it hands each check to ``run``, inside the process that ``worker`` keeps.
+``api`` is the entry point and ``run`` is the sequence of stages. Whatever may abort or hang (a converter,
+a reference, a runtime) is a plain function that ``worker.call`` runs in another process; it keeps no state.
 """

@@ -34,6 +34,8 @@ def _details(record: Record) -> Iterator[str]:
     shown = [c for c in record.outputs if not c.passed] or (record.outputs if record.outcome == "pass" else ())
     for comparison in shown[:_MOST_OUTPUTS]:
         yield from _output(comparison, record.samples)
+        if comparison.cause and not (record.diagnosis and record.diagnosis.cause):
+            yield f"  likely cause: {comparison.cause}"
     if len(shown) > _MOST_OUTPUTS:
         yield f"... and {len(shown) - _MOST_OUTPUTS} more outputs"
     if record.diagnosis:
@@ -69,7 +71,8 @@ def _diagnosis(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.node is not None:
         yield f"first wrong node: {diagnosis.node!r} ({diagnosis.op_type})"
         if len(names) > 1:
-            yield f"  computed together: {', '.join(names)}"
+            how = "it takes" if diagnosis.method == "reduction" else "computed together"
+            yield f"  {how}: {', '.join(names)}"
     else:
         yield f"the fault is among {len(diagnosis.span)} nodes: {', '.join(names)}"
     if diagnosis.value:

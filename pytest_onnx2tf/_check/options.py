@@ -1,5 +1,7 @@
 """The typed, validated settings behind ``check_parity``'s keywords. Imports only the standard library."""
 
+# ruff: noqa: RUF009  (_option is dataclasses.field with a validator)
+
 from __future__ import annotations
 
 import dataclasses
@@ -19,7 +21,7 @@ FilePath = str | os.PathLike[str]
 
 RUNTIMES = ("xnnpack", "builtin", "fp16", "gpu", "gpu_fp16")
 LAYOUTS = ("onnx", "channels_last", "either")
-CRITERIA = ("atol", "rtol", "min_cosine", "min_snr", "top_k", "min_agreement", "mask", "compare")
+CRITERIA = ("atol", "rtol", "min_cosine", "min_snr", "top_k", "class_axis", "min_agreement", "mask", "compare")
 _BYTES_PER_UNIT = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 
@@ -163,7 +165,9 @@ class Options:
     min_snr: PerOutput[float] = _option(_by_name(_number))
     """In decibels."""
     top_k: PerOutput[int] = _option(_by_name(_integer(1)))
-    """The k highest classes along the last axis must be the same set. 1 is argmax agreement."""
+    """The k highest classes must be the same set. 1 is argmax agreement."""
+    class_axis: PerOutput[int] = _option(_by_name(_integer(-8)))
+    """The axis of ``top_k``, in the model's layout. The last by default."""
     min_agreement: PerOutput[float] = _option(_by_name(_between(0, 1)))
     """The share of rows on which ``top_k`` (1 unless given) must hold."""
     mask: Any = _option(_anything)

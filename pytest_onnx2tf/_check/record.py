@@ -47,8 +47,10 @@ class Comparison:
     worst_index: Shape | None = None
     worst_expected: float | None = None
     worst_actual: float | None = None
+    cause: str = ""
+    """What the pattern of the errors suggests, if anything."""
     difference_map: tuple[tuple[float, ...], ...] = ()
-    """Rows of the largest absolute difference per cell, over the last two axes, at most 32 by 32. Always finite."""
+    """Rows of the largest absolute difference per cell, over the last two axes, at most 32 by 32. Only on failure."""
 
 
 @dataclass(frozen=True)

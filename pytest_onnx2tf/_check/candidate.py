@@ -1,0 +1,143 @@
+"""The converted model, whatever its format. The functions that touch its content run in the worker."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from onnx2tf_converter._origins import read_origins
+from pytest_onnx2tf._check import references, tflite_file
+from pytest_onnx2tf._check.model import Array, Model, Source, Spec
+from pytest_onnx2tf._check.options import FilePath, UsageError
+from pytest_onnx2tf._check.record import FileFacts, Port
+from pytest_onnx2tf._check.runtimes import RUNTIMES, Runner
+from pytest_onnx2tf._check.worker import TaskFailed, Worker
+from pytest_onnx2tf._converters import Artifact, Converter, ConverterFailed
+
+Permutation = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A converted model, with what can be read from it."""
+
+    artifact: Artifact
+    facts: FileFacts
+    input_aliases: Sequence[str | None] = ()
+    output_aliases: Sequence[str | None] = ()
+    """The ports' names in the signature, where they have one."""
+    layouts: Mapping[str, Permutation] | None = None
+    """By ONNX name, if the file records them. It then records its intermediate values too."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Format:
+    """One row of ``FORMATS``."""
+
+    describe: Callable[[Artifact], Candidate]
+    load: Callable[[Artifact, str], Runner]
+    runtime_label: str | None = None
+    """Set where the ``runtime`` option has no say."""
+
+
+def content(artifact: Artifact) -> bytes:
+    return artifact.data if isinstance(artifact.data, bytes) else artifact.data.read_bytes()
+
+
+def _describe_tflite(artifact: Artifact) -> Candidate:
+    data = content(artifact)
+    origins = read_origins(data)
+    layouts = origins and {name: tuple(perm) for name, perm in origins.layouts.items()}
+    return Candidate(artifact, tflite_file.facts(data), *tflite_file.signature_names(data), layouts or None)
+
+
+def _load_tflite(artifact: Artifact, runtime: str) -> Runner:
+    return RUNTIMES[runtime].load(content(artifact))
+
+
+def _onnx_port(spec: Spec) -> Port:
+    return Port(spec.name, tuple(dim if isinstance(dim, int) else -1 for dim in spec.dims or ()), str(spec.dtype))
+
+
+def _describe_onnx(artifact: Artifact) -> Candidate:
+    model = Model(artifact.data)
+    inputs, outputs = (tuple(map(_onnx_port, specs.values())) for specs in (model.inputs, model.outputs))
+    widest = max(inputs + outputs, key=lambda port: len(port.shape))
+    operators = dict(sorted(Counter(node.op_type for node in model.graph.every_node).items()))
+    facts = FileFacts("onnx", len(content(artifact)), inputs, outputs, operators)
+    return Candidate(artifact, replace(facts, max_rank=len(widest.shape), max_rank_tensor=widest.name))
+
+
+def _load_onnx(artifact: Artifact, runtime: str) -> Runner:
+    evaluate = references.onnxruntime(artifact.data)
+    names = list(Model(artifact.data).inputs)
+    return lambda arrays: list(evaluate(dict(zip(names, arrays))).values())
+
+
+FORMATS: Mapping[str, Format] = {
+    "tflite": Format(_describe_tflite, _load_tflite),
+    "onnx": Format(_describe_onnx, _load_onnx, "ONNX Runtime"),
+}
+
+
+def runtime_label(candidate: Candidate, runtime: str) -> str:
+    return FORMATS[candidate.artifact.kind].runtime_label or RUNTIMES[runtime].label
+
+
+def convert(converter: Converter, source: Source, **request: Any) -> Candidate:
+    """For the worker: convert the model, and describe the result."""
+    artifact = converter.convert(source, **request)
+    if artifact.kind not in FORMATS:
+        raise ConverterFailed(f"The converter's result is of a kind that cannot be checked: {artifact.kind}.")
+    return replace(FORMATS[artifact.kind].describe(artifact), versions=dict(converter.versions()))
+
+
+def load(artifact: Artifact, runtime: str) -> Runner:
+    return FORMATS[artifact.kind].load(artifact, runtime)
+
+
+def run(artifact: Artifact, runtime: str, samples: Sequence[Sequence[Array]]) -> list[list[Array]]:
+    """For the worker: the outputs for each sample, all in the file's order."""
+    return list(map(load(artifact, runtime), samples))
+
+
+def open_tflite(worker: Worker, file: FilePath | bytes) -> Candidate:
+    """Describe a file that the user gave, or say why it is no TFLite file."""
+    data = Path(file).absolute() if isinstance(file, str | os.PathLike) else bytes(file)
+    label = label_of(file)
+    head = _head(data, label)
+    if head[4:8] != b"TFL3":
+        raise UsageError(f"{label} {_what_instead(head)}.")
+    try:
+        return worker.call(_describe_tflite, Artifact("tflite", data))
+    except TaskFailed as failure:
+        raise UsageError(f"{label} is truncated or damaged ({failure}).") from None
+
+
+def label_of(file: FilePath | bytes) -> str:
+    return os.fspath(file) if isinstance(file, str | os.PathLike) else "the given TFLite file"
+
+
+def _head(data: Path | bytes, label: str) -> bytes:
+    if isinstance(data, bytes):
+        return data[:64]
+    try:
+        with data.open("rb") as stream:
+            return stream.read(64)
+    except FileNotFoundError:
+        raise UsageError(f"{label} does not exist.") from None
+    except OSError as error:
+        raise UsageError(f"{label} cannot be read: {error.strerror}.") from None
+
+
+def _what_instead(head: bytes) -> str:
+    if not head:
+        return "is empty"
+    if head.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the file itself. Run `git lfs pull`"
+    return "is not a TFLite file" + (". It looks like an ONNX model" if head[0] == 8 else "")

@@ -1,0 +1,57 @@
+"""Time the candidate against an earlier file, in the same process and at the same moment."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Sequence
+
+from pytest_onnx2tf._check import candidate as candidates
+from pytest_onnx2tf._check.binding import Binding, Link, Misfit, feed
+from pytest_onnx2tf._check.model import Array
+from pytest_onnx2tf._check.options import FilePath, UsageError
+from pytest_onnx2tf._check.record import Latency
+from pytest_onnx2tf._check.runtimes import Runner, explain_failure
+from pytest_onnx2tf._check.trial import Trial
+from pytest_onnx2tf._check.worker import TaskFailed
+from pytest_onnx2tf._converters import Artifact
+
+_SECONDS = 0.5
+_FEWEST_ROUNDS = 7
+_SHORTEST_TIMING = 1e-3
+
+
+def measure(trial: Trial, links: Sequence[Link], earlier_file: FilePath) -> Latency:
+    """Time both files on the first sample."""
+    sample, label = trial.expectation.samples[0], candidates.label_of(earlier_file)
+    earlier = candidates.open_tflite(trial.worker, earlier_file)
+    try:
+        earlier_links = Binding(trial.model, earlier, None, sample).inputs
+        jobs = [(trial.candidate.artifact, feed(links, sample)), (earlier.artifact, feed(earlier_links, sample))]
+        seconds, earlier_seconds = trial.worker.call(_race, jobs, trial.options.runtime)
+    except (Misfit, TaskFailed) as failure:
+        reason = explain_failure(failure, earlier.facts) if isinstance(failure, TaskFailed) else failure
+        raise UsageError(f"latency_against: {label} cannot be run on the model's inputs: {reason}") from None
+    return Latency(seconds, earlier_seconds, label)
+
+
+def _race(jobs: Sequence[tuple[Artifact, Sequence[Array]]], runtime: str) -> list[float]:
+    """For the worker. The files take turns, so that a busy machine slows both."""
+    runs = [(candidates.load(artifact, runtime), arrays) for artifact, arrays in jobs]
+    for runner, arrays in runs:
+        runner(arrays)  # The first run also allocates memory and packs weights.
+    repeats = max(1, round(_SHORTEST_TIMING / max(_timed(*run, 1) for run in runs)))
+    timings: list[list[float]] = [[] for _ in runs]
+    deadline = time.perf_counter() + _SECONDS
+    while len(timings[0]) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
+        for run, found in zip(runs, timings):
+            found.append(_timed(*run, repeats))
+    # Interference only ever adds time, so the fast end of the timings is the steady one.
+    return [statistics.quantiles(found, n=10, method="inclusive")[0] for found in timings]
+
+
+def _timed(runner: Runner, arrays: Sequence[Array], repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        runner(arrays)
+    return (time.perf_counter() - start) / repeats
