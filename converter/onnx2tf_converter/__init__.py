@@ -1,0 +1,7 @@
+"""An ONNX to TFLite converter that is right by construction, or refuses."""
+
+from onnx2tf_converter._convert import Conversion, convert
+from onnx2tf_converter._errors import ConversionError, ModelFileError, OptionError
+from onnx2tf_converter._passes import PASSES
+
+__all__ = ["PASSES", "Conversion", "ConversionError", "ModelFileError", "OptionError", "convert"]

@@ -1,0 +1,106 @@
+"""The pipeline: load, lower, layout, emit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from onnx2tf_converter import _graph, _passes
+from onnx2tf_converter._core import Builder
+from onnx2tf_converter._files import write_atomically
+from onnx2tf_converter._interface import InputShapes, IoLayout
+from onnx2tf_converter._layout import to_channels_last
+from onnx2tf_converter._layout.apply import FORCED_BY
+from onnx2tf_converter._load import ModelSource, load_model, path_of
+from onnx2tf_converter._lower.model import CoreModel, lower_model
+from onnx2tf_converter._tflite.devices import tflite_target
+from onnx2tf_converter._tflite.expansions import expand_operators
+from onnx2tf_converter._tflite.model import write_tflite
+
+
+@dataclass(frozen=True)
+class RemainingTranspose:
+    """A transpose in the converted model, and the two things that need its tensor in different layouts."""
+
+    perm: tuple[int, ...]
+    after: str
+    before: str
+
+    def __str__(self) -> str:
+        return f"TRANSPOSE {list(self.perm)} between {self.after} and {self.before}"
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A converted model."""
+
+    tflite: bytes = field(repr=False)
+    operators: Mapping[str, int]
+    """How many of each TFLite operator the file has."""
+    transposes: tuple[RemainingTranspose, ...]
+    notes: tuple[str, ...]
+    """The ways in which the file differs from the model, such as lower precision."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file atomically."""
+        write_atomically(path, self.tflite)
+
+
+def convert(
+    model: ModelSource,
+    *,
+    io_layout: IoLayout = "onnx",
+    input_shapes: InputShapes | None = None,
+    disable: Iterable[str] = (),
+    max_rank: int | None = None,
+    grouped_conv: bool = True,
+    avoid: Iterable[str] = (),
+    preset: str | None = None,
+) -> Conversion:
+    """Convert an ONNX model to TFLite, or raise `ConversionError`.
+
+    Args:
+        model: A path, the bytes of a file, or a `ModelProto`. It is never changed.
+        io_layout: "onnx" keeps the shapes of inputs and outputs. "channels_last" moves axis 1 last in each of
+            rank 4 or 5. A mapping by name sets single tensors, of rank 3 too.
+        input_shapes: Sizes for dynamic axes, by input name and in ONNX's axis order. None or -1 stays dynamic.
+        disable: Names of `PASSES` to leave out.
+        max_rank: The highest rank of any tensor in the file.
+        grouped_conv: False splits grouped convolutions, except depthwise ones.
+        avoid: TFLite operators that the file must not have, such as "GELU".
+        preset: "gpu" sets the limits of LiteRT's GPU accelerator.
+    """
+    disabled = _passes.checked_names(disable)
+    builder = Builder(tflite_target(preset, max_rank, grouped_conv, avoid))
+    with builder.active():
+        core = build_core(model, io_layout, input_shapes, disabled)
+        expand_operators(core.graph, builder)
+        choose_layouts(core.graph, disabled)
+        tflite, operators = write_tflite(core, builder.target)
+    return Conversion(tflite, dict(operators), remaining_transposes(core.graph), tuple(builder.notes))
+
+
+def build_core(
+    model: ModelSource, io_layout: IoLayout, input_shapes: InputShapes | None, disabled: Collection[str]
+) -> CoreModel:
+    """Load and lower a model into the current builder, and simplify it. The loaded proto is freed on the way."""
+    core = lower_model(load_model(model, weights=False), path_of(model), io_layout, input_shapes)
+    _passes.run(_passes.BEFORE_LAYOUT, core.graph, _graph.CORE, disabled)
+    return core
+
+
+def choose_layouts(graph: ir.Graph, disabled: Collection[str]) -> None:
+    for inner in list(_graph.all_graphs(graph)):
+        to_channels_last(inner)
+    _passes.run(_passes.FROM_LAYOUT, graph, _graph.CORE, disabled)
+
+
+def remaining_transposes(graph: ir.Graph) -> tuple[RemainingTranspose, ...]:
+    found = []
+    for node in (node for inner in _graph.all_graphs(graph) for node in inner if node.op_type == "Transpose"):
+        unmoved = f"{node.doc_string} {node.name!r}"
+        found.append(RemainingTranspose(_graph.attr(node, "perm"), *node.meta.get(FORCED_BY, (unmoved, unmoved))))
+    return tuple(found)

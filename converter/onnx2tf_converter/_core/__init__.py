@@ -1,0 +1,107 @@
+"""The core: the few primitives that every operator is lowered to, and that every target implements.
+
+A primitive checks its operands, works out the result's shape, folds constants, and otherwise adds a core node that
+is within the target's ranks and dtypes. Core nodes are ONNX operators with the restrictions that docs/design.md lists.
+"""
+
+from onnx2tf_converter._core.arithmetic import (
+    avoids,
+    cast,
+    ceil,
+    clip,
+    cos,
+    elementwise,
+    equal,
+    exp,
+    floor,
+    is_nan,
+    is_splat,
+    log,
+    maximum,
+    minimum,
+    relu,
+    round_even,
+    sigmoid,
+    sign,
+    sin,
+    sqrt,
+    tanh,
+    where,
+)
+from onnx2tf_converter._core.builder import (
+    Builder,
+    Target,
+    current,
+    emit,
+    emit_many,
+    fold,
+    note,
+    rank_limit,
+    reserve,
+    value_of,
+)
+from onnx2tf_converter._core.dims import (
+    STATIC_HINT,
+    Dim,
+    Expr,
+    Shape,
+    as_size,
+    broadcast,
+    ceil_div,
+    is_nonnegative,
+    is_static,
+    max_dim,
+    min_dim,
+    product,
+    same_size,
+)
+from onnx2tf_converter._core.linear import dense, matmul
+from onnx2tf_converter._core.reductions import (
+    arg_extreme,
+    cumsum,
+    highest,
+    lowest,
+    reduce,
+    reduce_max,
+    reduce_mean,
+    reduce_sum,
+    softmax,
+)
+from onnx2tf_converter._core.selection import flip, gather, narrow, pad, slice_axes, wrap_negative
+from onnx2tf_converter._core.shaping import (
+    along,
+    arange,
+    around,
+    concat,
+    expand,
+    flatten,
+    full,
+    move_axis,
+    range_size,
+    reshape,
+    split,
+    squeeze,
+    stack,
+    tile,
+    transpose,
+    unsqueeze,
+)
+from onnx2tf_converter._core.sizes import compute_sizes, dims_of, ints_of, vector
+from onnx2tf_converter._core.tensor import (
+    BOOL,
+    F32,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    DType,
+    Operand,
+    Tensor,
+    as_tensor,
+    constant,
+    normal_axes,
+    normal_axis,
+)

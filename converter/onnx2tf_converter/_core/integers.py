@@ -1,0 +1,57 @@
+"""Exact formulas for the integer operators that a target has no kernel for, int64 above all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from onnx2tf_converter import _core
+from onnx2tf_converter._core.tensor import F32, I64, Tensor
+
+
+def _sign(x: Tensor) -> Tensor:
+    wide = _core.cast(x, I64)
+    return _core.cast(_core.cast(wide > 0, I64) - _core.cast(wide < 0, I64), x.dtype)
+
+
+def _divide(a: Tensor, b: Tensor) -> Tensor:
+    """Truncating division, from an exact remainder and float32 estimates of what is left of the quotient."""
+    dtype, a, b = a.dtype, _core.cast(a, I64), _core.cast(b, I64)
+    remainder = a % b
+    rounds_up = ~_core.equal(remainder, 0) & ~_core.equal(a < 0, b < 0)
+    left = a - _core.where(rounds_up, remainder - b, remainder)
+    divisor = _core.cast(b, F32)
+    quotient = None
+    # `left` stays a multiple of b. Each estimate is right to 21 bits, and exact below 2**21; the clip keeps
+    # the first one within int64.
+    for _ in range(4):
+        estimate = _core.clip(_core.round_even(_core.cast(left, F32) / divisor), -(2.0**63), 2.0**63 - 2.0**39)
+        step = _core.cast(estimate, I64)
+        quotient = step if quotient is None else quotient + step
+        left = left - step * b
+    assert quotient is not None
+    return _core.cast(quotient, dtype)
+
+
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    """By repeated squaring. A negative exponent gives the truncated reciprocal."""
+    dtype, base, exponent = base.dtype, _core.cast(base, I64), _core.cast(exponent, I64)
+    count = abs(exponent)
+    # Past 2**6 only the bases 0, 1 and -1 stay in range, and for them only the parity matters.
+    count = _core.where(count > 63, 62 + count % 2, count)
+    bits = 6 if count.const is None else max(int(count.const.max(initial=1)).bit_length(), 1)
+    result, square = _core.constant(1, I64), base
+    for bit in range(bits):
+        result = _core.where(count % 2 ** (bit + 1) >= 2**bit, result * square, result)
+        square = square * square
+    if exponent.const is None or (exponent.const < 0).any():
+        result = _core.where((exponent < 0) & (abs(base) > 1), 0, result)
+    return _core.cast(result, dtype)
+
+
+FORMULAS: dict[str, Callable[..., Tensor]] = {
+    "Abs": lambda x: x if x.dtype.kind == "u" else _core.maximum(x, -x),
+    "Div": _divide,
+    "Pow": power,
+    "Relu": lambda x: _core.maximum(x, 0),
+    "Sign": _sign,
+}

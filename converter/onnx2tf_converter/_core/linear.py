@@ -1,0 +1,51 @@
+"""The matrix product."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx2tf_converter._core.builder import emit, fold, rank_limit
+from onnx2tf_converter._core.dims import broadcast, product, same_size
+from onnx2tf_converter._core.reductions import reduce_sum
+from onnx2tf_converter._core.shaping import expand, full, reshape, squeeze, transpose
+from onnx2tf_converter._core.tensor import Tensor
+from onnx2tf_converter._errors import InvalidModelError
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`np.matmul`."""
+    if 0 in (a.rank, b.rank) or a.dtype != b.dtype:
+        raise InvalidModelError(f"{a} and {b} have no matrix product")
+    if a.rank == 1:
+        return squeeze(matmul(a[None], b), [-1 if b.rank == 1 else -2])
+    if b.rank == 1:
+        return squeeze(matmul(a, b[:, None]), [-1])
+    depth = same_size(a.shape[-1], b.shape[-2])
+    batch = broadcast(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    if depth == 0 or 0 in shape:
+        return full(shape, 0, a.dtype)
+    if (folded := fold(np.matmul, [a, b], shape, a.dtype)) is not None:
+        return folded
+    if not a.is_float:
+        return reduce_sum(a[..., None] * b[..., None, :, :], [-2], keepdims=False)
+    if b.const is not None and product(b.shape[:-2]) == 1:
+        return reshape(dense(a, transpose(reshape(b, b.shape[-2:]), (1, 0))), shape)
+    if len(shape) > rank_limit("BatchMatMul"):
+        a, b = (
+            reshape(x, x.shape[-2:])
+            if product(x.shape[:-2]) == 1
+            else reshape(expand(x, (*batch, 1, 1)), (product(batch), *x.shape[-2:]))
+            for x in (a, b)
+        )
+        return reshape(matmul(a, b), shape)
+    return emit("BatchMatMul", [a, b], shape, data=(0, 1), transA=0, transB=0)
+
+
+def dense(x: Tensor, weights: Tensor) -> Tensor:
+    """`x @ weights.T` for stored weights of shape [outputs, inputs]: a fully connected layer."""
+    same_size(x.shape[-1], weights.shape[1])
+    shape = (*x.shape[:-1], weights.shape[0])
+    if x.rank > rank_limit("Dense"):
+        return reshape(dense(reshape(x, (product(x.shape[:-1]), x.shape[-1])), weights), shape)
+    return emit("Dense", [x, weights], shape, data=(0, 1))

@@ -1,0 +1,107 @@
+"""Between symbolic sizes and the integer tensors that hold them at run time."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx2tf_converter import _core
+from onnx2tf_converter._core.builder import current, emit
+from onnx2tf_converter._core.dims import Atom, Dim, Expr
+from onnx2tf_converter._core.tensor import I32, I64, DType, Tensor, constant
+from onnx2tf_converter._errors import InvalidModelError
+
+_INT32_MAX = 2**31 - 1
+_MAX_ENTRIES = 4096
+
+
+def vector(dims: Sequence[Dim], dtype: DType = I32) -> Tensor:
+    """Sizes as a 1-D tensor."""
+    array = np.empty(len(dims), object)
+    array[:] = [dim if isinstance(dim, Expr) else int(dim) for dim in dims]
+    return constant(array, dtype)
+
+
+def dims_of(source: Tensor | Sequence[int]) -> list[Dim]:
+    """The entries of a short integer tensor or attribute, with a new symbol for each that only run time knows."""
+    if not isinstance(source, Tensor):
+        return list(source)
+    if source.dtype.kind not in "iu" or source.size > _MAX_ENTRIES:
+        raise InvalidModelError(f"{source} cannot be a list of sizes")
+    if source.data is not None:
+        return source.data.reshape(-1).tolist()
+    return [current().symbol("value", source, position) for position in range(source.size)]
+
+
+def ints_of(source: Tensor | Sequence[int], what: str) -> list[int]:
+    """The entries of an attribute, or of an input that must be constant."""
+    if isinstance(source, Tensor):
+        source.require_const(what)
+    return [int(dim) for dim in dims_of(source)]
+
+
+def compute_sizes(tensor: Tensor) -> Tensor:
+    """The run-time tensor that equals one with symbolic entries."""
+    assert tensor.data is not None
+    computed = current().computed
+    key = (tensor.shape, tensor.dtype, *tensor.data.flat)
+    if key not in computed:
+        # Shape arithmetic is int32, as in TFLite's own kernels, unless a number in it needs more.
+        dtype = I32 if all(map(_fits_int32, tensor.data.flat)) else I64
+        parts = []
+        for symbolic, run in itertools.groupby(tensor.data.flat, lambda dim: isinstance(dim, Expr)):
+            parts += [_compute(dim, dtype) for dim in run] if symbolic else [constant(list(run), dtype)]
+        computed[key] = _core.cast(_core.reshape(_core.concat(parts, 0), tensor.shape), tensor.dtype)
+    return computed[key]
+
+
+def _fits_int32(dim: Dim) -> bool:
+    if not isinstance(dim, Expr):
+        return abs(dim) <= _INT32_MAX
+    return all(abs(factor) <= _INT32_MAX and all(map(_atom_fits_int32, atoms)) for atoms, factor in dim.terms.items())
+
+
+def _atom_fits_int32(atom: Atom) -> bool:
+    if atom.kind in ("size", "value"):
+        return atom.kind == "size" or atom.args[0].dtype != I64
+    return all(map(_fits_int32, atom.args))
+
+
+def _compute(dim: Dim, dtype: DType) -> Tensor:
+    if not isinstance(dim, Expr):
+        return constant([dim], dtype)
+    computed = current().computed
+    if (dim, dtype) not in computed:
+        terms = []
+        for atoms, factor in dim.terms.items():
+            factors = [_compute_atom(atom, dtype) for atom in atoms]
+            factors += [constant([factor], dtype)] * (factor != 1 or not atoms)
+            terms.append(functools.reduce(operator.mul, factors))
+        computed[dim, dtype] = functools.reduce(operator.add, terms)
+    return computed[dim, dtype]
+
+
+def _compute_atom(atom: Atom, dtype: DType) -> Tensor:
+    computed = current().computed
+    if (atom, dtype) not in computed:
+        computed[atom, dtype] = _core.cast(_evaluate(atom, dtype), dtype)
+    return computed[atom, dtype]
+
+
+def _evaluate(atom: Atom, dtype: DType) -> Tensor:
+    if atom.kind == "size":
+        return emit("Dim", [atom.args[0]], (1,), I32, data=(), axis=atom.args[1])
+    if atom.kind == "value":
+        source, position = atom.args
+        return _core.reshape(source, [source.size])[position : position + 1]
+    args = [_compute(arg, dtype) for arg in atom.args]
+    if atom.kind == "floordiv":
+        top, bottom = args
+        return (top if atom.nonnegative else top - top % bottom) / bottom
+    if atom.kind == "broadcast":
+        return functools.reduce(lambda a, b: _core.where(_core.equal(a, 1), b, a), args)
+    return _core.elementwise({"min": "Min", "max": "Max"}[atom.kind], *args)

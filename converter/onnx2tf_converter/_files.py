@@ -1,0 +1,21 @@
+"""Writing outputs so that a reader sees the old file or the whole new one."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Not tempfile, whose files are private to the user whatever the umask says.
+    partial = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,155 @@
+"""Reading a model and its weights, with a plain message for each way that a file goes wrong."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from onnx import numpy_helper
+
+from onnx2tf_converter._errors import InvalidModelError, ModelFileError, OptionError
+from onnx2tf_converter._limits import MAX_ELEMENTS
+
+ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
+
+_OTHER_FORMATS = (
+    (0, b"version https://git-lfs", "a Git LFS pointer, not the model", "Run `git lfs pull` to fetch it."),
+    (4, b"TFL3", "a TFLite file, not an ONNX model", "Give the .onnx file as the model, and this one as `tflite`."),
+    (4, b"ORTM", "in ONNX Runtime's .ort format", "Give the .onnx file that it was made from."),
+    (0, b"PK\x03\x04", "a zip archive, such as a PyTorch or Keras checkpoint", "Export it to ONNX first."),
+    (0, b"\x1f\x8b", "compressed with gzip", "Unpack it first."),
+    (0, b"<!DOCTYPE", "a web page, not the model", "Download the raw file."),
+)
+
+
+def load_model(source: ModelSource, *, weights: bool = True) -> onnx.ModelProto:
+    """The model in `source`. External data is always checked, and is read only with `weights`."""
+    if isinstance(source, onnx.ModelProto):
+        model, label = source, "the model"
+    elif isinstance(source, bytes | bytearray | memoryview):
+        label = "the model"
+        model = _parse(bytes(source), label)
+    elif isinstance(source, str | os.PathLike):
+        label = os.fspath(source)
+        model = _parse(_read(Path(source)), label)
+    else:
+        raise OptionError(f"the model must be a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
+        missing = "opset" if model.graph.output else "graph outputs"
+        raise ModelFileError(
+            f"{label} has no {missing}: it is truncated, or not an ONNX model", hint="Export it again."
+        )
+    for tensor in _tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            span = _external_span(tensor, path_of(source))
+            if weights:
+                _inline(tensor, span)
+    return model
+
+
+def path_of(source: ModelSource) -> Path | None:
+    return Path(source) if isinstance(source, str | os.PathLike) else None
+
+
+def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> NDArray[Any]:
+    """The values of a stored tensor. External data goes straight to NumPy, as protobuf stops at 2 GB."""
+    if min(tensor.dims, default=0) < 0 or math.prod(filter(None, tensor.dims)) > MAX_ELEMENTS:
+        raise InvalidModelError(f"tensor {tensor.name!r} has the impossible shape {list(tensor.dims)}")
+    try:
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            return numpy_helper.to_array(tensor)
+        span = file, offset, length = _external_span(tensor, model_path)
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        if dtype.kind in "biuf" and length == math.prod(tensor.dims) * dtype.itemsize:
+            return np.fromfile(file, dtype, length // dtype.itemsize, offset=offset).reshape(tensor.dims)
+        packed = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type)
+        _inline(packed, span)
+        return numpy_helper.to_array(packed)
+    except (ValueError, TypeError, KeyError) as error:
+        raise InvalidModelError(f"the data of tensor {tensor.name!r} fits neither its shape nor its type") from error
+
+
+def _read(path: Path) -> bytes:
+    if path.is_dir():
+        raise ModelFileError(f"{path} is a folder", hint="Give the .onnx file.")
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise ModelFileError(f"{path} does not exist", hint="Check the path.") from None
+    except OSError as error:
+        raise ModelFileError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def _parse(data: bytes, label: str) -> onnx.ModelProto:
+    if not data:
+        raise ModelFileError(f"{label} is empty", hint="Export or download it again.")
+    head = data[:64].removeprefix(b"\xef\xbb\xbf")
+    for offset, magic, what, hint in _OTHER_FORMATS:
+        if head.startswith(magic, offset):
+            raise ModelFileError(f"{label} is {what}", hint=hint)
+    try:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError:
+        raise ModelFileError(
+            f"{label} is truncated, corrupt or not an ONNX model", hint="Export or download it again."
+        ) from None
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    def within(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+        for node in nodes:
+            for attribute in node.attribute:
+                if attribute.type == onnx.AttributeProto.TENSOR:
+                    yield attribute.t
+                elif attribute.type == onnx.AttributeProto.GRAPH:
+                    yield from attribute.g.initializer
+                    yield from within(attribute.g.node)
+
+    yield from model.graph.initializer
+    yield from within(model.graph.node)
+    for function in model.functions:
+        yield from within(function.node)
+
+
+def _external_span(tensor: onnx.TensorProto, model_path: Path | None) -> tuple[Path, int, int]:
+    """The file, offset and length of a tensor's external data."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    what = f"the external data file {location!r} of tensor {tensor.name!r}"
+    if model_path is None:
+        raise ModelFileError(f"{what} cannot be found from a model in memory", hint="Give the model's path.")
+    try:
+        file = (model_path.parent / location).resolve()
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", -1))
+        # Model caches link a model and its data into one other folder, so the model's real folder counts too.
+        if not any(map(file.is_relative_to, (model_path.parent.resolve(), model_path.resolve().parent))):
+            raise ModelFileError(f"{what} is outside the model's folder", hint="Save the data beside the model.")
+        if not file.is_file():
+            raise ModelFileError(f"{what} is missing", hint=f"Copy it beside {model_path}.")
+        size = file.stat().st_size
+        with file.open("rb") as stream:
+            is_pointer = stream.read(64).startswith(_OTHER_FORMATS[0][1])
+    except (ValueError, TypeError, OSError, RuntimeError) as error:
+        raise ModelFileError(f"{what} cannot be read: {error}", hint="Export the model again.") from None
+    if is_pointer:
+        raise ModelFileError(f"{what} is a Git LFS pointer", hint="Run `git lfs pull` to fetch it.")
+    length = size - offset if length < 0 else length
+    if offset < 0 or length < 0 or offset + length > size:
+        raise ModelFileError(f"{what} is truncated", hint="Export or download it again.")
+    return file, offset, length
+
+
+def _inline(tensor: onnx.TensorProto, span: tuple[Path, int, int]) -> None:
+    file, offset, length = span
+    with file.open("rb") as stream:
+        stream.seek(offset)
+        tensor.raw_data = stream.read(length)
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")

@@ -1,0 +1,98 @@
+"""Activations. Those not here are lowered through their ONNX function bodies."""
+
+from __future__ import annotations
+
+from onnx2tf_converter import _core as c
+from onnx2tf_converter._core import Tensor
+from onnx2tf_converter._errors import InvalidModelError
+
+
+def Relu(x: Tensor) -> Tensor:
+    return c.relu(x)
+
+
+def Sigmoid(x: Tensor) -> Tensor:
+    return c.sigmoid(x)
+
+
+def Tanh(x: Tensor) -> Tensor:
+    return c.tanh(x)
+
+
+def LeakyRelu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return c.elementwise("LeakyRelu", x, alpha=alpha)
+
+
+def Elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    elu = c.elementwise("Elu", x)
+    return elu if alpha == 1 else c.where(x < 0, elu * alpha, x)
+
+
+def PRelu(x: Tensor, slope: Tensor, *, opset: int) -> Tensor:
+    if opset < 7 and slope.rank == 1 and x.rank > 1:
+        slope = c.reshape(slope, slope.shape + (1,) * (x.rank - 2))
+    pairs = zip(x.shape[::-1], slope.shape[::-1])
+    if slope.rank > x.rank or any(c.is_static(pair) and pair[1] not in (1, pair[0]) for pair in pairs):
+        per_channel = slope.rank == 1 and x.rank > 2 and x.shape[1] == slope.shape[0]
+        ones = ",1" * (x.rank - 2)
+        raise InvalidModelError(
+            f"a slope of shape {list(slope.shape)} does not broadcast to the input's {list(x.shape)}; "
+            "from opset 7 it lines up with the last axes",
+            hint=f"A slope for each channel should be [C{ones}], here [{slope.shape[0]}{ones}]."
+            if per_channel
+            else None,
+        )
+    return c.elementwise("PRelu", x, slope) if x.is_float else c.where(x < 0, x * slope, x)
+
+
+def Clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    low, high = (c.reshape(bound, []) if isinstance(bound, Tensor) else bound for bound in (min, max))
+    if low is None or high is None:
+        return x if low is high else c.minimum(x, high) if high is not None else c.maximum(x, low)  # type: ignore[arg-type]
+    return c.clip(x, low, high)
+
+
+def HardSigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return c.clip(x * alpha + beta, 0, 1)
+
+
+def HardSwish(x: Tensor) -> Tensor:
+    return c.elementwise("HardSwish", x)
+
+
+def Gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    if approximate not in ("none", "tanh"):
+        raise InvalidModelError(f"{approximate!r} is not an approximation of Gelu")
+    return c.elementwise("Gelu", x, approximate=approximate)
+
+
+def Softplus(x: Tensor) -> Tensor:
+    # The definition, log(1 + exp(x)), overflows for large x, and for negative x loses exp(x) in the sum.
+    small = c.exp(-abs(x))
+    total = 1 + small
+    return c.relu(x) + (c.log(total) + (small - (total - 1)) / total)
+
+
+def _over_softmax_axis(x: Tensor, axis: int | None, opset: int) -> tuple[Tensor, int]:
+    """Before opset 13, these operators work on all the axes from `axis` on, taken as one."""
+    if opset >= 13:
+        return x, x.axis(-1 if axis is None else axis)
+    axis = x.axis(min(1, x.rank - 1) if axis is None else axis)
+    return c.reshape(x, [*x.shape[:axis], c.product(x.shape[axis:])]), axis
+
+
+def Softmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+    return c.reshape(c.softmax(*_over_softmax_axis(x, axis, opset)), x.shape)
+
+
+def LogSoftmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+    rows, axis = _over_softmax_axis(x, axis, opset)
+    shifted = rows - c.reduce_max(rows, [axis])
+    return c.reshape(shifted - c.log(c.reduce_sum(c.exp(shifted), [axis])), x.shape)
+
+
+def Hardmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+    rows, axis = _over_softmax_axis(x, axis, opset)
+    positions = c.reshape(c.arange(rows.shape[axis]), (rows.shape[axis],) + (1,) * (rows.rank - axis - 1))
+    winners = c.unsqueeze(c.arg_extreme("ArgMax", rows, axis), [axis])
+    return c.reshape(c.cast(c.equal(positions, winners), x.dtype), x.shape)

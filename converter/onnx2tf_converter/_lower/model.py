@@ -1,0 +1,129 @@
+"""A whole model as a core graph, with the inputs and outputs that the file is to have."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnx2tf_converter import _core as c
+from onnx2tf_converter import _graph
+from onnx2tf_converter._errors import ConversionError, InvalidModelError
+from onnx2tf_converter._interface import InputShapes, IoLayout, input_sizes, io_permutations
+from onnx2tf_converter._lower.driver import Scope, Source, default_opset
+from onnx2tf_converter._lower.order import live_nodes, node_name
+from onnx2tf_converter._lower.types import INTERFACE_DTYPES, core_dtype, type_name
+
+
+@dataclass(frozen=True)
+class CoreModel:
+    graph: ir.Graph
+    input_names: Sequence[str]
+    output_names: Sequence[str]
+    layouts: Mapping[str, _graph.Perm]
+    half_weights: bool
+    """Whether the model stores float16 weights, which the file should not double in size."""
+
+
+def lower_model(
+    model: onnx.ModelProto, path: Path | None, io_layout: IoLayout, input_shapes: InputShapes | None
+) -> CoreModel:
+    """Lower `model` into the current builder. Shape annotations inside the graph are not read: they go stale."""
+    graph, builder = model.graph, c.current()
+    opset = _checked_opset(model)
+    source = Source(path, {(f.domain, f.name, f.overload): f for f in model.functions})
+    stored = {tensor.name for tensor in graph.initializer}
+    inputs = [info for info in graph.input if info.name not in stored]
+    input_names, output_names = [info.name for info in inputs], [info.name for info in graph.output]
+    if len(set(input_names)) < len(inputs) or not all(isinstance(n, str) and n for n in input_names + output_names):
+        raise InvalidModelError("the names of the inputs and outputs are repeated, empty or not text")
+    nodes = live_nodes(graph.node, output_names)
+    _refuse_unsupported(list(source.unsupported(nodes, opset, set())), opset)
+    if produced := set(input_names).intersection(name for node in nodes for name in node.output):
+        raise InvalidModelError(f"the input {min(produced)!r} is also a node's output")
+
+    sizes = input_sizes(inputs, input_shapes)
+    # Outputs have no rank yet. Any rank will do to check their names before the work starts.
+    layouts = io_permutations(io_layout, dict.fromkeys(output_names, 4) | {n: len(s) for n, s in sizes.items()})
+    tensors = {info.name: _input(info, sizes[info.name], layouts[info.name]) for info in inputs}
+    results = Scope(source, opset).enter(graph, tensors).run(nodes, output_names)
+    for name, result in zip(output_names, results):
+        if not isinstance(result, c.Tensor):
+            raise ConversionError(f"output {name!r} is not a tensor", hint="Export plain tensors as the outputs.")
+    layouts = io_permutations(io_layout, {n: t.rank for n, t in (*tensors.items(), *zip(output_names, results))})
+    for info, result in zip(graph.output, results):
+        builder.graph.outputs.append(_output(info, result, layouts[info.name]))
+    return CoreModel(builder.graph, input_names, output_names, layouts, onnx.TensorProto.FLOAT16 in source.stored_types)
+
+
+def _checked_opset(model: onnx.ModelProto) -> int:
+    opset, newest = default_opset(model.opset_import), onnx.defs.onnx_opset_version()
+    if opset < 1:
+        raise InvalidModelError(f"the model imports opset {opset}")
+    if opset > newest:
+        raise ConversionError(
+            f"the model has opset {opset}, and the installed onnx package knows them up to {newest}",
+            hint="Upgrade onnx, or export with an older opset.",
+        )
+    return opset
+
+
+def _refuse_unsupported(nodes: Sequence[onnx.NodeProto], opset: int) -> None:
+    if not nodes:
+        return
+    by_operator: dict[str, list[onnx.NodeProto]] = {}
+    for node in nodes:
+        by_operator.setdefault(f"{node.domain}.{node.op_type}".lstrip("."), []).append(node)
+    listed = ", ".join(
+        f"{name} (node {node_name(found[0])!r}{f' and {len(found) - 1} more' * (len(found) > 1)})"
+        for name, found in by_operator.items()
+    )
+    raise ConversionError(
+        f"the model has unsupported operators: {listed}",
+        hint="Export it with standard operators in their place (see docs/operators.md), or cut the graph before them.",
+        node=node_name(nodes[0]),
+        op_type=str(nodes[0].op_type),
+        opset=opset,
+    )
+
+
+def _interface_dtype(info: onnx.ValueInfoProto, role: str) -> c.DType:
+    elem_type = info.type.tensor_type.elem_type
+    if elem_type not in INTERFACE_DTYPES:
+        raise ConversionError(
+            f"{role} {info.name!r} has the element type {type_name(elem_type)}, which TFLite has no kernels for",
+            hint="Export the model with float32, int32 or int64 here.",
+        )
+    if elem_type == onnx.TensorProto.DOUBLE:
+        c.note("float64 arithmetic is done in float32: TFLite has no float64 kernels.")
+    return INTERFACE_DTYPES[elem_type]
+
+
+def _input(info: onnx.ValueInfoProto, sizes: Sequence[int | None], perm: _graph.Perm) -> c.Tensor:
+    """Each dynamic size is a symbol of its own. Exporters reuse names such as "?" for sizes that differ."""
+    builder = c.current()
+    builder.source = (info.name, "input")
+    tensor = builder.runtime_tensor(_graph.permuted(sizes, perm), _interface_dtype(info, "input"), info.name)
+    builder.graph.inputs.append(c.value_of(tensor))
+    _graph.set_origin(c.value_of(tensor), _graph.Origin(info.name, perm))
+    return c.transpose(_cast_at_interface(tensor, core_dtype(info.type.tensor_type.elem_type)), _graph.inverse(perm))
+
+
+def _output(info: onnx.ValueInfoProto, result: c.Tensor, perm: _graph.Perm) -> ir.Value:
+    builder = c.current()
+    builder.source = (info.name, "output")
+    dtype = _interface_dtype(info, "output") if info.type.tensor_type.elem_type else result.dtype
+    if dtype != result.dtype and not (result.is_float and dtype.kind == "f"):
+        raise InvalidModelError(f"output {info.name!r} is declared as {dtype} and computed as {result.dtype}")
+    return _graph.local(builder.graph, c.value_of(_cast_at_interface(c.transpose(result, perm), dtype)))
+
+
+def _cast_at_interface(tensor: c.Tensor, dtype: c.DType) -> c.Tensor:
+    """To or from float16 and float64, which nothing but this cast may touch: older kernels abort on them."""
+    if tensor.dtype == np.dtype(dtype):
+        return tensor
+    return c.emit("InterfaceCast", [tensor], tensor.shape, dtype, data=())

@@ -1,0 +1,29 @@
+"""How the driver and the control-flow lowerings hand graphs to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import onnx
+
+Lowered: TypeAlias = Callable[[Sequence[Any]], list[Any]]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute. Each call of `lower` lowers it anew on the given inputs, into the builder's current graph."""
+
+    proto: onnx.GraphProto
+    lower: Lowered
+
+
+@dataclass(frozen=True)
+class Branching:
+    """What a lowering returns to take over the rest of its graph, where no one set of results can stand for the node.
+
+    `run` gets a function from the node's results to the graph's outputs, and returns the graph's outputs.
+    """
+
+    run: Callable[[Lowered], list[Any]]

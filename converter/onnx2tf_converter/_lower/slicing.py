@@ -1,0 +1,59 @@
+"""Slice, Gather and Pad."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx2tf_converter import _core as c
+from onnx2tf_converter._core import Tensor
+from onnx2tf_converter._errors import InvalidModelError
+
+
+def Slice(
+    x: Tensor,
+    starts: Tensor | Sequence[int],
+    ends: Tensor | Sequence[int],
+    axes: Tensor | Sequence[int] | None = None,
+    steps: Tensor | None = None,
+) -> Tensor:
+    first, last = c.dims_of(starts), c.dims_of(ends)
+    cut = c.normal_axes(range(len(first)) if axes is None else c.ints_of(axes, "axes"), x.rank)
+    strides = [1] * len(first) if steps is None else c.ints_of(steps, "steps")
+    spans = {}
+    for axis, start, end, step in zip(cut, first, last, strides, strict=True):
+        # Going backwards, ONNX clamps a start before the front to the first element. Python takes nothing.
+        if step < 0 and start != -1 and not c.is_nonnegative(start):
+            start = c.max_dim(start, -x.shape[axis])
+        spans[axis] = slice(start, end, step)
+    return c.slice_axes(x, spans)
+
+
+def Gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    axis = x.axis(axis)
+    if indices.rank == 0 and indices.const is not None and not c.is_static([x.shape[axis]]):
+        return x[(slice(None),) * axis + (int(indices.const),)]
+    return c.gather(x, c.wrap_negative(indices, x.shape[axis]), axis)
+
+
+def Pad(
+    x: Tensor,
+    pads: Tensor | Sequence[int],
+    constant_value: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str = "constant",
+    value: float = 0.0,
+) -> Tensor:
+    amounts = c.dims_of(pads)
+    padded = list(range(x.rank)) if axes is None else c.normal_axes(c.ints_of(axes, "axes"), x.rank)
+    if len(amounts) != 2 * len(padded):
+        raise InvalidModelError(f"it has {len(amounts)} pads for {len(padded)} axes")
+    pairs: list[tuple[c.Dim, c.Dim]] = [(0, 0)] * x.rank
+    for axis, before, after in zip(padded, amounts, amounts[len(padded) :]):
+        # Negative pads crop, and do so first.
+        front, back = c.max_dim(-before, 0), c.max_dim(-after, 0)
+        if not c.is_nonnegative(x.shape[axis] - front - back) and c.is_static([x.shape[axis], front, back]):
+            raise InvalidModelError(f"the pads {amounts} crop more than the shape {list(x.shape)} holds")
+        x = c.narrow(x, axis, front, x.shape[axis] - front - back)
+        pairs[axis] = (c.max_dim(before, 0), c.max_dim(after, 0))
+    return c.pad(x, pairs, value if constant_value is None or constant_value.size == 0 else constant_value, mode)

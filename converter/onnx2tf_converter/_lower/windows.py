@@ -1,0 +1,36 @@
+"""The geometry that convolutions and pools share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx2tf_converter import _core as c
+from onnx2tf_converter._core.spatial import Window
+from onnx2tf_converter._errors import InvalidModelError
+
+
+def resolve_window(
+    x: c.Tensor,
+    kernel: Sequence[int],
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    auto_pad: str,
+) -> Window:
+    """The window that a node's attributes describe, with `auto_pad` turned into explicit pads."""
+    rank = x.rank - 2
+    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+    lengths = {len(kernel), len(strides), len(dilations), len(pads) / 2}
+    if rank < 1 or lengths != {rank} or min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:
+        raise InvalidModelError(f"its kernel, strides, dilations and pads do not fit an input of shape {list(x.shape)}")
+    pairs: list[tuple[c.Dim, c.Dim]] = list(zip(pads[:rank], pads[rank:]))
+    if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+        for axis, (size, extent, stride, dilation) in enumerate(zip(x.shape[2:], kernel, strides, dilations)):
+            total = c.max_dim((c.ceil_div(size, stride) - 1) * stride + (extent - 1) * dilation + 1 - size, 0)
+            smaller, larger = total // 2, (total + 1) // 2
+            pairs[axis] = (smaller, larger) if auto_pad == "SAME_UPPER" else (larger, smaller)
+    elif auto_pad == "VALID":
+        pairs = [(0, 0)] * rank
+    elif auto_pad not in ("NOTSET", ""):
+        raise InvalidModelError(f"{auto_pad!r} is not a value of auto_pad")
+    return Window(tuple(kernel), tuple(strides), tuple(dilations), tuple(pairs))

@@ -1,0 +1,1 @@
+"""The TFLite target. Its emitters know nothing of ONNX opsets."""

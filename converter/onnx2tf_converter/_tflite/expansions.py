@@ -1,0 +1,84 @@
+"""Core operators in terms of others: those with no builtin, and those whose builtin the user wants to avoid."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from onnx2tf_converter import _core as c
+from onnx2tf_converter import _graph
+from onnx2tf_converter._core import Tensor
+from onnx2tf_converter._errors import ConversionError
+
+# erf(x) = tanh(x * P(x**2)): a minimax fit on [0, 4], within 3e-7 of the value in float32. Past 4.5 both are 1.
+_ERF_POLYNOMIAL = (1.41852081e-7, -5.6684725e-6, 8.76373038e-5, -6.19784582e-4, -1.9183091e-4, 0.102769056, 1.12837927)
+
+
+def _erf(x: Tensor) -> Tensor:
+    x = c.clip(x, -4.5, 4.5)
+    square = x * x
+    total = square * _ERF_POLYNOMIAL[0] + _ERF_POLYNOMIAL[1]
+    for coefficient in _ERF_POLYNOMIAL[2:]:
+        total = total * square + coefficient
+    return c.tanh(x * total)
+
+
+def _gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    if approximate == "tanh":
+        step = c.tanh(x * (x * x * 0.044715 + 1) * math.sqrt(2 / math.pi))
+    else:
+        step = _erf(x * math.sqrt(0.5))
+    return x * (step * 0.5 + 0.5)
+
+
+def _leaky(x: Tensor, alpha: c.Operand) -> Tensor:
+    return c.maximum(x, 0) + c.minimum(x, 0) * alpha
+
+
+def _power(base: Tensor, exponent: Tensor) -> Tensor:
+    known = exponent.const
+    if known is None or known.size != 1:
+        raise ConversionError("only a power with one constant exponent can do without POW", hint="Allow POW.")
+    base, count = c.expand(base, known.shape), known.item()
+    if not count.is_integer():
+        return c.exp(c.log(base) * count)
+    result, square = c.full(base.shape, 1) if count == 0 else None, base
+    for bit in reversed(f"{int(abs(count)):b}"):
+        if bit == "1":
+            result = square if result is None else result * square
+        square = square * square
+    assert result is not None
+    return result if count >= 0 else 1 / result
+
+
+# By core operator: the builtin that it would be, and the expansion.
+_EXPANSIONS: dict[str, tuple[str | None, Callable[..., Tensor]]] = {
+    "Abs": ("ABS", lambda x: c.maximum(x, x * -1)),
+    "Elu": ("ELU", lambda x: c.maximum(x, 0) + (c.exp(c.minimum(x, 0)) - 1)),
+    "Erf": (None, _erf),
+    "Gelu": ("GELU", _gelu),
+    "HardSwish": ("HARD_SWISH", lambda x: x * c.clip(x + 3, 0, 6) * (1 / 6)),
+    "LeakyRelu": ("LEAKY_RELU", _leaky),
+    "Neg": ("NEG", lambda x: x * -1),
+    "PRelu": ("PRELU", _leaky),
+    "Pow": ("POW", _power),
+    "Relu": ("RELU", lambda x: c.maximum(x, 0)),
+    "Sigmoid": ("LOGISTIC", lambda x: 1 / (c.exp(x * -1) + 1)),
+}
+
+
+def expand_operators(graph: ir.Graph, builder: c.Builder) -> None:
+    for inner in list(_graph.all_graphs(graph)):
+        for node in inner:
+            if node.op_type not in _EXPANSIONS:
+                continue
+            builtin, expansion = _EXPANSIONS[node.op_type]
+            if builtin is None or builtin in builder.target.avoid:
+                attributes = {name: found.value for name, found in node.attributes.items()}
+                try:
+                    builder.rewrite(node, functools.partial(expansion, **attributes))
+                except ConversionError as error:
+                    raise error._at(node.name, node.doc_string) from None

@@ -1,0 +1,115 @@
+"""Elementwise kernels. The rank of a binary one is its limit where the operands broadcast."""
+
+from __future__ import annotations
+
+import math
+from typing import NoReturn
+
+import onnx_ir as ir
+
+from onnx2tf_converter._core import F32, I32, I64
+from onnx2tf_converter._graph import attr, const_of, required
+from onnx2tf_converter._tflite.kernels.common import (
+    ANY_RANK,
+    ARITHMETIC,
+    FLOAT,
+    LOGICAL,
+    STORABLE,
+    Write,
+    activation,
+    direct,
+)
+from onnx2tf_converter._tflite.writer import Kernel, SubgraphWriter, options, tensor_type
+
+_CLAMPS = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
+
+
+def _arithmetic(name: str, kind: str) -> Write:
+    return lambda out, node: out.op(
+        name, node.inputs, node.outputs, options(kind, fusedActivationFunction=activation(node))
+    )
+
+
+def _convert(out: SubgraphWriter, value: ir.Value, result: ir.Value) -> ir.Value:
+    chosen = options("Cast", inDataType=tensor_type(value.dtype), outDataType=tensor_type(result.dtype))
+    return out.op("CAST", [value], [result], chosen)
+
+
+def _cast(out: SubgraphWriter, node: ir.Node) -> None:
+    _convert(out, required(node), node.outputs[0])
+
+
+def _round_to_half(out: SubgraphWriter, node: ir.Node) -> None:
+    _convert(out, _convert(out, required(node), out.temp(node.outputs[0], ir.DataType.FLOAT16)), node.outputs[0])
+
+
+def _clip(out: SubgraphWriter, node: ir.Node) -> None:
+    x, low, high = node.inputs
+    name = _CLAMPS.get((float(const_of(low)), float(const_of(high))))  # type: ignore[arg-type]
+    if name is not None and name not in out.model.target.avoid:
+        out.op(name, [x], node.outputs)
+    else:
+        out.op("MINIMUM", [out.op("MAXIMUM", [x, low], [out.temp(node.outputs[0])]), high], node.outputs)
+
+
+def _gelu(out: SubgraphWriter, node: ir.Node) -> None:
+    out.op("GELU", node.inputs, node.outputs, options("Gelu", approximate=attr(node, "approximate") == "tanh"))
+
+
+def _leaky_relu(out: SubgraphWriter, node: ir.Node) -> None:
+    out.op("LEAKY_RELU", node.inputs, node.outputs, options("LeakyRelu", alpha=attr(node, "alpha")))
+
+
+def _expanded(out: SubgraphWriter, node: ir.Node) -> NoReturn:
+    raise AssertionError(f"{node.op_type} has no builtin, and is expanded before a file is written")
+
+
+_FLOAT_UNARY = {
+    "Ceil": "CEIL",
+    "Cos": "COS",
+    "Elu": "ELU",
+    "Exp": "EXP",
+    "Floor": "FLOOR",
+    "HardSwish": "HARD_SWISH",
+    "Log": "LOG",
+    "Relu": "RELU",
+    "Round": "ROUND",
+    "Sigmoid": "LOGISTIC",
+    "Sin": "SIN",
+    "Sqrt": "SQRT",
+    "Tanh": "TANH",
+}
+_ORDERINGS = {"Greater": "GREATER", "GreaterOrEqual": "GREATER_EQUAL", "Less": "LESS", "LessOrEqual": "LESS_EQUAL"}
+
+KERNELS = {
+    **{op_type: Kernel(direct(name), FLOAT, ANY_RANK) for op_type, name in _FLOAT_UNARY.items()},
+    **{op_type: Kernel(direct(name), ARITHMETIC, 4) for op_type, name in _ORDERINGS.items()},
+    "Abs": Kernel(direct("ABS"), FLOAT, ANY_RANK),
+    "Add": Kernel(_arithmetic("ADD", "Add"), ARITHMETIC, 6),
+    "And": Kernel(direct("LOGICAL_AND"), LOGICAL, 4),
+    # The kernel does not broadcast, so its lowerings give it equal shapes.
+    "Atan2": Kernel(direct("ATAN2"), FLOAT, ANY_RANK),
+    "BitwiseXor": Kernel(direct("BITWISE_XOR"), frozenset({I32}), 4),
+    "Cast": Kernel(_cast, STORABLE, ANY_RANK),
+    "Clip": Kernel(_clip, FLOAT, 5),
+    "Div": Kernel(_arithmetic("DIV", "Div"), frozenset({F32, I32}), 5),
+    "Equal": Kernel(direct("EQUAL"), ARITHMETIC | LOGICAL, 4),
+    "Erf": Kernel(_expanded, FLOAT, ANY_RANK),
+    "Gelu": Kernel(_gelu, FLOAT, ANY_RANK),
+    "Identity": Kernel(lambda out, node: out.copy(required(node), node.outputs[0]), STORABLE, ANY_RANK),
+    "InterfaceCast": Kernel(_cast, FLOAT, ANY_RANK),
+    "LeakyRelu": Kernel(_leaky_relu, FLOAT, ANY_RANK),
+    "Max": Kernel(direct("MAXIMUM"), ARITHMETIC, 5),
+    "Min": Kernel(direct("MINIMUM"), ARITHMETIC, 5),
+    "Mod": Kernel(direct("FLOOR_MOD"), ARITHMETIC, 4),
+    "Mul": Kernel(_arithmetic("MUL", "Mul"), ARITHMETIC, 6),
+    "Neg": Kernel(direct("NEG"), frozenset({F32, I32, I64}), ANY_RANK),
+    "Not": Kernel(direct("LOGICAL_NOT"), LOGICAL, ANY_RANK),
+    "Or": Kernel(direct("LOGICAL_OR"), LOGICAL, 4),
+    "PRelu": Kernel(direct("PRELU"), FLOAT, 4),
+    "Pow": Kernel(direct("POW"), FLOAT, 4),
+    "RoundToHalf": Kernel(_round_to_half, FLOAT, ANY_RANK),
+    "Sign": Kernel(direct("SIGN"), FLOAT, ANY_RANK),
+    "Sub": Kernel(_arithmetic("SUB", "Sub"), ARITHMETIC, 6),
+    "Where": Kernel(direct("SELECT_V2"), STORABLE, 5),
+}

@@ -1,0 +1,105 @@
+"""Kernels that move elements without computing."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+from ai_edge_litert import schema_py_generated as schema
+
+from onnx2tf_converter import _graph
+from onnx2tf_converter._core import I32, U16, U32
+from onnx2tf_converter._core.selection import END
+from onnx2tf_converter._graph import attr, const_of, required, shape_of
+from onnx2tf_converter._tflite.kernels.common import ANY_RANK, NUMERIC, STORABLE, direct
+from onnx2tf_converter._tflite.writer import Kernel, Operand, SubgraphWriter, options
+
+
+def _reshape(out: SubgraphWriter, node: ir.Node) -> None:
+    out.reshape(node.inputs[0], node.inputs[1], node.outputs[0])
+
+
+def _squeeze(out: SubgraphWriter, node: ir.Node) -> None:
+    out.op("SQUEEZE", node.inputs, node.outputs, options("Squeeze", squeezeDims=list(attr(node, "axes"))))
+
+
+def _unsqueeze(out: SubgraphWriter, node: ir.Node) -> None:
+    value, (result,) = required(node), node.outputs
+    axes = sorted(attr(node, "axes"))
+    for axis in axes:
+        shape = shape_of(value)
+        wider = result if axis == axes[-1] else out.temp([*shape[:axis], 1, *shape[axis:]], value.dtype)
+        value = out.op("EXPAND_DIMS", [value, np.array(axis, np.int32)], [wider])
+
+
+def _transpose(out: SubgraphWriter, node: ir.Node) -> None:
+    out.op("TRANSPOSE", [node.inputs[0], np.array(attr(node, "perm"), np.int32)], node.outputs)
+
+
+def _concat(out: SubgraphWriter, node: ir.Node) -> None:
+    out.op("CONCATENATION", node.inputs, node.outputs, options("Concatenation", axis=attr(node, "axis")))
+
+
+def _split(out: SubgraphWriter, node: ir.Node) -> None:
+    sizes, axis = attr(node, "split"), np.array(attr(node, "axis"), np.int32)
+    if len(set(sizes)) == 1:
+        out.op("SPLIT", [axis, node.inputs[0]], node.outputs, options("Split", numSplits=len(sizes)))
+    else:
+        operands = [node.inputs[0], np.array(sizes, np.int32), axis]
+        out.op("SPLIT_V", operands, node.outputs, options("SplitV", numSplits=len(sizes)))
+
+
+def _slice(out: SubgraphWriter, node: ir.Node) -> None:
+    x, starts, stops, _, steps = node.inputs
+    first, last, strides = map(const_of, (starts, stops, steps))
+    assert strides is not None
+    if first is not None and (strides == 1).all() and all(isinstance(size, int) for size in shape_of(x)):
+        lengths = shape_of(node.outputs[0])
+        if all(isinstance(size, int) for size in lengths):
+            out.op("SLICE", [x, first.astype(np.int32), np.array(lengths, np.int32)], node.outputs)
+            return
+    to_end = [] if last is None else np.flatnonzero(last == np.where(strides > 0, END, -END)).tolist()
+    chosen = options("StridedSlice", endMask=sum(1 << axis for axis in to_end))
+    out.op("STRIDED_SLICE", [x, *map(out.int32, (starts, stops, steps))], node.outputs, chosen)
+
+
+def _pad(out: SubgraphWriter, node: ir.Node) -> None:
+    x, pads, fill = node.inputs
+    rank = len(shape_of(x))
+    pairs = np.arange(2 * rank, dtype=np.int32).reshape(2, rank).T
+    amounts: Operand
+    if (known := const_of(pads)) is not None:
+        amounts = known[pairs].astype(np.int32)
+    else:
+        amounts = out.op("GATHER", [pads, pairs], [out.temp([rank, 2], ir.DataType.INT32)], options("Gather"))
+    if attr(node, "mode") == "reflect":
+        out.op("MIRROR_PAD", [x, amounts], node.outputs, options("MirrorPad", mode=schema.MirrorPadMode.REFLECT))
+    elif (value := const_of(fill)) is not None and not any(value.tobytes()):
+        out.op("PAD", [x, amounts], node.outputs)
+    else:
+        out.op("PADV2", [x, amounts, fill], node.outputs)
+
+
+def _gather(out: SubgraphWriter, node: ir.Node) -> None:
+    out.op("GATHER", node.inputs, node.outputs, options("Gather", axis=attr(node, "axis")))
+
+
+def _dim(out: SubgraphWriter, node: ir.Node) -> None:
+    position = np.array([attr(node, "axis")], np.int32)
+    out.op("GATHER", [out.shape(_graph.required(node)), position], node.outputs, options("Gather"))
+
+
+KERNELS = {
+    "Concat": Kernel(_concat, STORABLE, 6),
+    "Dim": Kernel(_dim, STORABLE, ANY_RANK),
+    "Expand": Kernel(direct("BROADCAST_TO"), STORABLE, 8),
+    "Gather": Kernel(_gather, STORABLE, ANY_RANK),
+    "Pad": Kernel(_pad, NUMERIC, 5),
+    "Range": Kernel(direct("RANGE"), frozenset({I32}), 1),
+    "Reshape": Kernel(_reshape, STORABLE | {U16, U32}, ANY_RANK),
+    "Slice": Kernel(_slice, STORABLE, 5),
+    "Split": Kernel(_split, NUMERIC, 6),
+    "Squeeze": Kernel(_squeeze, STORABLE, 8),
+    "Tile": Kernel(direct("TILE"), STORABLE, ANY_RANK),
+    "Transpose": Kernel(_transpose, STORABLE, 6),
+    "Unsqueeze": Kernel(_unsqueeze, STORABLE, ANY_RANK),
+}

@@ -1,0 +1,60 @@
+"""A core graph as a TFLite file: the interface, the signature and the record of origins."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from onnx2tf_converter._core import Target
+from onnx2tf_converter._lower.model import CoreModel
+from onnx2tf_converter._origins import METADATA_NAME, Origins
+from onnx2tf_converter._tflite.flatbuffer import serialize
+from onnx2tf_converter._tflite.kernels import KERNELS
+from onnx2tf_converter._tflite.writer import ModelWriter
+
+_SCHEMA_VERSION = 3
+
+
+def write_tflite(core: CoreModel, target: Target) -> tuple[bytes, Counter[str]]:
+    """The file, and how many of each operator it has."""
+    writer = ModelWriter(KERNELS, target, core.half_weights)
+    writer.names.update(core.input_names, core.output_names)
+    # An output may be listed twice, or be an input. A name stands for one tensor either way.
+    made = {name: value for name, value in zip(core.output_names, core.graph.outputs) if name not in core.input_names}
+    writer.add_subgraph(core.graph, core.graph.inputs, list(made.values()))
+    main = writer.subgraphs[0]
+    indices = dict(zip((*core.input_names, *made), (*main.table.inputs, *main.table.outputs)))
+    main.table.outputs = [indices[name] for name in core.output_names]
+    tensors: dict[int, tuple[str, tuple[int, ...]]] = dict(main.origins)
+    for name, index in indices.items():
+        main.table.tensors[index].name = name
+        tensors[index] = (name, core.layouts[name])
+
+    signature = schema.SignatureDefT()
+    signature.signatureKey = "serving_default"
+    signature.inputs = _tensor_maps(core.input_names, indices)
+    signature.outputs = _tensor_maps(core.output_names, indices)
+    origins = Origins(core.layouts, tensors, [(node and node.name) or "" for _, node in main.operators])
+    metadata = schema.MetadataT()
+    metadata.name, metadata.buffer = METADATA_NAME, writer.buffer(np.frombuffer(origins.to_bytes(), np.uint8))
+
+    model = schema.ModelT()
+    model.version, model.description = _SCHEMA_VERSION, "pytest-onnx2tf"
+    model.operatorCodes = writer.operator_codes()
+    model.subgraphs = [subgraph.table for subgraph in writer.subgraphs]
+    model.signatureDefs, model.metadata = [signature], [metadata]
+    counts = Counter(name for subgraph in writer.subgraphs for name, _ in subgraph.operators)
+    return serialize(model, writer.weights), counts
+
+
+def _tensor_maps(names: Sequence[str], indices: dict[str, int]) -> list[Any]:
+    entries = []
+    for name in dict.fromkeys(names):
+        entry = schema.TensorMapT()
+        entry.name, entry.tensorIndex = name, indices[name]
+        entries.append(entry)
+    return entries
