@@ -1,0 +1,113 @@
+import json
+
+import onnx
+import pytest
+
+from pytest_onnx2tf._check.record import Comparison, Record
+from pytest_onnx2tf._cli import main
+from pytest_onnx2tf._fuzz import campaign
+from pytest_onnx2tf._fuzz.cause import Cause
+
+SMALL = ("--operators", "Add,Tanh,Neg,Erf,Transpose", "--dtypes", "float32", "--examples", "40")
+
+
+def fuzz(project, *arguments):
+    code = main(["fuzz", "--json", "report.json", *arguments])
+    return code, json.loads((project.path / "report.json").read_text())
+
+
+def test_the_bundled_converter_survives_a_short_campaign(project):
+    code, report = fuzz(project, "--seed", "0", "--examples", "300")
+    assert (code, report["findings"]) == (0, [])
+    assert report["outcomes"]["pass"] >= 290
+    assert ["Conv", "Reshape"] in report["pairs"]
+    assert not (project.path / "onnx2tf-findings").exists()
+
+
+def test_a_campaign_goes_on_groups_by_cause_and_shrinks(project, capsys):
+    code, report = fuzz(project, "--converter", "faulty:several", "--seed", "1", *SMALL)
+    assert (code, report["examples"]) == (1, 40)
+    found = {finding["kind"]: finding for finding in report["findings"]}
+    assert len(report["findings"]) == 2
+    assert (found["mismatch"]["operators"], found["conversion_error"]["operators"]) == (["Tanh"], ["Neg"])
+    assert min(finding["count"] for finding in found.values()) > 1
+    assert report["outcomes"]["refused"] == sum(report["refused"].values()) > 0
+    assert report["uncovered"] == ["Erf", "Neg"]
+    assert "pytest onnx2tf-findings --onnx2tf-converter=faulty:several" in capsys.readouterr().out
+
+    folder = project.path / found["mismatch"]["path"]
+    onnx.checker.check_model(folder / "model.onnx", full_check=True)
+    assert "Tanh" in (folder / "model.txt").read_text()
+    assert (folder / "test_data_set_0" / "input_0.pb").is_file()
+    assert "onnxruntime" in json.loads((folder / "onnx2tf-finding.json").read_text())["versions"]
+
+
+def test_a_seed_gives_the_same_graphs_with_any_number_of_workers(project):
+    one, two = (fuzz(project, "--converter", "faulty:several", "--seed", "2", "-j", n, *SMALL)[1] for n in "12")
+    assert (one["outcomes"], one["operators"], one["pairs"]) == (two["outcomes"], two["operators"], two["pairs"])
+
+
+def test_runs_without_a_seed_differ_even_in_ci(project, monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    assert len({fuzz(project, "--converter", "faulty:same", "--examples", "1")[1]["seed"] for _ in range(2)}) == 2
+
+
+def test_a_time_budget_ends_the_campaign(project):
+    _, report = fuzz(project, "--converter", "faulty:same", "--seed", "0", "--time", "0.001s")
+    assert 1 <= report["examples"] < 10
+
+
+def test_a_campaign_that_checked_nothing_does_not_pass(project, capsys):
+    code, report = fuzz(project, "--converter", "faulty:refuses", "--seed", "0", "--examples", "3")
+    assert (code, report["findings"]) == (1, [])
+    assert "shows nothing" in capsys.readouterr().out
+
+
+def test_strict_makes_a_refusal_a_finding(project):
+    _, report = fuzz(project, "--converter", "faulty:several", "--seed", "1", "--strict", *SMALL)
+    assert [finding["operators"] for finding in report["findings"] if finding["kind"] == "refused"] == [["Erf"]]
+
+
+def test_an_interrupted_campaign_keeps_what_it_has(project):
+    def interrupt(report):
+        if report.findings:
+            raise KeyboardInterrupt
+
+    plan = campaign.make_plan(1, {"converter": "faulty:wrong_tanh"}, {"operators": ["Tanh"]})
+    report = campaign.run_campaign(plan, campaign.Budget(), project.path / "found", progress=interrupt)
+    assert (report.interrupted, report.passed, len(list((project.path / "found").iterdir()))) == (True, False, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["--operators", "Cnov"], "Did you mean 'Conv'"),
+        (["--operators", "Conv", "--ranks", "1-2", "--opsets", "17"], "No graph of Conv fits"),
+        (["--examples", "0"], "1 or more"),
+        (["--workers", "0"], "1 or more"),
+        (["--converter", "nonesuch"], "Unknown converter"),
+        (["--converter", "faulty:absent"], "Cannot import"),
+        (["--io-layout", "x=onnx"], "cannot name tensors"),
+        (["--findings", "faulty.py"], "not a folder"),
+    ],
+)
+def test_bad_usage_exits_with_2(project, capsys, arguments, complaint):
+    assert main(["fuzz", *arguments]) == 2
+    assert complaint in capsys.readouterr().err
+
+
+def test_a_cause_keeps_the_kernel_and_drops_the_names_and_sizes():
+    def cause(message):
+        return Cause.of(Record("runtime_error", message=message))
+
+    first = cause("tensor 'conv_3' of [1, 2, 3] (5 != 6) in Add_4: Node number 3 (CONV_2D) failed")
+    assert first == cause("tensor 'x0' of [7] (12 != 1) in Mul_11: Node number 10 (CONV_2D) failed")
+    assert first != cause("tensor 'conv_3' of [1, 2, 3] (5 != 6) in Add_4: Node number 3 (CONV_3D) failed")
+    assert first.located(["Conv"]) == first.located(["Add"])
+
+
+def test_a_failure_without_a_telling_message_is_known_by_its_operators():
+    crash = Cause.of(Record("runtime_error", message="the process crashed with SIGABRT"))
+    wrong = Cause.of(Record("mismatch", outputs=(Comparison("y", False, (2,), (2,)),)))
+    for cause in (crash, wrong):
+        assert cause.located(["Conv", "Add"]) == cause.located(["Add", "Conv"]) != cause.located(["Add"])
