@@ -86,7 +86,7 @@ def test_an_entry_point_is_found_by_its_name(tmp_path, monkeypatch):
     (info / "entry_points.txt").write_text("[pytest_onnx2tf.converters]\nacme = acme_tool:run\n")
     monkeypatch.syspath_prepend(tmp_path)
     record = check("acme")
-    assert (record.passed, record.candidate) == (True, "acme")
+    assert (record.passed, record.candidate) == (True, "converter 'acme'")
 
 
 def test_a_command_gets_a_copy_and_no_shell(tmp_path, monkeypatch):
