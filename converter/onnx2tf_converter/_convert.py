@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
@@ -88,7 +88,7 @@ def build_core(
 ) -> CoreModel:
     """Load and lower a model into the current builder, and simplify it. The loaded proto is freed on the way."""
     core = lower_model(load_model(model, weights=False), path_of(model), io_layout, input_shapes)
-    _passes.run(_passes.BEFORE_LAYOUT, core.graph, _graph.CORE, disabled)
+    _passes.run(_passes.BEFORE_LAYOUT, core.graph, replace(_graph.CORE, keep_weights=core.half_weights), disabled)
     return core
 
 

@@ -27,6 +27,8 @@ class Dialect:
 
     opset: int
     core: bool = False
+    keep_weights: bool = False
+    """Whether weights must keep their values, because they are stored in fewer bits than a product would need."""
 
     def has(self, since_opset: int) -> bool:
         """Whether a core operator that ONNX gained in `since_opset` is available."""
@@ -82,7 +84,7 @@ def const_of(value: ir.Value | None) -> Array | None:
     """The array behind a constant. An initializer that is also an input can be overridden, so it is none."""
     if value is None or value.const_value is None or value.is_graph_input():
         return None
-    return value.const_value.numpy()
+    return None if value.const_value.dtype == ir.DataType.STRING else value.const_value.numpy()
 
 
 def sizes(value: ir.Value) -> tuple[Size, ...] | None:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx2tf_converter import _graph
 from onnx2tf_converter._errors import OptionError, choices
 from onnx2tf_converter._layout import place_transposes
-from onnx2tf_converter._passes import cleanup
+from onnx2tf_converter._passes import activations, affine, channels, cleanup, padding
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,34 @@ class Pass:
     """Edits one graph, and not its subgraphs."""
 
 
+_DUPLICATES = Pass("merge_duplicates", "Compute once what several nodes compute.", cleanup.merge_duplicates)
 _RESHAPES = Pass("merge_reshapes", "Turn a chain of reshapes into one, or none.", cleanup.merge_reshapes)
-_LAYOUT = Pass("layout", "Move and cancel transposes, by cost over the whole graph.", place_transposes)
 
-# Spatial operators are still channels-first for these.
-BEFORE_LAYOUT: Sequence[Pass] = (_RESHAPES,)
-FROM_LAYOUT: Sequence[Pass] = (_LAYOUT, _RESHAPES)
+# Spatial operators are still channels-first for these. Activations go first, while their scales are still there.
+BEFORE_LAYOUT: Sequence[Pass] = (
+    Pass("remove_identities", "Remove nodes that give back their input.", cleanup.remove_identities),
+    _DUPLICATES,
+    _RESHAPES,
+    Pass("recognise_gelu", "Replace spelt-out GELU, exact or by tanh.", activations.recognise_gelu),
+    Pass("recognise_hard_swish", "Replace spelt-out hard-swish.", activations.recognise_hard_swish),
+    Pass("fold_padding", "Fold zero padding into convolutions.", padding.fold_padding),
+    Pass("fold_affine", "Fold batch norm, scales and shifts into the layers beside them.", affine.fold_affine),
+    Pass("reorder_channels", "Fold channel shuffles into weights.", channels.reorder_channels),
+)
+FROM_LAYOUT: Sequence[Pass] = (
+    Pass("layout", "Move and cancel transposes, by cost over the whole graph.", place_transposes),
+    _RESHAPES,
+    Pass(
+        "fuse_activations", "Fuse ReLU and ReLU6 into the operator before (TFLite only).", activations.fuse_activations
+    ),
+)
+# It runs while `optimize` infers shapes. For `convert`, lowering folds constants, and cannot do without.
+FOLD_CONSTANTS = "fold_constants"
 
-PASSES = MappingProxyType({step.name: step.description for step in (*BEFORE_LAYOUT, *FROM_LAYOUT)})
+PASSES = MappingProxyType(
+    {FOLD_CONSTANTS: "Compute what depends only on constants and fixed sizes (`convert` always does)."}
+    | {step.name: step.description for step in (*BEFORE_LAYOUT, *FROM_LAYOUT)}
+)
 
 
 def checked_names(disable: str | Iterable[str]) -> frozenset[str]:
@@ -41,11 +61,10 @@ def checked_names(disable: str | Iterable[str]) -> frozenset[str]:
 
 def run(passes: Iterable[Pass], graph: ir.Graph, dialect: _graph.Dialect, disabled: Collection[str]) -> None:
     """Each pass sees a graph without dead nodes, so that it can trust the number of a value's readers."""
-    graphs = list(_graph.all_graphs(graph))[::-1]
-    for step in (None, *passes):
-        if step is not None and step.name in disabled:
-            continue
-        for inner in graphs:
-            if step is not None:
-                step.run(inner, dialect)
-            cleanup.remove_unused(inner, dialect)
+    steps = [step for step in passes if step.name not in disabled]
+    # Inner graphs go first: what they stop reading may then be dead outside.
+    for inner in list(_graph.all_graphs(graph))[::-1]:
+        cleanup.remove_unused(inner)
+        for step in steps:
+            step.run(inner, dialect)
+            cleanup.remove_unused(inner)
