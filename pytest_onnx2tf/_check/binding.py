@@ -151,7 +151,7 @@ class Binding:
             theirs = ", ".join(repr(port.name) for port in facts.inputs)
             raise Misfit(f"The file's inputs are {theirs}; the model's are {', '.join(map(repr, model.inputs))}.")
         self._outputs = self._links("output", model.outputs, facts.outputs, candidate.output_aliases)
-        dims = [sample[link.spec.name].shape if sample else link.spec.dims for link in inputs]
+        dims = [_best_known_sizes(link, sample) for link in inputs]
         self.inputs, self._inputs_last = self._laid_out(inputs, dims, [link.port.shape for link in inputs], None)
         for link in self.inputs:
             self._check_input(link)
@@ -217,6 +217,12 @@ class Binding:
             placed.append(replace(link, perm=perm or (), stated=stated is not None, other=other, either=either))
         last = any(evidence) if evidence else inputs_last
         return [link.flipped() if last else link for link in placed], last
+
+
+def _best_known_sizes(link: Link, sample: Sample | None) -> Sequence[Dimension] | None:
+    """A sample's sizes say more than the declared ones, unless the file cannot take that sample at all."""
+    shape = sample[link.spec.name].shape if sample and link.spec.dtype is not None else None
+    return shape if shape is not None and list(_fitting(shape, link.port.shape)) else link.spec.dims
 
 
 def _layouts(sizes: Sequence[Dimension]) -> list[Permutation]:

@@ -19,6 +19,8 @@ from pytest_onnx2tf._check.runtimes import RUNTIMES
 ABSOLUTE_ERROR_OPS = frozenset(
     {"Sigmoid", "Tanh", "Erf", "Softplus", "HardSigmoid", "LogSoftmax", "Elu", "Selu", "Celu", "LSTM", "GRU", "RNN"}
 )
+_SQUASHING_OPS = ("Sigmoid", "Softmax", "Tanh")
+_DEEP, _SQUASHED_SHARE = 50, 5e-4
 _HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _ROUNDING_OPS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"})
 
@@ -54,14 +56,15 @@ class Precision:
     """The absolute error to expect of a value between 0 and 1."""
     integer_agreement: float = 1.0
     """Indices and flags flip where the real numbers behind them are close."""
+    reduced: bool = False
+    """The candidate is meant to be coarser than the model, so its rounding is what is being judged."""
 
 
 FLOAT32 = Precision("float32", Criterion(atol=0.0, share=1e-4, rtol=1e-3), 5e-7)
 FLOAT16 = Precision("float16", Criterion(atol=0.0, share=1e-2, rtol=1e-2), 1e-3)
-FLOAT16_WEIGHTS = Precision("float16 weights", Criterion(atol=0.0, share=5e-2, min_snr=30.0), 1e-3, 0.98)
-FLOAT16_ARITHMETIC = Precision("float16 arithmetic", Criterion(min_snr=25.0), 2e-3, 0.95)
-QUANTIZED_MODEL = Precision("a quantized model", Criterion(atol=0.0, share=5e-2, min_snr=25.0), 1 / 256)
-INT8 = Precision("int8", Criterion(min_snr=15.0), 1 / 256, 0.9)
+FLOAT16_WEIGHTS = Precision("float16 weights", Criterion(atol=0.0, share=5e-2, min_snr=30.0), 1e-3, 0.98, True)
+FLOAT16_ARITHMETIC = Precision("float16 arithmetic", Criterion(min_snr=25.0), 2e-3, 0.95, True)
+INT8 = Precision("int8", Criterion(min_snr=15.0), 1 / 256, 0.9, True)
 # A byte holds 256 levels whether it is a weight or an activation, and 16-bit activations keep 8-bit weights.
 _OF_FILE = {"float16": FLOAT16_WEIGHTS, "dynamic_int8": INT8, "int8": INT8, "int16": INT8}
 
@@ -70,13 +73,19 @@ def precision_of(model: Model, facts: FileFacts, runtime: str) -> Precision:
     """The coarsest arithmetic on the way, not counting what the file only took over from the model."""
     graph = model.graph
     if not graph.op_types.isdisjoint(_ROUNDING_OPS):
-        return QUANTIZED_MODEL
+        return _quantized_model(sum(node.op_type in _ROUNDING_OPS for node in graph.every_node))
     own_weights = facts.precision == "dynamic_int8" and "DequantizeLinear" in graph.op_types
     if _OF_FILE.get(facts.precision) is INT8:
-        return QUANTIZED_MODEL if own_weights else INT8
+        return _quantized_model(1) if own_weights else INT8
     if facts.kind == "tflite" and RUNTIMES[runtime].float16:
         return FLOAT16_ARITHMETIC
     return FLOAT16 if _computes_in_half(graph) else _OF_FILE.get(facts.precision, FLOAT32)
+
+
+def _quantized_model(roundings: int) -> Precision:
+    """A value at a tie lands one step apart in two right implementations, and each later rounding spreads that."""
+    real = Criterion(atol=0.0, share=min(0.1, 0.01 * roundings), min_snr=max(15.0, 46.0 - 6 * roundings.bit_length()))
+    return Precision("a quantized model", real, 1 / 256)
 
 
 def _computes_in_half(graph: Graph) -> bool:
@@ -95,7 +104,11 @@ def default_criterion(graph: Graph, value: str, dtype: np.dtype[Any], precision:
     # Some kernels flush numbers that are too small for a normal float to zero.
     floor = precision.resolution if absolute else float(np.finfo(np.float16 if dtype.itemsize < 4 else "f").tiny)
     real = precision.real
-    return replace(real, atol=None if real.atol is None else floor, negligible=floor)
+    if real.atol is None:
+        return replace(real, negligible=floor)
+    # A deep network's logits are large, and their rounding error becomes an absolute error in a probability.
+    squashed = node is not None and node.op_type in _SQUASHING_OPS and len(graph.nodes) >= _DEEP
+    return replace(real, atol=floor, share=max(real.share, _SQUASHED_SHARE * squashed), negligible=floor)
 
 
 def _setting(options: Options, keyword: str, output: str) -> Any:

@@ -15,7 +15,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from onnx2tf_converter._load import load_model
 from pytest_onnx2tf._check.compare import Difference, compare
-from pytest_onnx2tf._check.criteria import ABSOLUTE_ERROR_OPS, FLOAT16, FLOAT32
+from pytest_onnx2tf._check.criteria import ABSOLUTE_ERROR_OPS
 from pytest_onnx2tf._check.graph import SELECTING, Graph
 from pytest_onnx2tf._check.model import Array, Sample, Source
 from pytest_onnx2tf._check.references import ONNX_REFERENCE, ONNXRUNTIME, Reference, ReferenceFailed
@@ -99,7 +99,7 @@ def _second_opinion(trial: Trial, wrong: Sequence[Judged], number: int) -> str |
 def _rounding(trial: Trial, wrong: Sequence[Judged], number: int) -> str | None:
     """See whether rounding errors of the usual size, put into the model itself, move the same values as far."""
     comparable = all(judged.comparisons[number].max_abs_error is not None for judged in wrong)
-    if not comparable or trial.precision not in (FLOAT32, FLOAT16):
+    if not comparable or trial.precision.reduced:
         return None
     expected = {judged.name: judged.expected[number] for judged in wrong}
     runs = _RUNS_IF_LARGE if _is_large(trial, number) else _RUNS
@@ -110,13 +110,19 @@ def _rounding(trial: Trial, wrong: Sequence[Judged], number: int) -> str | None:
     for judged in wrong:
         actual = judged.actual[number]
         assert actual is not None
-        excess = Difference(expected[judged.name], actual, judged.keep[number]).excess(judged.criterion)
-        if (excess > _MARGIN * spreads[judged.name]).any():
+        if not _within(spreads[judged.name], Difference(expected[judged.name], actual, judged.keep[number]), judged):
             return None
     return (
         "Rounding alone explains the difference: errors in the last bits of the model's own arithmetic move the "
         "same values as far. Use inputs that keep away from ties and cancellation, or set a tolerance."
     )
+
+
+def _within(spread: Array, difference: Difference, judged: Judged) -> bool:
+    if (difference.excess(judged.criterion) > _MARGIN * spread).any():
+        return False
+    # A bound on the whole error needs the whole error explained, not just its peaks.
+    return judged.criterion.min_snr is None or bool(np.linalg.norm(difference.error) <= np.linalg.norm(spread))
 
 
 def _spread(source: Source, sample: Sample, expected: Mapping[str, Array], runs: int) -> dict[str, Array]:

@@ -16,7 +16,7 @@ from pytest_onnx2tf._check.record import Shape
 # divide by 32, as strided networks need. Models with a hidden constraint find theirs further down.
 _IMAGE_SIZES = ((64, 96, 32), (48, 96, 32), (32, 64, 96), (224, 224, 224), (256, 256, 256))
 _SEQUENCE_SIZES = ((24, 10, 6), (64, 32, 16), (512, 256, 128), (4096, 80, 40))
-_EQUAL_SIZES = tuple((size,) * 3 for size in (32, 8, 3, 2, 1, 28, 128, 640))
+_EQUAL_SIZES = tuple((size,) * 3 for size in (32, 28, 8, 128, 640, 3, 2, 1))
 _MOST_ELEMENTS = 1 << 24
 _UNKNOWN_RANK: tuple[Dimension, ...] = (None, None)
 

@@ -33,6 +33,10 @@ from pytest_onnx2tf._gate.budgets import violations
 
 _PACKAGES = ("pytest-onnx2tf", "onnx", "onnx-ir", "onnxruntime", "ai-edge-litert", "ai-edge-quantizer", "numpy")
 _USAGE_ERRORS = (ConverterSpecError, ModelFileError, OptionError, UsageError)
+_NO_CULPRIT = (
+    "Run in float32 on the CPU with every tensor kept, no node is wrong by itself. Suspect the runtime, its reuse of "
+    "memory, or small errors that add up."
+)
 
 
 class _Ended(Exception):
@@ -152,10 +156,11 @@ class _Check:
             "message": excuse or "",
             "outputs": tuple(map(_reported, judged)),
         }
-        if trial.precision is not FLOAT32 and not all(output.criterion.given for output in judged):
+        if trial.precision != FLOAT32 and not all(output.criterion.given for output in judged):
             self._notes.append(f"The default criteria are those for {trial.precision.name}.")
         blamed = failures if options.find_culprit and not excuse else []
-        if blamed or options.layers or (options.find_culprit and trial.candidate.facts.precision != "float32"):
+        coarser_file = trial.candidate.facts.precision != "float32"
+        if blamed or options.layers or (options.find_culprit and trial.precision.reduced and coarser_file):
             self._look_inside(trial, reading, blamed)
         if options.latency_against is not None:
             self._fields["latency"] = latency.measure(trial, reading.inputs, options.latency_against)
@@ -171,6 +176,8 @@ class _Check:
                 self._fields["layers"], diagnosis = self._worker.call(trace, probe, outputs, failing, trial.precision)
             except TaskFailed as failure:
                 self._notes.append(f"The intermediate values could not be compared: {failure}")
+            else:
+                self._notes += [_NO_CULPRIT] if failing and diagnosis is None else []
         if failing and self._converter is not None and not isinstance(self._converter, Bundled):
             diagnosis = reduce(trial, trial.expectation.samples[number], failing, self._recheck, diagnosis)
         self._fields["diagnosis"] = diagnosis

@@ -23,7 +23,7 @@ from pytest_onnx2tf._check.record import Diagnosis, Layer
 from pytest_onnx2tf._check.references import Reference, ReferenceFailed
 from pytest_onnx2tf._converters import Artifact
 
-_FLOAT32_NOISE = 2e-5
+_FLOAT32_NOISE, _PLAINLY_WRONG = 2e-5, 1e-3
 _CLAMPED_INFINITY = 1e37
 
 
@@ -115,7 +115,9 @@ def _first_wrong(
     errors = {pair: _error(graph, pair, local[pair.value], array, precision) for pair, array in held.items()}
     worst = max(errors.values(), default=0)
     # In reduced precision every node errs a little, and the one to name is the one that errs the most.
-    threshold = max(_FLOAT32_NOISE, 0.01 * min(worst, 1)) if precision is FLOAT32 else max(worst, _FLOAT32_NOISE)
+    threshold = (
+        max(_FLOAT32_NOISE, min(0.01 * worst, _PLAINLY_WRONG)) if precision == FLOAT32 else max(worst, _FLOAT32_NOISE)
+    )
     pair = next((pair for pair, error in errors.items() if error >= threshold), None)
     if pair is None:
         return None
@@ -129,7 +131,7 @@ def _error(graph: Graph, pair: Pair, expected: Array, actual: Array, precision: 
     difference = Difference(expected, _unclamped(expected, actual))
     if difference.largest <= default_criterion(graph, pair.value, expected.dtype, precision).negligible:
         return 0
-    return difference.relative if precision is FLOAT32 else 10 ** (-difference.snr_db / 20)
+    return difference.relative if precision == FLOAT32 else 10 ** (-difference.snr_db / 20)
 
 
 def _recomputed(probe: Probe, graph: Graph, forced: Sample, wanted: set[str], failing: Sequence[str]) -> Sample:

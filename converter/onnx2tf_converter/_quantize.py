@@ -1,0 +1,130 @@
+"""Reduce a float32 file's precision, through Google's ai-edge-quantizer."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import io
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from onnx2tf_converter._errors import ConversionError, OptionError, choices
+
+MODES = ("float16", "dynamic_int8", "int8")
+
+Samples = Iterable[Mapping[str, Any]]
+
+_SIGNATURE = "serving_default"
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
+
+
+def check_request(mode: str, samples: object) -> None:
+    """Refuse a request that cannot be met, before any time goes into converting."""
+    if mode not in MODES:
+        raise OptionError(f"{mode!r} is not a precision to quantize to", hint=choices(mode, MODES))
+    if mode == "int8" and samples is None:
+        raise OptionError("int8 needs calibration samples", hint="Give some real inputs, or use dynamic_int8.")
+    if mode != "int8" and samples is not None:
+        raise OptionError(f"{mode} has no use for calibration samples", hint="Leave them out, or use int8.")
+    if importlib.util.find_spec("ai_edge_quantizer") is None:
+        raise OptionError("quantizing needs ai-edge-quantizer", hint="Run: pip install 'pytest-onnx2tf[quantize]'")
+
+
+def quantize(tflite: bytes, mode: str, samples: Samples | None = None) -> bytes:
+    """Return the file in the precision `mode`.
+
+    "int8" also makes the real inputs and outputs int8. It takes the range of each tensor from `samples`, which
+    hold arrays by input name, in the file's layout.
+    """
+    check_request(mode, samples)
+    # The quantizer prints a report and progress bars, and its own dependencies warn of deprecations.
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        from ai_edge_quantizer import Quantizer
+
+        try:
+            quantizer = Quantizer(bytearray(tflite))
+            _configure(quantizer, mode)
+            ranges = None if samples is None else _ranges(quantizer, tflite, samples)
+            result = bytes(quantizer.quantize(ranges, enable_progress_report=False).quantized_model)
+        except OptionError:
+            raise
+        except (ValueError, RuntimeError, KeyError, IndexError) as error:
+            raise ConversionError(
+                f"the quantizer could not write {mode}: {error}", hint="Try another precision."
+            ) from error
+    if mode == "float16":
+        _refuse_overflow(result)
+    return result
+
+
+def _configure(quantizer: Any, mode: str) -> None:
+    from ai_edge_quantizer import qtyping, recipe
+
+    if mode != "float16":
+        quantizer.load_quantization_recipe(recipe.static_wi8_ai8() if mode == "int8" else recipe.dynamic_wi8_afp32())
+        return
+    half = qtyping.TensorQuantizationConfig(num_bits=16, dtype=qtyping.TensorDataType.FLOAT)
+    config = qtyping.OpQuantizationConfig(
+        weight_tensor_config=half, compute_precision=qtyping.ComputePrecision.FLOAT, explicit_dequantize=True
+    )
+    quantizer.update_quantization_recipe(".*", qtyping.TFLOperationName.ALL_SUPPORTED, config, "float_casting")
+
+
+def _ranges(quantizer: Any, tflite: bytes, samples: Samples) -> dict[str, dict[str, Any]]:
+    """The least and the greatest value of each tensor over all the samples.
+
+    Given them all at once, the quantizer keeps a moving average instead, in which the first sample dominates.
+    """
+    from ai_edge_litert.interpreter import Interpreter
+
+    inputs = Interpreter(model_content=tflite).get_signature_runner(_SIGNATURE).get_input_details()
+    ranges: dict[str, dict[str, Any]] = {}
+    for number, sample in enumerate(samples):
+        arrays = _conformed(sample, inputs, f"calibration sample {number}")
+        for name, seen in quantizer.calibrate({_SIGNATURE: [arrays]}, num_threads=1).items():
+            known = ranges.setdefault(name, seen)
+            if "min" in known and "min" in seen:
+                known.update(min=np.minimum(known["min"], seen["min"]), max=np.maximum(known["max"], seen["max"]))
+            else:  # The tensor is in a branch that one of the two did not take.
+                known.update(seen)
+    if not ranges:
+        raise OptionError("there are no calibration samples", hint="Give at least one.")
+    return ranges
+
+
+def _conformed(sample: Mapping[str, Any], inputs: Mapping[str, Any], label: str) -> dict[str, Any]:
+    if not isinstance(sample, Mapping) or sample.keys() != inputs.keys():
+        found = list(sample) if isinstance(sample, Mapping) else f"a {type(sample).__name__}"
+        raise OptionError(f"{label} must hold arrays by the names {list(inputs)}, not {found}")
+    arrays = {name: np.asarray(sample[name]) for name in inputs}
+    for name, array in arrays.items():
+        shape, dtype = inputs[name]["shape_signature"].tolist(), np.dtype(inputs[name]["dtype"])
+        if array.ndim != len(shape) or any(size not in (-1, given) for size, given in zip(shape, array.shape)):
+            raise OptionError(f"{label} gives {name!r} the shape {list(array.shape)}, and the file takes {shape}")
+        if not np.can_cast(array.dtype, dtype, "same_kind") or (array.dtype.kind == "f") != (dtype.kind == "f"):
+            raise OptionError(f"{label} gives {name!r} as {array.dtype}, and the file takes {dtype}")
+        if not np.isfinite(array).all():
+            raise OptionError(f"{label} has NaN or infinity in {name!r}")
+    return {name: array.astype(inputs[name]["dtype"], order="C") for name, array in arrays.items()}
+
+
+def _refuse_overflow(tflite: bytes) -> None:
+    """The quantizer casts without looking, so a weight that is too large would silently become infinite."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    model = schema.ModelT.InitFromPackedBuf(tflite, 0)
+    for tensor in (tensor for graph in model.subgraphs for tensor in graph.tensors):
+        buffer = model.buffers[tensor.buffer]
+        data = tflite[buffer.offset : buffer.offset + buffer.size] if buffer.data is None else buffer.data
+        if tensor.type == schema.TensorType.FLOAT16 and np.isinf(np.frombuffer(data, np.float16)).any():
+            raise ConversionError(
+                f"the weight {tensor.name.decode()!r} has values beyond float16's largest, {_FLOAT16_MAX:g}",
+                hint="Keep float32, or use dynamic_int8.",
+            )

@@ -1,0 +1,73 @@
+import importlib.util
+
+import numpy as np
+import pytest
+
+from converting import Graph, normal
+from pytest_onnx2tf import assert_parity, check_parity
+from pytest_onnx2tf._check.options import RUNTIMES
+from pytest_onnx2tf._check.runtimes import RUNTIMES as IMPLEMENTED
+from tampering import Editable, net, unary
+
+needs_compiled_model = pytest.mark.skipif(
+    importlib.util.find_spec("ai_edge_litert.options") is None, reason="this LiteRT has no compilation options"
+)
+
+
+def test_the_option_lists_every_runtime():
+    assert tuple(IMPLEMENTED) == RUNTIMES
+
+
+def test_the_builtin_kernels_are_not_xnnpacks():
+    g = Graph()
+    model = g.model(g.Mul(g.input(normal(2)), 2.0))
+    inputs = np.array([np.inf, 1], np.float32)  # Only the builtin kernel clamps infinity.
+    assert_parity(model, inputs=inputs)
+    assert check_parity(model, inputs=inputs, runtime="builtin").outcome == "mismatch"
+    assert_parity(net(), runtime="builtin")
+
+
+@needs_compiled_model
+def test_float16_arithmetic_passes_a_tame_model_at_several_sizes():
+    record = assert_parity(net(dynamic=(0, 2)), runtime="fp16")
+    assert len(record.input_shapes) == 2
+    if record.relative_error < 1e-5:
+        pytest.skip("XNNPACK has no float16 arithmetic on this CPU")
+    g = Graph()
+    x = g.input(normal(4))
+    record = check_parity(g.model(g.Mul(x, x)), inputs=np.full(4, 300, np.float32), runtime="fp16")
+    assert record.outcome == "mismatch"
+    assert "overflow" in str(record)
+
+
+@pytest.fixture(scope="module")
+def _gpu():
+    record = check_parity(unary("Relu", normal(1, 2, 2, 4))[0], runtime="gpu")
+    if record.outcome == "inconclusive":
+        pytest.skip(record.message)
+
+
+@pytest.mark.usefixtures("_gpu")
+def test_a_model_runs_on_the_gpu_accelerator():
+    assert assert_parity(net(), runtime="gpu", io_layout="channels_last").relative_error < 1e-5
+    assert_parity(net(), runtime="gpu_fp16", io_layout="channels_last")
+    assert check_parity(net(), tflite=Editable.of(net()).scale_weights(1).bytes, runtime="gpu").culprit == "conv2"
+
+
+@pytest.mark.usefixtures("_gpu")
+def test_operators_that_the_gpu_refuses_are_named():
+    g = Graph()
+    record = check_parity(g.model(g.GatherND(g.Tanh(g.input(normal(3, 4))), [[0, 1], [2, 3], [1, 0]])), runtime="gpu")
+    assert record.outcome == "runtime_error"
+    assert "refuses these operators:\n  GATHER_ND" in record.message
+
+
+@needs_compiled_model
+def test_without_a_driver_the_gpu_check_says_that_it_could_not_run(monkeypatch, tmp_path):
+    for variable in ("VK_ICD_FILENAMES", "VK_DRIVER_FILES"):
+        monkeypatch.setenv(variable, str(tmp_path / "none.json"))
+    record = check_parity(net(), runtime="gpu")
+    if record.passed:
+        pytest.skip("this platform's GPU does not go through Vulkan")
+    assert record.outcome == "inconclusive"
+    assert "could not run" in record.message
