@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from onnx2tf_converter._core.builder import current, emit
-from onnx2tf_converter._core.dims import Dim, Expr, is_static, same_size
+from onnx2tf_converter._core.dims import Dim, Expr, ceil_div, is_static, max_dim, same_size
 from onnx2tf_converter._core.selection import pad
-from onnx2tf_converter._core.shaping import concat, reshape, split, squeeze, unsqueeze
+from onnx2tf_converter._core.shaping import concat, reshape, split, squeeze, transpose, unsqueeze
 from onnx2tf_converter._core.tensor import Tensor
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
+
+
+def same_pads(size: Dim, extent: int, stride: int) -> tuple[Dim, Dim]:
+    """What SAME padding adds before and after an axis, in TFLite and as ONNX's SAME_UPPER."""
+    total = max_dim((ceil_div(size, stride) - 1) * stride + extent - size, 0)
+    least, most = max(extent - stride, 0) // 2, (extent - 1) // 2
+    before = least if least == most else total // 2
+    return before, total - before
 
 
 @dataclass(frozen=True)
@@ -31,22 +40,53 @@ class Window:
 
     def output_sizes(self, sizes: Sequence[Dim]) -> list[Dim]:
         result = [
-            (size + before + after - extent) // stride + 1
+            ceil_div(size, stride)
+            if not is_static([before, after]) and before + after == sum(same_pads(size, extent, stride))
+            else (size + before + after - extent) // stride + 1
             for size, (before, after), extent, stride in zip(sizes, self.pads, self.extents, self.strides)
         ]
         if any(not isinstance(size, Expr) and size < 1 for size in result):
             raise InvalidModelError(f"a window of {self.extents} does not fit the padded sizes of {list(sizes)}")
         return result
 
+    def is_same(self, sizes: Sequence[Dim]) -> bool:
+        """Whether SAME padding is certain to give these windows."""
+        axes = zip(sizes, self.extents, self.strides, self.pads, self.output_sizes(sizes))
+        return all(
+            before == same_pads(size, extent, stride)[0] and count == ceil_div(size, stride)
+            for size, extent, stride, (before, _), count in axes
+        )
+
+    def trimmed(self, sizes: Sequence[Dim]) -> Window:
+        """Without the trailing padding that no window reaches."""
+        pads = []
+        for axis, (size, count, (before, after)) in enumerate(zip(sizes, self.output_sizes(sizes), self.pads)):
+            reached = (count - 1) * self.strides[axis] + self.extents[axis] - size - before
+            pads.append((before, after if isinstance(reached, Expr) else max(reached, 0)))
+        return dataclasses.replace(self, pads=tuple(pads))
+
+    def padding(self, sizes: Sequence[Dim]) -> dict[str, Any] | None:
+        """The attribute that gives a node these pads, if there is one."""
+        if any(pair != (0, 0) for pair in self.pads) and self.is_same(sizes):
+            pairs = tuple(map(same_pads, sizes, self.extents, self.strides))
+            pads = dataclasses.replace(self, pads=pairs).flat_pads
+            return {"pads": pads} if is_static(pads) else {"auto_pad": "SAME_UPPER"}
+        return {"pads": self.flat_pads} if is_static(self.flat_pads) else None
+
+    def on_axes(self, axes: Sequence[int | None]) -> Window:
+        """The window over some of its spatial axes. None is an axis that it leaves as it is."""
+        known = list(zip(self.kernel, self.strides, self.dilations, self.pads))
+        return Window(*zip(*((1, 1, 1, (0, 0)) if axis is None else known[axis] for axis in axes)))
+
     def with_unit_axis(self) -> Window:
-        return Window((1, *self.kernel), (1, *self.strides), (1, *self.dilations), ((0, 0), *self.pads))
+        return self.on_axes([None, *range(len(self.kernel))])
 
     def unpadded(self) -> Window:
         return dataclasses.replace(self, pads=((0, 0),) * len(self.pads))
 
 
 def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, group: int = 1) -> Tensor:
-    """ONNX's Conv. The node is 2-D or 3-D, with fixed pads, and has groups only in 2-D."""
+    """ONNX's Conv. The node is 2-D or 3-D, with fixed pads or SAME_UPPER, and has groups only in 2-D."""
     filters, channels = int(weights.shape[0]), int(weights.shape[1]) * group
     if group < 1 or filters % group or 0 in (filters, channels) or (bias is not None and bias.shape != (filters,)):
         raise InvalidModelError(f"weights of shape {list(weights.shape)} do not fit its bias or its {group} groups")
@@ -56,12 +96,30 @@ def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, group:
     if x.rank == 3:
         return squeeze(conv(unsqueeze(x, [2]), unsqueeze(weights, [2]), bias, window.with_unit_axis(), group), [2])
     sizes = window.output_sizes(x.shape[2:])
-    if not is_static(window.flat_pads):
-        x, window = pad(x, [(0, 0), (0, 0), *window.pads]), window.unpadded()
+    if (padding := window.padding(x.shape[2:])) is None:
+        return conv(pad(x, [(0, 0), (0, 0), *window.pads]), weights, bias, window.unpadded(), group)
     if group > 1 and (x.rank == 5 or not (group == channels or current().target.grouped_conv)):
         shares = [filters // group] * group
         biases = [None] * group if bias is None else split(bias, shares, 0)
         parts = zip(split(x, [channels // group] * group, 1), split(weights, shares, 0), biases)
         return concat([conv(*part, window) for part in parts], 1)
-    attributes = {"strides": window.strides, "dilations": window.dilations, "pads": window.flat_pads, "group": group}
+    attributes = {"strides": window.strides, "dilations": window.dilations, "group": group, **padding}
     return emit("Conv", [x, weights, bias], [x.shape[0], filters, *sizes], data=(0, 1, 2), **attributes)
+
+
+def by_planes(x: Tensor, operation: Callable[[Tensor, Sequence[int | None]], Tensor]) -> Tensor:
+    """Apply a separable operation to one, two or three spatial axes, though its kernel takes only images.
+
+    `operation` gets an image, and the spatial axes of `x` that its rows and columns are: None for one to leave alone.
+    """
+    if x.rank == 3:
+        return squeeze(operation(unsqueeze(x, [2]), (None, 0)), [2])
+    if x.rank == 4:
+        return operation(x, (0, 1))
+    batch, channels, depth, *plane = x.shape
+    # Channels-last, the depth is next to the batch, so the layout stage removes both transposes.
+    images = operation(reshape(transpose(x, (0, 2, 1, 3, 4)), [batch * depth, channels, *plane]), (1, 2))
+    height, width = images.shape[2:]
+    x = transpose(reshape(images, [batch, depth, channels, height, width]), (0, 2, 1, 3, 4))
+    columns = operation(reshape(x, [batch, channels, depth, height * width]), (0, None))
+    return reshape(columns, [*columns.shape[:3], height, width])

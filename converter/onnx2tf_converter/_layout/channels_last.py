@@ -23,9 +23,19 @@ def _conv_filter(node: ir.Node) -> Perm:
     return (1, 2, 3, 0) if depthwise else (0, 2, 3, 1)
 
 
+def _transposed_conv_filter(node: ir.Node) -> Perm:
+    return (2, 3, 4, 1, 0) if len(_graph.shape_of(node.inputs[1])) == 5 else (1, 2, 3, 0)
+
+
 # The operators that the targets have only channels-last, each with the order of its filter's axes if it has one.
 _FILTER_ORDERS: dict[str, Callable[[ir.Node], Perm] | None] = {
+    "AveragePool": None,
     "Conv": _conv_filter,
+    "ConvTranspose": _transposed_conv_filter,
+    "DepthToSpace": None,
+    "MaxPool": None,
+    "Resize": None,
+    "SpaceToDepth": None,
 }
 
 

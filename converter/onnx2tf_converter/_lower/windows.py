@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnx2tf_converter import _core as c
-from onnx2tf_converter._core.spatial import Window
+from onnx2tf_converter._core.spatial import Window, same_pads
 from onnx2tf_converter._errors import InvalidModelError
 
 
@@ -26,11 +26,17 @@ def resolve_window(
     pairs: list[tuple[c.Dim, c.Dim]] = list(zip(pads[:rank], pads[rank:]))
     if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
         for axis, (size, extent, stride, dilation) in enumerate(zip(x.shape[2:], kernel, strides, dilations)):
-            total = c.max_dim((c.ceil_div(size, stride) - 1) * stride + (extent - 1) * dilation + 1 - size, 0)
-            smaller, larger = total // 2, (total + 1) // 2
+            smaller, larger = same_pads(size, (extent - 1) * dilation + 1, stride)
             pairs[axis] = (smaller, larger) if auto_pad == "SAME_UPPER" else (larger, smaller)
     elif auto_pad == "VALID":
         pairs = [(0, 0)] * rank
     elif auto_pad not in ("NOTSET", ""):
         raise InvalidModelError(f"{auto_pad!r} is not a value of auto_pad")
     return Window(tuple(kernel), tuple(strides), tuple(dilations), tuple(pairs))
+
+
+def kernel_of(weights: c.Tensor, kernel_shape: Sequence[int] | None) -> list[int]:
+    kernel = [int(size) for size in weights.shape[2:]]
+    if kernel_shape and list(kernel_shape) != kernel:
+        raise InvalidModelError(f"its kernel_shape {list(kernel_shape)} is not that of its weights, {kernel}")
+    return kernel

@@ -8,9 +8,10 @@ import numpy as np
 import onnx_ir as ir
 from ai_edge_litert import schema_py_generated as schema
 
-from onnx2tf_converter._graph import Size, attr, operand, required, shape_of
-from onnx2tf_converter._tflite.kernels.common import FLOAT, activation
-from onnx2tf_converter._tflite.writer import Kernel, SubgraphWriter, options
+from onnx2tf_converter._core import I8, U8
+from onnx2tf_converter._graph import Array, Size, attr, operand, required, shape_of
+from onnx2tf_converter._tflite.kernels.common import ARITHMETIC, FLOAT, Write, activation
+from onnx2tf_converter._tflite.writer import Kernel, Operand, SubgraphWriter, options
 
 
 def _same_pads(size: Size, extent: int, stride: int) -> tuple[int, int] | None:
@@ -21,19 +22,39 @@ def _same_pads(size: Size, extent: int, stride: int) -> tuple[int, int] | None:
     return total // 2, total - total // 2
 
 
-def _padded(out: SubgraphWriter, node: ir.Node, kernel: Sequence[Size]) -> tuple[ir.Value, int]:
-    """A convolution's input and padding mode. Pads other than SAME's become an operator of their own."""
-    x, pads = required(node), attr(node, "pads")
+def _pad_pairs(node: ir.Node) -> list[tuple[int, int]]:
+    rank = len(shape_of(node.inputs[0])) - 2
+    pads = attr(node, "pads", [0] * 2 * rank)
+    return list(zip(pads[:rank], pads[rank:]))
+
+
+def _pad(out: SubgraphWriter, node: ir.Node, fill: float = 0) -> ir.Value:
+    """The input, with the node's pads written out."""
+    x, pairs = required(node), _pad_pairs(node)
+    if not any(map(any, pairs)):
+        return x
     batch, *sizes, channels = shape_of(x)
-    pairs = list(zip(pads[: len(sizes)], pads[len(sizes) :]))
-    extents = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, attr(node, "dilations"))]  # type: ignore[operator]
-    if not any(pads):
-        return x, schema.Padding.VALID
-    if pairs == list(map(_same_pads, sizes, extents, attr(node, "strides"))):
-        return x, schema.Padding.SAME
     grown = [size + sum(pair) if isinstance(size, int) else None for size, pair in zip(sizes, pairs)]
-    amounts = np.array([(0, 0), *pairs, (0, 0)], np.int32)
-    return out.op("PAD", [x, amounts], [out.temp([batch, *grown, channels])]), schema.Padding.VALID
+    amounts, result = np.array([(0, 0), *pairs, (0, 0)], np.int32), out.temp([batch, *grown, channels], x.dtype)
+    if fill == 0:
+        return out.op("PAD", [x, amounts], [result])
+    return out.op("PADV2", [x, amounts, np.array(fill, np.float32)], [result])
+
+
+def _padded(out: SubgraphWriter, node: ir.Node, kernel: Sequence[Size], fill: float = 0) -> tuple[ir.Value, int]:
+    """A node's input and padding mode. Pads other than SAME's become an operator of their own."""
+    x, pairs = required(node), _pad_pairs(node)
+    dilations = attr(node, "dilations", [1] * len(kernel))
+    extents = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations)]  # type: ignore[operator]
+    same = list(map(_same_pads, shape_of(x)[1:-1], extents, attr(node, "strides")))
+    if attr(node, "auto_pad") == "SAME_UPPER" or (any(map(any, pairs)) and pairs == same):
+        return x, schema.Padding.SAME
+    return _pad(out, node, fill), schema.Padding.VALID
+
+
+def _window_fields(node: ir.Node, padding: int) -> dict[str, int]:
+    strides = {f"stride{axis}": stride for axis, stride in zip("WHD", attr(node, "strides")[::-1])}
+    return {"padding": padding, "fusedActivationFunction": activation(node), **strides}
 
 
 def _conv(out: SubgraphWriter, node: ir.Node) -> None:
@@ -41,9 +62,8 @@ def _conv(out: SubgraphWriter, node: ir.Node) -> None:
     assert isinstance(filters, int)
     shape, group = shape_of(node.inputs[1]), attr(node, "group")
     x, padding = _padded(out, node, shape[:3] if len(shape) == 5 else shape[1:3])
-    fields = {"padding": padding, "fusedActivationFunction": activation(node)}
-    for axis, stride, dilation in zip("WHD", attr(node, "strides")[::-1], attr(node, "dilations")[::-1]):
-        fields |= {f"stride{axis}": stride, f"dilation{axis}Factor": dilation}
+    fields = _window_fields(node, padding)
+    fields |= {f"dilation{axis}Factor": dilation for axis, dilation in zip("WHD", attr(node, "dilations")[::-1])}
     if len(shape) == 5:
         name, chosen = "CONV_3D", options("Conv3D", **fields)
     elif group > 1 and group == channels:
@@ -55,6 +75,94 @@ def _conv(out: SubgraphWriter, node: ir.Node) -> None:
     out.op(name, [x, node.inputs[1], bias], node.outputs, chosen)
 
 
+def _conv_transpose(out: SubgraphWriter, node: ir.Node) -> None:
+    """The builtins take the result's shape, and crop as SAME does or not at all. Other pads are sliced off after."""
+    shape, strides, pairs = shape_of(node.inputs[1]), attr(node, "strides"), _pad_pairs(node)
+    kernel = np.array(shape[:3] if len(shape) == 5 else shape[1:3])
+    before, after = np.array(pairs).T
+    # By how much each axis of the uncropped result is longer than the input's times the stride.
+    surplus = kernel - strides + attr(node, "output_padding")
+    cropped = surplus - before - after
+    if not any(map(any, pairs)):
+        _write_transposed(out, node, schema.Padding.VALID, surplus, node.outputs[0])
+    elif np.all((cropped <= 0) & (-cropped < strides) & (before == (kernel - strides - cropped) // 2)):
+        _write_transposed(out, node, schema.Padding.SAME, cropped, node.outputs[0])
+    else:
+        batch, *sizes, channels = shape_of(node.outputs[0])
+        grown = [size + sum(pair) if isinstance(size, int) else None for size, pair in zip(sizes, pairs)]
+        whole = _write_transposed(out, node, schema.Padding.VALID, surplus, out.temp([batch, *grown, channels]))
+        _crop(out, whole, [(0, 0), *pairs, (0, 0)], node.outputs[0])
+
+
+def _write_transposed(out: SubgraphWriter, node: ir.Node, padding: int, surplus: Array, result: ir.Value) -> ir.Value:
+    x, shape = required(node), shape_of(result)
+    target: Operand
+    if all(isinstance(size, int) for size in shape):
+        target = np.array(shape, np.int32)
+    else:
+        target = out.shape(x)
+        for name, numbers in (("MUL", [1, *attr(node, "strides"), 0]), ("ADD", [0, *surplus, shape[-1]])):
+            sizes = out.temp([len(shape)], ir.DataType.INT32)
+            target = out.op(name, [target, np.array(numbers, np.int32)], [sizes], options(name.title()))
+    bias, fields = operand(node, 2), _window_fields(node, padding)
+    operands = [target, node.inputs[1], x, *([] if bias is None else [bias])]
+    if len(shape) == 4:
+        return out.op("TRANSPOSE_CONV", operands, [result], options("TransposeConv", **fields))
+    fields |= {f"dilation{axis}Factor": 1 for axis in "WHD"}
+    return out.op("CONV_3D_TRANSPOSE", operands, [result], options("Conv3D", **fields))
+
+
+def _crop(out: SubgraphWriter, x: ir.Value, pairs: Sequence[tuple[int, int]], result: ir.Value) -> None:
+    before, after = np.array(pairs, np.int32).T.copy()
+    if all(isinstance(size, int) for size in shape_of(result)):
+        out.op("SLICE", [x, before, np.array(shape_of(result), np.int32)], [result])
+    else:
+        chosen = options("StridedSlice", endMask=sum(1 << axis for axis, (_, end) in enumerate(pairs) if not end))
+        out.op("STRIDED_SLICE", [x, before, -after, np.ones_like(before)], [result], chosen)
+
+
+def _write_pool(out: SubgraphWriter, node: ir.Node, name: str, x: ir.Value, padding: int) -> None:
+    height, width = attr(node, "kernel_shape")
+    chosen = options("Pool2D", filterHeight=height, filterWidth=width, **_window_fields(node, padding))
+    out.op(name, [x], node.outputs, chosen)
+
+
+def _max_pool(out: SubgraphWriter, node: ir.Node) -> None:
+    # XNNPACK takes PAD and not PADV2, and after a rectifier zero is as low as any value.
+    source = required(node).producer()
+    rectified = source is not None and (source.op_type == "Relu" or attr(source, "activation") in ("RELU", "RELU6"))
+    fill = 0 if rectified else float(np.finfo(np.float32).min)
+    _write_pool(out, node, "MAX_POOL_2D", *_padded(out, node, attr(node, "kernel_shape"), fill))
+
+
+def _average_pool(out: SubgraphWriter, node: ir.Node) -> None:
+    if attr(node, "count_include_pad"):
+        _write_pool(out, node, "AVERAGE_POOL_2D", _pad(out, node), schema.Padding.VALID)
+    else:
+        _write_pool(out, node, "AVERAGE_POOL_2D", *_padded(out, node, attr(node, "kernel_shape")))
+
+
+def _resize(out: SubgraphWriter, node: ir.Node) -> None:
+    grid = attr(node, "grid")
+    flags = {"alignCorners": grid == "align_corners", "halfPixelCenters": grid == "half_pixel"}
+    if attr(node, "mode") == "nearest":
+        out.op("RESIZE_NEAREST_NEIGHBOR", node.inputs, node.outputs, options("ResizeNearestNeighbor", **flags))
+    else:
+        out.op("RESIZE_BILINEAR", node.inputs, node.outputs, options("ResizeBilinear", **flags))
+
+
+def _blocks(name: str) -> Write:
+    return lambda out, node: out.op(
+        name, node.inputs, node.outputs, options(node.op_type, blockSize=attr(node, "blocksize"))
+    )
+
+
 KERNELS = {
+    "AveragePool": Kernel(_average_pool, FLOAT, 4),
     "Conv": Kernel(_conv, FLOAT, 5),
+    "ConvTranspose": Kernel(_conv_transpose, FLOAT, 5),
+    "DepthToSpace": Kernel(_blocks("DEPTH_TO_SPACE"), ARITHMETIC | {I8, U8}, 4),
+    "MaxPool": Kernel(_max_pool, FLOAT, 4),
+    "Resize": Kernel(_resize, FLOAT, 4),
+    "SpaceToDepth": Kernel(_blocks("SPACE_TO_DEPTH"), ARITHMETIC | {I8, U8}, 4),
 }

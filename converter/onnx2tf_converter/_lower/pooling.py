@@ -1,0 +1,112 @@
+"""Pools, and the normalization that is one across channels."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Sequence
+
+from onnx2tf_converter import _core as c
+from onnx2tf_converter._core import Tensor, pooling
+from onnx2tf_converter._core.spatial import Window
+from onnx2tf_converter._errors import InvalidModelError
+from onnx2tf_converter._lower.windows import resolve_window
+
+
+def _rounded_up(window: Window, ceil_mode: int, auto_pad: str) -> Window:
+    """ceil_mode as more padding: enough for a last partial window, but not for one that starts past the input."""
+    if not ceil_mode or auto_pad.startswith("SAME"):
+        return window
+    pads = tuple(
+        (before, min(after + stride - 1, extent - 1))
+        for (before, after), stride, extent in zip(window.pads, window.strides, window.extents)
+    )
+    return dataclasses.replace(window, pads=pads)
+
+
+def MaxPool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    storage_order: int = 0,
+    strides: Sequence[int] | None = None,
+    outputs: Sequence[bool],
+) -> list[Tensor]:
+    window = _rounded_up(resolve_window(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
+    if not x.is_float and x.dtype not in (c.I8, c.U8):
+        raise InvalidModelError(f"it is not defined for {x.dtype}")
+    values = c.cast(x, c.F32)
+    largest = c.cast(pooling.max_pool(values, window), x.dtype)
+    return [largest, _places_of_largest(values, window, storage_order)] if any(outputs[1:]) else [largest]
+
+
+def _places_of_largest(x: Tensor, window: Window, storage_order: int) -> Tensor:
+    spatial = range(2, x.rank)
+    places, step = c.constant(0, c.I32), c.product([])
+    for axis in (*(spatial if storage_order else spatial[::-1]), 1, 0):
+        places = places + c.unsqueeze(c.arange(x.shape[axis]) * step, range(1, x.rank - axis))
+        step *= x.shape[axis]
+    # The last axis goes first, so that of equal elements the first in row-major order wins.
+    for axis in reversed(range(x.rank - 2)):
+        part = pooling.along_axis(window, axis)
+        candidates = zip(pooling.taps(x, part, axis, -math.inf), pooling.taps(places, part, axis, -1))
+        x, places = next(candidates)
+        for value, place in candidates:
+            # A window of nothing but -Inf must still point into the input.
+            x, places = c.maximum(x, value), c.where((value > x) | (places < 0), place, places)
+    return c.cast(places, c.I64)
+
+
+def AveragePool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    window = resolve_window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    counted = window if count_include_pad else window.unpadded()
+    return pooling.average_pool(x, _rounded_up(window, ceil_mode, auto_pad), counted)
+
+
+def _power(x: Tensor, exponent: float) -> Tensor:
+    if exponent in (1, 2):
+        return x if exponent == 1 else x * x
+    return c.sqrt(x) if exponent == 0.5 else c.elementwise("Pow", x, exponent)
+
+
+def LpPool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    p: float = 2,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    window = _rounded_up(resolve_window(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
+    return _power(pooling.padded_mean(_power(abs(x), p), window) * math.prod(kernel_shape), 1 / p)
+
+
+def GlobalLpPool(x: Tensor, *, p: float = 2) -> Tensor:
+    return _power(c.reduce_sum(_power(abs(x), p), range(2, x.rank)), 1 / p)
+
+
+def LRN(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    if size < 1 or x.rank < 2:
+        raise InvalidModelError(f"a size of {size} does not fit an input of shape {list(x.shape)}")
+    squares = c.pad(x * x, [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(x.rank)])
+    total = functools.reduce(operator.add, (c.narrow(squares, 1, start, x.shape[1]) for start in range(size)))
+    return x * _power(total * (alpha / size) + bias, -beta)
