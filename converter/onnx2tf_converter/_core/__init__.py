@@ -28,6 +28,7 @@ from onnx2tf_converter._core.arithmetic import (
     tanh,
     where,
 )
+from onnx2tf_converter._core.branches import cond
 from onnx2tf_converter._core.builder import (
     Builder,
     Target,
@@ -55,7 +56,9 @@ from onnx2tf_converter._core.dims import (
     product,
     same_size,
 )
+from onnx2tf_converter._core.indexing import argsort, argwhere, mirrored, put, scan, segment, top_k, true_positions
 from onnx2tf_converter._core.linear import dense, matmul
+from onnx2tf_converter._core.loops import Iteration, repeat, while_loop
 from onnx2tf_converter._core.reductions import (
     arg_extreme,
     cumsum,
