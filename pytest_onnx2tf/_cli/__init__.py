@@ -74,15 +74,14 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _explain(error: Exception) -> int:
-    from onnx2tf_converter._errors import ConversionError, ModelFileError, OptionError
-    from pytest_onnx2tf._check.options import UsageError
-    from pytest_onnx2tf._converters import ConverterSpecError
+    from onnx2tf_converter import ConversionError
+    from pytest_onnx2tf._gate.check import usage_errors
 
     if isinstance(error, BrokenPipeError):
         # The reader has left, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-    if isinstance(error, UsageError | ModelFileError | OptionError | ConverterSpecError | OSError):
+    if isinstance(error, (*usage_errors(), OSError)):
         say(f"error: {error}", error=True)
         return BAD_USAGE
     if isinstance(error, ConversionError):

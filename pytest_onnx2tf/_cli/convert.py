@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     with working(f"converting {args.model}"):
         model = onnx2tf_converter.from_tensorflow(args.model) if from_tensorflow else args.model
         if args.calibration is not None:
-            from pytest_onnx2tf._cli.calibration import read_calibration
+            from pytest_onnx2tf._gate.calibration import read_calibration
 
             keywords["calibration"] = read_calibration(model, args.calibration)
         conversion = None if target == "onnx" else onnx2tf_converter.convert(model, **keywords)

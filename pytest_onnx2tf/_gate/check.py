@@ -37,6 +37,14 @@ def baseline_path(store: Store, model: Any, keywords: Mapping[str, Any], test: s
     return store.path(name) if name else None
 
 
+def usage_errors() -> tuple[type[Exception], ...]:
+    """Return the errors that mean a bad argument or an unreadable file. A function, as they are slow to import."""
+    from onnx2tf_converter import ModelFileError, OptionError
+    from pytest_onnx2tf._converters import ConverterSpecError
+
+    return UsageError, ModelFileError, OptionError, ConverterSpecError
+
+
 def run_job(job: Job, store: Store) -> Result:
     """Run the check. Bad usage is a result too, so that no report can pass over it."""
     try:
@@ -48,13 +56,18 @@ def run_job(job: Job, store: Store) -> Result:
         if job.baseline is None:
             return Result(job.name, record)
         record, status = store.judge(record, job.baseline, model=model, test=job.test)
-    except UsageError as error:
+    except usage_errors() as error:
         return Result(job.name, None, error=str(error))
     return Result(job.name, record, baseline=status)
 
 
 def _check(model: Any, keywords: Mapping[str, Any]) -> Record:
     options = {name: value for name, value in keywords.items() if name not in GATE_KEYWORDS}
+    converting = options.get("convert_options") or {}
+    if isinstance(converting.get("calibration"), Path) and options.get("converter") in (None, "bundled"):
+        from pytest_onnx2tf._gate.calibration import read_calibration
+
+        options["convert_options"] = {**converting, "calibration": read_calibration(model, converting["calibration"])}
     if not (count := keywords.get("fuzz_shapes")):
         return pytest_onnx2tf.check_parity(model, **options)
 

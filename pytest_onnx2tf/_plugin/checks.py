@@ -65,6 +65,11 @@ class Checks:
             from pytest_onnx2tf._report.junit import properties
 
             item.stash[_UNREPORTED] = []
+            marked = item.stash.get(_MARKER_RESULT, None)
+            if marked is not None and marked.record is None and hasattr(report, "wasxfail"):
+                # An xfail expects a faulty model. A check that never started has not shown one.
+                report.outcome = "failed"
+                del report.wasxfail
             results = _judged(results, report)
             for result in results:
                 item.user_properties += properties(result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from pytest_onnx2tf._check.record import Comparison, Layer
+from pytest_onnx2tf._check.record import Comparison, Diagnosis, Layer
 from pytest_onnx2tf._report.markup import Markup, tag
 from pytest_onnx2tf._report.text import figure
 
@@ -14,20 +14,20 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 904, 30, 212
 # float32 cannot resolve less than the first. Beyond the last, an error is simply total.
 _LOWEST_DECADE, _HIGHEST_DECADE = -8, 1
 _MOST_POINTS = 400
+_LONGEST_LABEL = 44
 _MAP_SIDE = 192
 
 
-def error_along_graph(layers: Sequence[Layer], culprit: str | None) -> Markup:
+def error_along_graph(layers: Sequence[Layer], diagnosis: Diagnosis | None) -> Markup:
     """Plot each value's relative error in graph order, on a logarithmic scale, with the culprit marked."""
     step = (_RIGHT - _LEFT) / len(layers)
-    marked = [index for index, layer in enumerate(layers) if layer.node == culprit]
-    marked = [index for index in marked if not layers[index].agrees][:1] or marked[:1]
+    marked = _first_wrong(layers, diagnosis) if diagnosis else {}
     shown = sorted({*_peaks(layers), *marked})
     points = {index: (round(_LEFT + step * (index + 0.5), 1), _height(_decade(layers[index]))) for index in shown}
     chart = tag(
         "svg",
         _axes(len(layers)),
-        (_flag(points[index][0], layers[index]) for index in marked),
+        (_flag(points[index][0], label) for index, label in marked.items()),
         tag("polyline", points=" ".join(f"{x},{y}" for x, y in points.values()), class_="trace"),
         (_point(layers[index], x, y, 4 if len(points) < 80 else 2.5) for index, (x, y) in points.items()),
         viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
@@ -36,6 +36,17 @@ def error_along_graph(layers: Sequence[Layer], culprit: str | None) -> Markup:
     )
     legend = (tag("span", "agrees", class_="key good"), tag("span", "differs", class_="key bad"))
     return tag("figure", tag("figcaption", "Relative error along the graph", legend), chart, class_="along")
+
+
+def _first_wrong(layers: Sequence[Layer], diagnosis: Diagnosis) -> dict[int, str]:
+    """Return where the fault shows, and its label. A culprit that was fused shows in a later node's value."""
+    suspects = (diagnosis.node, *diagnosis.span)
+    places = [index for index, layer in enumerate(layers) if layer.value == diagnosis.value]
+    places += [index for index, layer in enumerate(layers) if layer.node in suspects and not layer.agrees]
+    if diagnosis.node is None:
+        return dict.fromkeys(places[:1], f"one of {len(diagnosis.span)} nodes")
+    name = diagnosis.node if len(diagnosis.node) <= _LONGEST_LABEL else f"…{diagnosis.node[-_LONGEST_LABEL:]}"
+    return dict.fromkeys(places[:1], f"{name} ({diagnosis.op_type})")
 
 
 def _decade(layer: Layer) -> float:
@@ -67,10 +78,9 @@ def _axes(count: int) -> Iterator[Markup]:
     yield tag("text", "outputs", x=_RIGHT, y=_HEIGHT - 6, text_anchor="end")
 
 
-def _flag(x: float, layer: Layer) -> Markup:
-    name = layer.node if len(layer.node) <= 44 else f"…{layer.node[-43:]}"
+def _flag(x: float, text: str) -> Markup:
     on_left = x > _WIDTH / 2
-    label = tag("text", f"{name} ({layer.op_type})", x=x + (-7 if on_left else 7), y=16)
+    label = tag("text", text, x=x + (-7 if on_left else 7), y=16)
     line = tag("line", x1=x, x2=x, y1=4, y2=_BOTTOM)
     return tag("g", line, label, class_="culprit", text_anchor="end" if on_left else "start")
 

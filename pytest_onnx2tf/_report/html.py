@@ -76,7 +76,7 @@ def _evidence(record: Record | None) -> Iterator[Content]:
     if record is None:
         return
     if record.layers:
-        yield charts.error_along_graph(record.layers, record.culprit)
+        yield charts.error_along_graph(record.layers, record.diagnosis)
     lossy = record.facts is not None and record.facts.precision != "float32"
     # The rounding noise of a float32 pass makes no picture worth its bytes.
     if mapped := [c for c in record.outputs if c.difference_map and c.difference_map[0] and (lossy or not c.passed)]:

@@ -9,7 +9,7 @@ import pytest
 
 from gate_records import failing, passing
 from pytest_onnx2tf import UsageError
-from pytest_onnx2tf._check.record import Layer, Violation
+from pytest_onnx2tf._check.record import Diagnosis, Layer, Violation
 from pytest_onnx2tf._report import charts, html, junit, markdown, terminal
 from pytest_onnx2tf._report.files import check_destinations, write_reports
 from pytest_onnx2tf._report.results import Result, Run
@@ -119,6 +119,13 @@ def test_the_page_stands_alone_and_draws_the_culprit_and_the_difference():
     assert page.all("line")[-1]["x1"] == page.all("circle")[1]["cx"]
     assert "scale (Mul)" in page.text
     assert [(r["x"], r["y"], r["opacity"]) for r in page.all("rect")] == [("0", "1", "1.00"), ("1", "1", "0.25")]
+
+
+@pytest.mark.parametrize(("node", "label"), [("fused", "fused (Conv)"), (None, "one of 2 nodes")])
+def test_a_culprit_with_no_value_of_its_own_is_marked_where_it_shows(node, label):
+    page = Page(charts.error_along_graph(failing().layers, Diagnosis(node, "Conv", span=("fused", "relu"))))
+    assert page.all("line")[-1]["x1"] == page.all("circle")[2]["cx"]
+    assert label in page.text
 
 
 def test_a_long_graph_is_thinned_without_losing_its_one_spike():

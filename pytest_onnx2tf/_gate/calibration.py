@@ -1,0 +1,37 @@
+"""Read the real inputs from which int8 quantization learns its ranges."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pytest_onnx2tf._check.inputs import read_samples
+from pytest_onnx2tf._check.model import Model, ModelLike, Sample, Spec
+from pytest_onnx2tf._check.options import UsageError
+
+
+def read_calibration(model: ModelLike, given: Any) -> list[Sample]:
+    """Return samples in the model's layout, from anything that ``inputs`` may be.
+
+    Calibration data usually comes as one stack of many images, so a model with a fixed batch takes a batch at a time.
+    """
+    specs = Model(model).inputs
+    batches = {name: spec.dims[0] for name, spec in specs.items() if spec.dims and isinstance(spec.dims[0], int)}
+    stacks = read_samples(given, {name: _any_batch(spec) if name in batches else spec for name, spec in specs.items()})
+    return [sample for stack in stacks for sample in _unstacked(stack, batches)]
+
+
+def _any_batch(spec: Spec) -> Spec:
+    return replace(spec, dims=(None, *(spec.dims or ())[1:]))
+
+
+def _unstacked(stack: Sample, batches: Mapping[str, int]) -> list[Sample]:
+    counts = {len(stack[name]) / batch for name, batch in batches.items() if batch} or {1}
+    if counts == {1}:
+        return [stack]
+    count = int(max(counts))
+    if counts != {count} or not count or batches.keys() != stack.keys():
+        found = ", ".join(f"{name!r} has {len(stack[name])} rows for a batch of {n}" for name, n in batches.items())
+        raise UsageError(f"The calibration data does not divide into whole samples: {found}.")
+    return [{name: stack[name][i * n : (i + 1) * n] for name, n in batches.items()} for i in range(count)]

@@ -1,0 +1,70 @@
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import onnx
+import pytest
+
+import gate_project
+import pytest_onnx2tf
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "text"),
+    [
+        ("net.onnx", 0, "1 check: 1 pass"),
+        ("net.onnx --tflite good.tflite --run-at x:3,3,8,8", 0, "1 check: 1 pass"),
+        ("models/a.onnx --seed 3 models/*.onnx", 0, "2 checks: 2 pass"),
+        ("net.onnx --tflite wrong.tflite", 1, "first wrong node: 'scaled'"),
+        ("net.onnx --tflite wrong.tflite --atol y=1000", 0, "atol=1e+03"),
+        ("net.onnx --forbid-ops tanh", 1, "1 check: 1 over budget"),
+        ("net.onnx --require-baselines", 1, "onnx2tf-baselines/net.json is missing. Write it with --update."),
+        ("odd.onnx", 1, "1 check: 1 conversion error"),
+        ("net.onnx --tflite absent.tflite", 2, "absent.tflite"),
+        ("net.onnx --inputs double.npy", 2, "float64"),
+        ("net.onnx --atol z=1", 2, "'z'"),
+        ("net.onnx --seed many", 2, "--seed: 'many' is not an integer."),
+        ("absent.onnx net.onnx", 2, "2 checks: 1 error, 1 pass"),
+        ("*.pb", 2, "matches no file"),
+        ("models --baseline one --update", 2, "would share the baseline"),
+    ],
+)
+def test_the_exit_code_is_the_verdict(command, options, code, text):
+    onnx.save(gate_project.unsupported(), "odd.onnx")
+    np.save("double.npy", np.ones((1, 3, 8, 8)))
+    done = command(f"check {options}")
+    assert done.code == code
+    assert text in done.out + done.err
+
+
+def test_baselines_are_written_enforced_and_found_stale(command, folder):
+    assert command("check models --update").code == 0
+    assert command("check models --require-baselines").code == 0
+    done = command("check models/a.onnx --shape x:1,3,8,8")
+    assert (done.code, "stale" in done.out) == (1, False)
+    assert "the shape of input 'x' changed from [-1, 3, 8, 8] to [1, 3, 8, 8]" in done.out
+    (folder / "models" / "b.onnx").unlink()
+    assert "stale baseline, which no check uses: onnx2tf-baselines/models/b.json" in command("check models").out
+
+
+def test_every_report_is_written_for_a_failure(command, folder):
+    done = command("check net.onnx --tflite wrong.tflite --json r/a --markdown r/b --html r/c --junit r/d")
+    assert done.code == 1
+    assert json.loads((folder / "r/a").read_text())["checks"][0]["record"]["culprit"] == "scaled"
+    assert "| `net.onnx` | **mismatch** |" in (folder / "r/b").read_text()
+    assert "scaled (Mul)</text>" in (folder / "r/c").read_text()
+    assert "first wrong node" in ElementTree.parse(folder / "r/d").find(".//failure").text
+
+
+def test_an_interrupted_run_leaves_no_passing_report(command, folder, monkeypatch):
+    records = [pytest_onnx2tf.check_parity("models/a.onnx")]
+
+    def check_once(model, **options):
+        if not records:
+            raise KeyboardInterrupt
+        return records.pop()
+
+    monkeypatch.setattr(pytest_onnx2tf, "check_parity", check_once)
+    assert command("check models --json report.json").code == 130
+    report = json.loads((folder / "report.json").read_text())
+    assert (report["passed"], len(report["checks"])) == (False, 1)
