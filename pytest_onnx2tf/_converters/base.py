@@ -11,6 +11,8 @@ from typing import Any, Literal, TypeAlias
 Layout: TypeAlias = str | Mapping[str, Any]
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
+BOTH_LAYOUTS = ("onnx", "channels_last")
+
 
 class ConverterSpecError(ValueError):
     """The converter cannot be found or started. That is the user's set-up, and no verdict on a model."""
@@ -54,6 +56,11 @@ class Converter(abc.ABC):
     @abc.abstractmethod
     def name(self) -> str:
         """How reports call it."""
+
+    @property
+    def layouts(self) -> tuple[str, ...]:
+        """The values of `io_layout` to test it with. One that is not known to keep to a layout may use either."""
+        return ("either",)
 
     def convert(
         self,

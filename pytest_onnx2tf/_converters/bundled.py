@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pytest_onnx2tf._converters.base import Artifact, Converter, Request
+from pytest_onnx2tf._converters.base import BOTH_LAYOUTS, Artifact, Converter, Request
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,10 @@ class Bundled(Converter):
     @property
     def name(self) -> str:
         return "bundled"
+
+    @property
+    def layouts(self) -> tuple[str, ...]:
+        return BOTH_LAYOUTS
 
     def _convert(self, request: Request) -> Artifact:
         from onnx2tf_converter import convert

@@ -12,7 +12,7 @@ import os
 import pickle
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -22,7 +22,14 @@ import cloudpickle
 import onnx
 
 from pytest_onnx2tf._converters import files
-from pytest_onnx2tf._converters.base import Artifact, Converter, ConverterFailed, ConverterSpecError, Request
+from pytest_onnx2tf._converters.base import (
+    BOTH_LAYOUTS,
+    Artifact,
+    Converter,
+    ConverterFailed,
+    ConverterSpecError,
+    Request,
+)
 
 _OWN_PACKAGES = ("pytest_onnx2tf", "onnx2tf_converter", "onnx2tf_fixtures")
 
@@ -32,6 +39,7 @@ class Function(Converter):
     """A callable object. Lambdas, closures and functions of test modules travel to the worker by value."""
 
     label: str
+    takes_layout: bool
     pickled: bytes = dataclasses.field(repr=False)
     search_path: tuple[str, ...] = dataclasses.field(repr=False)
 
@@ -40,7 +48,7 @@ class Function(Converter):
         label = getattr(function, "__name__", type(function).__name__)
         try:
             with _pickling_by_value(function):
-                return cls(label, cloudpickle.dumps(function), _search_path())
+                return cls(label, "io_layout" in _parameters(function), cloudpickle.dumps(function), _search_path())
         except (pickle.PicklingError, TypeError, ValueError) as error:
             raise ConverterSpecError(
                 f"The converter {label} runs in a worker process, and cannot be sent there: {error}. "
@@ -50,6 +58,10 @@ class Function(Converter):
     @property
     def name(self) -> str:
         return self.label
+
+    @property
+    def layouts(self) -> tuple[str, ...]:
+        return BOTH_LAYOUTS if self.takes_layout else super().layouts
 
     def _convert(self, request: Request) -> Artifact:
         _extend_path(self.search_path)
@@ -89,17 +101,21 @@ class Imported(Converter):
         return _call(function, request)
 
 
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # Functions of extension modules may have no signature.
+        return {}
+
+
 def _call(function: Callable[..., Any], request: Request) -> Artifact:
     """Call with a copy of the model, and with those of `io_layout` and `input_shapes` that the function names."""
-    try:
-        parameters = set(inspect.signature(function).parameters)
-    except ValueError:  # Functions of extension modules may have no signature.
-        parameters = set()
+    parameters = _parameters(function)
     offered = {"io_layout": request.chosen_layout, "input_shapes": request.input_shapes}
     given = {name: value for name, value in offered.items() if name in parameters}
     # Left alone, a function keeps its own default, or what functools.partial has bound.
     if request.io_layout is None and "io_layout" in given:
-        default = inspect.signature(function).parameters["io_layout"].default
+        default = parameters["io_layout"].default
         given["io_layout"] = given["io_layout"] if default in (None, inspect.Parameter.empty) else default
     artifact = _as_artifact(function(files.read_model(request.model), **given, **request.options))
     return dataclasses.replace(artifact, layout=artifact.layout or given.get("io_layout"))

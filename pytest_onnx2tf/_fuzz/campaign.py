@@ -18,7 +18,6 @@ from hypothesis.errors import InvalidArgument
 
 from pytest_onnx2tf._check.options import Options, UsageError
 from pytest_onnx2tf._converters import resolve
-from pytest_onnx2tf._converters.bundled import Bundled
 from pytest_onnx2tf._fuzz.cause import Cause
 from pytest_onnx2tf._fuzz.example import Plan, Result, run_example
 from pytest_onnx2tf._fuzz.findings import Findings
@@ -67,12 +66,11 @@ def make_plan(seed: int, keywords: Mapping[str, Any], restrictions: Mapping[str,
     if isinstance(keywords.get("io_layout"), Mapping):
         raise UsageError("io_layout cannot name tensors here, since each graph has its own.")
     converter = resolve(keywords.get("converter"))
-    # The bundled converter keeps to the layout that it is asked for. Of another one, nothing is assumed.
-    layouts = ("onnx", "channels_last") if isinstance(converter, Bundled) else ("either",)
+    layouts = (keywords["io_layout"],) if keywords.get("io_layout") else converter.layouts
     checked = {"timeout": _DEFAULT_TIMEOUT, **keywords, "converter": converter}
     try:
         space = make_space(**restrictions)
-        plan = Plan(space, seed, checked, (keywords["io_layout"],) if keywords.get("io_layout") else layouts, strict)
+        plan = Plan(space, seed, checked, layouts, strict)
         grow(space, plan.draw(0)[0])
     except InvalidArgument as error:
         raise UsageError(str(error)) from None

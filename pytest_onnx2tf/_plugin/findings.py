@@ -12,11 +12,12 @@ import pytest
 
 from pytest_onnx2tf._check.options import UsageError
 from pytest_onnx2tf._fuzz.manifest import DEFAULT_FOLDER, FILE_NAME, MODEL_NAME, Manifest
-from pytest_onnx2tf._gate.keywords import merge
 from pytest_onnx2tf._gate.paths import relative
 from pytest_onnx2tf._plugin.checks import CheckFailed
 from pytest_onnx2tf._plugin.collection import ModelItem, node_id
 from pytest_onnx2tf._plugin.configuration import read_configuration
+
+_LAYOUT_ARGUMENT = "onnx2tf_io_layout"
 
 
 class FindingFile(pytest.File):
@@ -43,6 +44,25 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return FindingFile.from_parent(parent, path=file_path, nodeid=relative(file_path, parent.config.rootpath))
 
 
+def _settings(config: pytest.Config) -> dict[str, Any]:
+    return {name: value for layer in read_configuration(config).layers for name, value in layer.keywords.items()}
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Give the argument `onnx2tf_io_layout` the run's layout, or else each that the run's converter can be held to."""
+    if _LAYOUT_ARGUMENT in metafunc.fixturenames:
+        from pytest_onnx2tf._converters import ConverterSpecError, resolve
+
+        settings = _settings(metafunc.config)
+        try:
+            converter = resolve(settings.get("converter"))
+        except ConverterSpecError as error:
+            raise pytest.Collector.CollectError(str(error)) from None
+        metafunc.parametrize(
+            _LAYOUT_ARGUMENT, [settings["io_layout"]] if "io_layout" in settings else converter.layouts
+        )
+
+
 @pytest.fixture
 def onnx2tf_fuzz(request: pytest.FixtureRequest) -> Callable[..., None]:
     """Run a campaign with this run's settings, and fail on its findings. Each test draws graphs of its own."""
@@ -58,7 +78,7 @@ def onnx2tf_fuzz(request: pytest.FixtureRequest) -> Callable[..., None]:
         __tracebackhide__ = True
         from pytest_onnx2tf._fuzz import campaign
 
-        settings = merge(read_configuration(request.config).layers, None) | options
+        settings = _settings(request.config) | options
         run_seed = campaign.fresh_seed() if settings.get("seed") is None else settings["seed"]
         plan = campaign.make_plan(
             run_seed << 32 | zlib.crc32(node_id(request.node).partition("@")[0].encode()),
