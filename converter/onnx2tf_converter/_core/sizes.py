@@ -54,7 +54,8 @@ def compute_sizes(tensor: Tensor) -> Tensor:
         dtype = I32 if all(map(_fits_int32, tensor.data.flat)) else I64
         parts = []
         for symbolic, run in itertools.groupby(tensor.data.flat, lambda dim: isinstance(dim, Expr)):
-            parts += [_compute(dim, dtype) for dim in run] if symbolic else [constant(list(run), dtype)]
+            dims = list(run)
+            parts += [_compute(dim, dtype) for dim in dims] if symbolic else [constant(dims, dtype)]
         computed[key] = _core.cast(_core.reshape(_core.concat(parts, 0), tensor.shape), tensor.dtype)
     return computed[key]
 

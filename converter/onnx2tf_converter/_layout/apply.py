@@ -1,20 +1,18 @@
-"""Rebuild a graph for a choice of orders. Any choice is right: wherever two ends differ, the exact conversion goes in."""
+"""Rebuild a graph for a choice of orders. Any choice is right: where two ends differ, the exact conversion goes in."""
 
 from __future__ import annotations
-
-from collections import deque
 
 import onnx_ir as ir
 
 from onnx2tf_converter import _graph
 from onnx2tf_converter._graph import Dialect, Origin, Perm, inverse, permuted
+from onnx2tf_converter._layout.blame import Blame
 from onnx2tf_converter._layout.law import perm_of
-from onnx2tf_converter._layout.problem import Net, Problem
+from onnx2tf_converter._layout.problem import Problem
 from onnx2tf_converter._layout.search import search
 
 # The key under which a remaining Transpose names the two things that force it.
 FORCED_BY = "forced_by"
-_MAX_BLAME_STEPS = 256
 
 
 def place_transposes(graph: ir.Graph, dialect: Dialect) -> None:
@@ -74,6 +72,7 @@ class _Copies:
 
     def __init__(self, problem: Problem, dialect: Dialect) -> None:
         self._problem, self._dialect = problem, dialect
+        self._blame = Blame()
         self._held: dict[ir.Value, dict[Perm, ir.Value]] = {}
 
     def produce(self, value: ir.Value, layout: Perm) -> None:
@@ -107,7 +106,7 @@ class _Copies:
             copy = _graph.insert_transpose(reader, root, permuted(inverse(have), layout))
             transpose = copy.producer()
             assert transpose is not None
-            transpose.meta[FORCED_BY] = (_blame(net, have), _blame(net, layout))
+            transpose.meta[FORCED_BY] = (self._blame.of(net, have), self._blame.of(net, layout))
         if copy is not held[have]:
             _inherit_origin(copy, held[have], permuted(inverse(have), layout))
         return copy
@@ -116,31 +115,3 @@ class _Copies:
 def _inherit_origin(value: ir.Value, source: ir.Value, perm: Perm) -> None:
     if (named := _graph.origin(source)) is not None:
         _graph.set_origin(value, Origin(named.name, permuted(named.perm, perm)))
-
-
-def _blame(start: Net, layout: Perm) -> str:
-    """The nearest thing that insists on `layout`, through the nodes that only go along with it."""
-    seen, queue = {start}, deque([(start, layout)])
-    nearest = None
-    while queue and len(seen) < _MAX_BLAME_STEPS:
-        net, layout = queue.popleft()
-        for fixed, barrier in net.fixed.items():
-            if net.essence(fixed) == net.essence(layout):
-                return _describe(barrier, net)
-        for port in net.ports:
-            unit = port.unit
-            if net.essence(port.layout) != net.essence(layout):
-                continue
-            nearest = nearest or unit.node
-            if unit.law.repair is not None or any(len(set(p.labels)) < len(p.labels) for p in unit.ports):
-                return _describe(unit.node, net)
-            queue.extend((other.net, other.layout) for other in unit.ports if other.net not in seen)
-            seen.update(other.net for other in unit.ports)
-    return _describe(nearest or "input", start)
-
-
-def _describe(barrier: ir.Node | str, net: Net) -> str:
-    if isinstance(barrier, ir.Node):
-        return f"{barrier.doc_string or barrier.op_type} {barrier.name!r}"
-    named = _graph.origin(net.value)
-    return f"the {barrier}" if named is None else f"the {barrier} {named.name!r}"

@@ -89,9 +89,8 @@ class Problem:
             self._fix(value, "output")
         for net in self.nets.values():
             producer = net.value.producer()
-            if net.value.const_value is None or net.value.is_graph_input():
-                if producer is None or producer.graph is not graph:
-                    net.fixed[tuple(range(len(net.shape)))] = producer or "input"
+            if _graph.const_of(net.value) is None and (producer is None or producer.graph is not graph):
+                net.fixed[tuple(range(len(net.shape)))] = producer or "input"
 
     def source(self, value: ir.Value) -> tuple[ir.Value, Perm]:
         """The tensor behind `value`, and the layout that `value` is of it."""
@@ -135,9 +134,9 @@ class Problem:
         if len(view) < 2:
             return None
         if root not in self.nets:
-            if root.const_value is not None and not root.is_graph_input():
-                if len(root.uses()) == 1 or root.const_value.size <= _MAX_COPIED_ELEMENTS:
-                    return None
+            array = _graph.const_of(root)
+            if array is not None and (array.size <= _MAX_COPIED_ELEMENTS or len(root.uses()) == 1):
+                return None
             self.nets[root] = Net(root, _graph.shape_of(root))
         return self.nets[root], view
 
