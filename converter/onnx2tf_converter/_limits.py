@@ -9,6 +9,10 @@ MAX_RANK = 32
 MAX_NESTING = 32
 # Nodes after functions are inlined, and after they are lowered.
 MAX_NODES = 500_000
+# Copies of the rest of a graph for an If whose branches differ in rank, and loops that fall back on unrolling.
+MAX_RETRACES = 256
+# Iterations of a loop that is written out because its body needs their numbers as constants.
+MAX_UNROLLED = 1024
 # A constant that outgrows its operands by more than this is computed at run time, which keeps files small.
 MAX_FOLD_GROWTH = 32 * 2**10
 # All folded constants together, on top of FOLD_BYTES_PER_WEIGHT_BYTE times the weights read so far.

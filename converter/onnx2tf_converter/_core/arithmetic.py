@@ -165,6 +165,8 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
         return x
     if x.data is not None and x.const is None and dtype in (I32, I64):
         return Tensor(x.shape, dtype, x.data)
+    if (source := current().computed.get(("cast", x.value, dtype))) is not None:
+        return source
     if (folded := fold(lambda array: array.astype(dtype), [x], x.shape, dtype)) is not None:
         return folded
     if x.rank > rank_limit("Cast"):

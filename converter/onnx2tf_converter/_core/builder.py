@@ -55,6 +55,9 @@ class Builder:
         self.computed: ChainMap[object, Tensor] = ChainMap()
         """Run-time copies of symbolic sizes. A subgraph sees those of the graphs around it."""
         self.fold_budget = _limits.MAX_FOLDED_BYTES
+        self.retraces = 0
+        self.changing_axes: dict[object, set[tuple[int, int]]] = {}
+        """For each loop that has been traced, the states and axes whose sizes its body changes."""
         self._symbols = itertools.count()
         self._nodes = 0
 

@@ -10,6 +10,7 @@ from onnx2tf_converter._core.reductions import reduce_sum
 from onnx2tf_converter._core.shaping import expand, full, reshape, squeeze, transpose
 from onnx2tf_converter._core.tensor import Tensor
 from onnx2tf_converter._errors import InvalidModelError
+from onnx2tf_converter._graph import required
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -29,7 +30,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return folded
     if not a.is_float:
         return reduce_sum(a[..., None] * b[..., None, :, :], [-2], keepdims=False)
-    if b.const is not None and product(b.shape[:-2]) == 1:
+    if _is_stored(b) and product(b.shape[:-2]) == 1:
         return reshape(dense(a, transpose(reshape(b, b.shape[-2:]), (1, 0))), shape)
     if len(shape) > rank_limit("BatchMatMul"):
         a, b = (
@@ -40,6 +41,14 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         )
         return reshape(matmul(a, b), shape)
     return emit("BatchMatMul", [a, b], shape, data=(0, 1), transA=0, transB=0)
+
+
+def _is_stored(weights: Tensor) -> bool:
+    """Whether the file holds them, as they are or quantized."""
+    node = None if weights.value is None else weights.value.producer()
+    while node is not None and node.op_type in ("Reshape", "Transpose"):
+        node = required(node).producer()
+    return weights.const is not None or (node is not None and node.op_type == "DequantizeLinear")
 
 
 def dense(x: Tensor, weights: Tensor) -> Tensor:

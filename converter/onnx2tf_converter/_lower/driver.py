@@ -17,7 +17,7 @@ from onnx2tf_converter import _graph, _limits
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._load import read_tensor
 from onnx2tf_converter._lower import registry
-from onnx2tf_converter._lower.nested import Branching, Subgraph
+from onnx2tf_converter._lower.nested import Branching, Outcome, Subgraph, settled
 from onnx2tf_converter._lower.order import live_nodes, nested_graphs, node_name
 from onnx2tf_converter._lower.types import stored_constant
 
@@ -81,6 +81,9 @@ class Scope:
 
     def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Any]:
         """Lower `nodes`, which are in order, and return the named values."""
+        return settled(self._trace(nodes, outputs))
+
+    def _trace(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> Outcome:
         builder = c.current()
         caller = builder.source
         for index, node in enumerate(nodes):
@@ -105,10 +108,10 @@ class Scope:
 
     def _resume(
         self, node: onnx.NodeProto, results: Sequence[Any], rest: Sequence[onnx.NodeProto], outputs: Sequence[str]
-    ) -> list[Any]:
+    ) -> Outcome:
         scope = self._nested(self.values.new_child())
         scope._bind(node, list(results))
-        return scope.run(rest, outputs)
+        return scope._trace(rest, outputs)
 
     def _nested(self, values: ChainMap[str, Any], **changes: Any) -> Scope:
         if self.depth > _limits.MAX_NESTING:
@@ -175,13 +178,13 @@ class Scope:
                 return [text.decode() for text in attribute.strings]
         return onnx.helper.get_attribute_value(attribute)
 
-    def _run_subgraph(self, graph: onnx.GraphProto, inputs: Sequence[Any]) -> list[Any]:
+    def _run_subgraph(self, graph: onnx.GraphProto, inputs: Sequence[Any]) -> Outcome:
         stored = {tensor.name for tensor in graph.initializer}
         names = [info.name for info in graph.input if info.name not in stored]
         if len(names) != len(inputs):
             raise InvalidModelError(f"its subgraph takes {len(names)} inputs and is given {len(inputs)}")
         outputs = [info.name for info in graph.output]
-        return self.enter(graph, dict(zip(names, inputs))).run(live_nodes(graph.node, outputs), outputs)
+        return self.enter(graph, dict(zip(names, inputs)))._trace(live_nodes(graph.node, outputs), outputs)
 
     def _call(
         self,

@@ -8,7 +8,10 @@ from typing import Any, TypeAlias
 
 import onnx
 
-Lowered: TypeAlias = Callable[[Sequence[Any]], list[Any]]
+from onnx2tf_converter._errors import ConversionError
+
+Outcome: TypeAlias = "list[Any] | Branching"
+Lowered: TypeAlias = Callable[[Sequence[Any]], Outcome]
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,16 @@ class Subgraph:
 class Branching:
     """What a lowering returns to take over the rest of its graph, where no one set of results can stand for the node.
 
-    `run` gets a function from the node's results to the graph's outputs, and returns the graph's outputs.
+    `run` gets a function from the node's results to the graph's outputs, and returns the graph's outputs. Where those
+    still differ it returns another Branching, for the graph around this one.
     """
 
-    run: Callable[[Lowered], list[Any]]
+    run: Callable[[Lowered], Outcome]
+    refusal: ConversionError
+    """The error to raise where there is no more graph to take over."""
+
+
+def settled(outcome: Outcome) -> list[Any]:
+    if isinstance(outcome, Branching):
+        raise outcome.refusal
+    return outcome

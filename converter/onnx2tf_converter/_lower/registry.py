@@ -22,19 +22,25 @@ from onnx2tf_converter._lower import (
     activations,
     bitwise,
     blocks,
+    conditionals,
     constants,
     convolution,
     einsum,
     elementwise,
     indexing,
+    integer_products,
     linear,
+    loops,
     normalization,
     pooling,
     products,
+    quantization,
     random,
+    recurrent,
     reductions,
     resize,
     searching,
+    sequences,
     shapes,
     signal,
     slicing,
@@ -46,19 +52,25 @@ FAMILIES = (
     activations,
     bitwise,
     blocks,
+    conditionals,
     constants,
     convolution,
     einsum,
     elementwise,
     indexing,
+    integer_products,
     linear,
+    loops,
     normalization,
     pooling,
     products,
+    quantization,
     random,
+    recurrent,
     reductions,
     resize,
     searching,
+    sequences,
     shapes,
     signal,
     slicing,
@@ -90,6 +102,13 @@ class Operator:
     max_inputs: int
 
 
+def _parameters(lowering: Callable[..., Any], schema: onnx.defs.OpSchema) -> list[str]:
+    """A lowering with `**keywords` hands its attributes on to a function that lists them."""
+    parameters = inspect.signature(lowering).parameters
+    hands_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return [*parameters, *(schema.attributes if hands_on else ())]
+
+
 @functools.cache
 def find(op_type: str, opset: int) -> Operator | None:
     """None for an operator that the opset lacks, or that has neither a lowering nor a function body."""
@@ -105,7 +124,7 @@ def find(op_type: str, opset: int) -> Operator | None:
     return Operator(
         schema,
         lowering,
-        frozenset(inspect.signature(lowering).parameters if lowering else ()),
+        frozenset(_parameters(lowering, schema) if lowering else ()),
         {name: int(attribute.type.value) for name, attribute in schema.attributes.items()},
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
         tuple(i for i, formal in enumerate(schema.inputs[: schema.min_input]) if formal.option != optional),

@@ -1,0 +1,122 @@
+"""Between floats and quantized integers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from onnx import TensorProto
+
+from onnx2tf_converter import _core as c
+from onnx2tf_converter._core import Tensor
+from onnx2tf_converter._core.quantized import cast_exact, dequantize
+from onnx2tf_converter._errors import ConversionError, InvalidModelError
+from onnx2tf_converter._lower.types import type_name
+
+# The dtype that holds each quantized type in the core, and its number of bits.
+_LEVELS: dict[str, tuple[c.DType, int]] = {
+    f"{sign}int{bits}": (np.dtype(f"{sign}int{max(bits, 8)}"), bits) for sign in ("", "u") for bits in (2, 4, 8, 16)
+}
+
+
+def saturate_to(x: Tensor, zero_point: Tensor, name: str) -> Tensor:
+    """Round, shift and clip to the integer type of that name."""
+    if name not in _LEVELS:
+        raise ConversionError(f"TFLite has no kernels for the element type {name}", hint="Quantize to int8 or uint8.")
+    dtype, bits = _LEVELS[name]
+    low = 0 if dtype.kind == "u" else -(2 ** (bits - 1))
+    rounded = c.round_even(x)
+    shifted = rounded if c.is_splat(zero_point, 0) else rounded + c.cast(zero_point, c.F32)
+    return cast_exact(c.clip(shifted, low, low + 2**bits - 1), dtype)
+
+
+def on_axis(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+    """One value, or one for each entry of an axis, in the shape that broadcasts to `x`."""
+    if parameter.size == 1:
+        return c.reshape(parameter, [])
+    if parameter.rank != 1:
+        raise InvalidModelError(f"a scale or zero point of shape {list(parameter.shape)} does not fit one axis")
+    axis = x.axis(axis)
+    if c.is_static(parameter.shape):
+        c.same_size(parameter.shape[0], x.shape[axis])
+    return c.reshape(parameter, parameter.shape + (1,) * (x.rank - axis - 1))
+
+
+def _apply(
+    operation: Callable[[Tensor, Tensor, Tensor], Tensor],
+    x: Tensor,
+    parameters: tuple[Tensor, Tensor],
+    axis: int,
+    block_size: int,
+) -> Tensor:
+    """`operation(x, scale, zero_point)`, with the parameters laid out by tensor, by axis or by block."""
+    if block_size < 0:
+        raise InvalidModelError(f"its block_size is {block_size}")
+    if not block_size or all(parameter.size == 1 for parameter in parameters):
+        return operation(x, *(on_axis(parameter, x, axis) for parameter in parameters))
+    axis = x.axis(axis)
+    size = x.shape[axis]
+    blocks = c.ceil_div(size, block_size)
+    for parameter in parameters:
+        if parameter.size != 1:
+            for sizes in zip(parameter.shape, (*x.shape[:axis], blocks, *x.shape[axis + 1 :]), strict=True):
+                c.same_size(*sizes)
+    padded = c.pad(x, [(0, (blocks * block_size - size) * (at == axis)) for at in range(x.rank)])
+    grouped = c.reshape(padded, [*x.shape[:axis], blocks, block_size, *x.shape[axis + 1 :]])
+    result = operation(grouped, *(c.reshape(p, []) if p.size == 1 else c.unsqueeze(p, [axis + 1]) for p in parameters))
+    return c.narrow(c.reshape(result, padded.shape), axis, 0, size)
+
+
+def QuantizeLinear(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    """`saturate` applies only to float8 types, which are refused."""
+    declared = output_dtype or (TensorProto.UINT8 if zero_point is None else zero_point.declared)
+    name = type_name(declared) if declared or zero_point is None else str(zero_point.dtype)  # type: ignore[arg-type]
+    if precision not in (0, TensorProto.FLOAT, TensorProto.FLOAT16):
+        raise ConversionError(f"it divides in {type_name(precision)}", hint="Use float32 as its precision.")
+
+    def rounded(value: Tensor) -> Tensor:
+        value = c.cast(value, c.F32)
+        return c.elementwise("RoundToHalf", value) if precision == TensorProto.FLOAT16 else value
+
+    def quantize(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+        return saturate_to(rounded(rounded(x) / rounded(scale)), zero_point, name)
+
+    result = _apply(quantize, x, (scale, c.constant(0.0) if zero_point is None else zero_point), axis, block_size)
+    result.declared = declared
+    return result
+
+
+def DequantizeLinear(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    """`output_dtype` is a float type, and the core computes them all in float32."""
+    if zero_point is not None and zero_point.dtype != x.dtype:
+        raise InvalidModelError(f"its input is {x.dtype} and its zero point {zero_point.dtype}")
+    parameters = scale, c.constant(0, x.dtype) if zero_point is None else zero_point
+    return _apply(dequantize, x, parameters, axis, block_size)
+
+
+def DynamicQuantizeLinear(x: Tensor) -> list[Tensor]:
+    axes = range(x.rank)
+    low = c.minimum(c.reduce("ReduceMin", x, axes, keepdims=False), 0)
+    high = c.maximum(c.reduce_max(x, axes, keepdims=False), 0)
+    # The definition divides 0 by 0 for an input of zeros. ONNX Runtime takes a scale of 1.
+    scale = c.where(c.equal(high, low), 1, (high - low) / 255)
+    zero_point = saturate_to(-low / scale, c.constant(0.0), "uint8")
+    return [saturate_to(x / scale, zero_point, "uint8"), scale, zero_point]
