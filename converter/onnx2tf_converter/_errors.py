@@ -58,6 +58,12 @@ class OptionError(ConversionError, ValueError):
     _default_hint = ""
 
 
+class MissingTensorFlowError(OptionError, ImportError):
+    """The call needs the `tensorflow` extra."""
+
+    _default_hint = "Install it with: pip install 'pytest-onnx2tf[tensorflow]'"
+
+
 def choices(word: object, known: Iterable[str]) -> str:
     """The hint for a name that is not among the known ones."""
     names = list(known)

@@ -1,0 +1,170 @@
+"""Every kind of TensorFlow model as one concrete function with named inputs and outputs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnx2tf_converter._errors import ConversionError, ModelFileError, OptionError, choices
+from onnx2tf_converter._graph import Array
+from onnx2tf_converter._tf import quiet, tf
+
+SIGNATURE = "serving_default"
+
+
+@dataclass(frozen=True)
+class Traced:
+    function: Any
+    inputs: Mapping[str, Any]
+    """A `tf.TensorSpec` for each tensor that the function takes, in the order of its graph."""
+    outputs: Sequence[str]
+    owner: object
+    """What holds the variables, to which the function has weak references only."""
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        tensors = [tf.constant(feeds[name], spec.dtype) for name, spec in self.inputs.items()]
+        # A public call wants the arguments nested and named as they were traced.
+        results = self.function._call_flat(tensors, self.function.captured_inputs)
+        flat = [result for result in tf.nest.flatten(results) if result is not None]
+        return {name: np.asarray(result) for name, result in zip(self.outputs, flat)}
+
+
+def trace(source: Any, input_signature: Any = None) -> Traced:
+    if input_signature is not None and not isinstance(input_signature, list | tuple):
+        input_signature = [input_signature]
+    with quiet():
+        owner = _load(Path(source)) if isinstance(source, str | os.PathLike) else source
+        function = _serving_function(owner.signatures) if _has_signatures(owner) else owner
+        if isinstance(function, tf.types.experimental.ConcreteFunction):
+            inputs = _narrowed(_inputs(function), input_signature)
+        else:
+            function = _trace_callable(function, input_signature)
+            inputs = _inputs(function)
+    return Traced(function, inputs, _output_names(function, owner, inputs), owner)
+
+
+def _has_signatures(model: Any) -> bool:
+    """A loaded SavedModel that has none may still be callable."""
+    signatures = getattr(model, "signatures", None)
+    return isinstance(signatures, Mapping) and (bool(signatures) or not callable(model))
+
+
+def _load(path: Path) -> Any:
+    is_saved_model = (path / "saved_model.pb").is_file() or (path / "saved_model.pbtxt").is_file()
+    if not path.exists():
+        raise ModelFileError(f"{path} does not exist")
+    if not is_saved_model and path.suffix not in (".keras", ".h5"):
+        raise ModelFileError(f"{path} is neither a .keras file nor a folder with a saved_model.pb")
+    try:
+        return tf.saved_model.load(str(path)) if is_saved_model else tf.keras.models.load_model(path, compile=False)
+    except Exception as error:  # The loaders run the user's layers, and raise a dozen types for a damaged file.
+        raise ModelFileError(
+            f"{path} cannot be loaded: {_summary(error)}",
+            hint="If it has custom layers, load it yourself and pass the model.",
+        ) from error
+
+
+def _summary(error: Exception) -> str:
+    """Keras wraps an error in several paragraphs, or appends a whole configuration to it."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+
+
+def _serving_function(signatures: Mapping[str, Any]) -> Any:
+    if SIGNATURE in signatures or len(signatures) == 1:
+        return signatures[SIGNATURE if SIGNATURE in signatures else next(iter(signatures))]
+    raise OptionError(
+        f"the SavedModel has no signature named {SIGNATURE!r}",
+        hint=f"Pass tf.saved_model.load(folder).signatures[name]. {choices(None, signatures)}",
+    )
+
+
+def _trace_callable(model: Any, arguments: Sequence[Any] | None) -> Any:
+    if not callable(model):
+        raise OptionError(
+            f"a {type(model).__name__} is not a TensorFlow model",
+            hint="Pass a tf.function, a concrete function, a Keras model or the path of a saved one.",
+        )
+    if isinstance(model, tf.keras.layers.Layer):
+        function, arguments = _keras_call(model, arguments)
+    else:
+        function = model if hasattr(model, "get_concrete_function") else tf.function(model)
+    try:
+        return function.get_concrete_function(*arguments or ())
+    except Exception as error:  # Tracing runs the user's code.
+        raise OptionError(
+            f"the model cannot be traced: {_summary(error)}",
+            hint="Give input_signature: a tf.TensorSpec for each tensor that it takes.",
+        ) from error
+
+
+def _keras_call(model: Any, arguments: Sequence[Any] | None) -> tuple[Any, Sequence[Any]]:
+    if tf.keras.backend.backend() != "tensorflow":
+        raise OptionError("Keras is not running on TensorFlow", hint="Set KERAS_BACKEND=tensorflow.")
+    if not model.built:
+        raise OptionError("the Keras model has no weights yet", hint="Build it, or call it once.")
+    declared = getattr(model, "inputs", None)
+    # A functional model takes all its inputs as one argument: a tensor, a list or a dictionary.
+    structure = declared and (declared[0] if isinstance(model, tf.keras.Sequential) else model.input)
+    if arguments is None:
+        if not declared:
+            raise OptionError("the Keras model declares no inputs", hint="Give input_signature.")
+        arguments = [tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, x.name), structure)]
+    elif declared and len(specs := tf.nest.flatten(arguments)) == len(declared):
+        named = [_named(spec, tensor.name) for spec, tensor in zip(specs, tf.nest.flatten(structure))]
+        arguments = [tf.nest.pack_sequence_as(structure, named)]
+    return tf.function(lambda *inputs: model(*inputs, training=False)), arguments
+
+
+def _named(spec: Any, default: str) -> Any:
+    return tf.TensorSpec(spec.shape, spec.dtype, spec.name or default) if isinstance(spec, tf.TensorSpec) else spec
+
+
+def _inputs(function: Any) -> dict[str, Any]:
+    placeholders = function.inputs[: len(function.inputs) - len(function.captured_inputs)]
+    # The only place with the names as the user or the SavedModel spelled them: graphs and specs have them respelled.
+    names = function._arg_keywords or []
+    if len(set(names)) != len(placeholders):
+        names = [tensor.op.name for tensor in placeholders]
+    for name, tensor in zip(names, placeholders):
+        if tensor.dtype in (tf.resource, tf.variant):
+            raise ConversionError(f"the argument {name!r} is not a tensor", hint="Let the function capture it instead.")
+    return {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in zip(names, placeholders)}
+
+
+def _narrowed(inputs: dict[str, Any], signature: Sequence[Any] | None) -> dict[str, Any]:
+    if signature is None:
+        return inputs
+    specs = [spec for spec in tf.nest.flatten(signature) if isinstance(spec, tf.TensorSpec)]
+    if {spec.name for spec in specs} == set(inputs):
+        specs.sort(key=lambda spec: list(inputs).index(spec.name))
+    if len(specs) != len(inputs) or not all(map(tf.TensorSpec.is_compatible_with, specs, inputs.values())):
+        expected = ", ".join(f"{name!r} ({spec.dtype.name}, {spec.shape})" for name, spec in inputs.items())
+        raise OptionError(f"input_signature does not fit the function, which takes {expected or 'no tensors'}")
+    return {
+        name: tf.TensorSpec(own.shape.merge_with(spec.shape), own.dtype)
+        for (name, own), spec in zip(inputs.items(), specs)
+    }
+
+
+def _output_names(function: Any, owner: Any, inputs: Mapping[str, Any]) -> list[str]:
+    """The keys of a dictionary, or Keras's names for the outputs, or else their positions."""
+    structure = function.structured_outputs
+    leaves = [leaf for leaf in tf.nest.flatten(structure) if leaf is not None]
+    if not leaves or len(leaves) != len(function.outputs):
+        raise ConversionError("the model does not return plain tensors", hint="Return one or more dense tensors.")
+    names = list(getattr(owner, "output_names", None) or ())
+    if isinstance(structure, Mapping):
+        names = [str(key) for key in sorted(structure) if structure[key] is not None]
+    if len(names) != len(leaves) or len(set(names)) != len(names):
+        names = [f"output_{index}" for index in range(len(leaves))]
+    # ONNX has one namespace for both.
+    taken = {*inputs, *names}
+    for index, name in enumerate(names):
+        while name in inputs and names[index] in taken:
+            names[index] += "_output"
+    return names
