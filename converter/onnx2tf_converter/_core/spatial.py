@@ -49,6 +49,16 @@ class Window:
             raise InvalidModelError(f"a window of {self.extents} does not fit the padded sizes of {list(sizes)}")
         return result
 
+    def input_sizes(self, counts: Sequence[Dim]) -> list[Dim]:
+        """The sizes that so many windows cover exactly: those of a transposed operator's result."""
+        result = [
+            (count - 1) * stride + extent - before - after
+            for count, (before, after), extent, stride in zip(counts, self.pads, self.extents, self.strides)
+        ]
+        if any(not isinstance(size, Expr) and size < 1 for size in result):
+            raise InvalidModelError(f"its pads leave a result of the sizes {result}")
+        return result
+
     def is_same(self, sizes: Sequence[Dim]) -> bool:
         """Whether SAME padding is certain to give these windows."""
         axes = zip(sizes, self.extents, self.strides, self.pads, self.output_sizes(sizes))

@@ -26,12 +26,7 @@ def conv_transpose(x: Tensor, weights: Tensor, bias: Tensor | None, window: Wind
     if x.rank == 3:
         image = conv_transpose(c.unsqueeze(x, [2]), c.unsqueeze(weights, [2]), bias, window.with_unit_axis(), group)
         return c.squeeze(image, [2])
-    sizes = [
-        (size - 1) * stride + extent - before - after
-        for size, stride, extent, (before, after) in zip(x.shape[2:], window.strides, window.extents, window.pads)
-    ]
-    if any(isinstance(size, int) and size < 1 for size in sizes):
-        raise InvalidModelError(f"its pads leave a result of the sizes {sizes}")
+    sizes = window.input_sizes(x.shape[2:])
     fits = c.is_static(window.flat_pads) and all(-end < stride for (_, end), stride in zip(window.pads, window.strides))
     if not fits or window.extents != list(window.kernel) or max(window.strides) == 1 or group == channels > 1:
         return _as_convolution(x, weights, bias, window, group)

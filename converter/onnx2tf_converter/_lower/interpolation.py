@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
+from onnx2tf_converter._errors import ConversionError
 
 # How far from a position the elements that count can be.
 RADIUS = {"linear": 1, "cubic": 2}
@@ -31,3 +32,11 @@ def neighbours(positions: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
 def lies_within(indices: Tensor, size: c.Dim) -> Tensor:
     """1.0 for an index that an axis of this size has, and 0.0 for any other."""
     return c.cast((indices >= 0) & (indices < size), c.F32)
+
+
+def unrounded(x: Tensor) -> ConversionError:
+    """The refusal to interpolate integers."""
+    return ConversionError(
+        f"ONNX does not say how interpolated {x.dtype} values are rounded, and its runtimes differ",
+        hint="Cast the input to float32 before the node.",
+    )

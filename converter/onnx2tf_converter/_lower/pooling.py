@@ -9,9 +9,9 @@ import operator
 from collections.abc import Sequence
 
 from onnx2tf_converter import _core as c
-from onnx2tf_converter._core import Tensor, pooling
+from onnx2tf_converter._core import Tensor, indexing, pooling
 from onnx2tf_converter._core.spatial import Window
-from onnx2tf_converter._errors import InvalidModelError
+from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._lower.windows import resolve_window
 
 
@@ -61,6 +61,26 @@ def _places_of_largest(x: Tensor, window: Window, storage_order: int) -> Tensor:
             # A window of nothing but -Inf must still point into the input.
             x, places = c.maximum(x, value), c.where((value > x) | (places < 0), place, places)
     return c.cast(places, c.I64)
+
+
+def MaxUnpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    window = resolve_window(x, kernel_shape, strides, None, pads, "NOTSET")
+    shape = [*x.shape[:2], *window.input_sizes(x.shape[2:])]
+    if output_shape is not None and c.dims_of(output_shape) != shape:
+        raise ConversionError(
+            f"its output_shape may differ from {shape}, and then ONNX's runtimes disagree on what the indices mean",
+            hint="Leave out output_shape, or write the node as ScatterElements on a flattened tensor.",
+        )
+    places = c.reshape(c.cast(indices, c.I32), [x.size])
+    return c.reshape(indexing.put(c.full([c.product(shape), 1], 0), places, c.reshape(x, [x.size, 1])), shape)
 
 
 def AveragePool(

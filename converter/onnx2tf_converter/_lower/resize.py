@@ -13,9 +13,9 @@ import numpy as np
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
 from onnx2tf_converter._core.spatial import by_planes
-from onnx2tf_converter._errors import ConversionError, InvalidModelError
+from onnx2tf_converter._errors import InvalidModelError
 from onnx2tf_converter._lower import resize_axes
-from onnx2tf_converter._lower.interpolation import RADIUS, lies_within, weight_at
+from onnx2tf_converter._lower.interpolation import RADIUS, lies_within, unrounded, weight_at
 from onnx2tf_converter._lower.resize_axes import Axis, real
 
 # How the builtins can lay the result over the input.
@@ -113,10 +113,7 @@ def _resize(x: Tensor, plan: dict[int, Axis], method: _Method) -> Tensor:
     if 0 in shape:
         return c.full(shape, 0, x.dtype)
     if plan and method.mode != "nearest" and not x.is_float:
-        raise ConversionError(
-            f"ONNX does not say how interpolated {x.dtype} values are rounded, and its runtimes differ",
-            hint="Cast the input to float32 before the node.",
-        )
+        raise unrounded(x)
     x, done = _by_builtin(x, plan, method)
     for index, axis in plan.items():
         if index not in done:
