@@ -70,7 +70,8 @@ def _jobs(args: argparse.Namespace, store: Store) -> list[Job]:
     bases = (store.root,)
     layer = Layer(_read(args, CHECK_SETTINGS) | {"baseline": args.baseline}, bases)
     models = (path for text in args.models for path in find_models(text, bases) or [absolute(text, store.root)])
-    jobs, owners = [], {}
+    jobs: list[Job] = []
+    owners: dict[Path, Path] = {}
     for model in dict.fromkeys(models):
         keywords = merge([layer], model)
         baseline = baseline_path(store, model, keywords)

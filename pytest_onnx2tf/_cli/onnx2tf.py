@@ -91,7 +91,7 @@ def _layouts(args: argparse.Namespace, model: Model) -> dict[str, str]:
     # onnx2tf leaves an output in whatever layout its last operator had. This rule gives that for the usual cases.
     moved += [name for name, spec in model.outputs.items() if channels_first and _rank(spec) in (4, 5)]
     given = read_layout(args.io_layout) if args.io_layout else {}
-    if not isinstance(given, Mapping):
+    if not isinstance(given, dict):
         raise UsageError("--io-layout takes NAME=LAYOUT here.")
     return {name: "channels_last" if name in moved else "onnx" for name in (*model.inputs, *model.outputs)} | given
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +83,7 @@ PSEUDO_OPERATORS = {
 class Parser(argparse.ArgumentParser):
     """Takes flags only as they are spelt. Left to itself, argparse would read ``-oh5`` as ``-o h5``."""
 
-    def parse_intermixed_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+    def parse_intermixed_args(self, args: Any = None, namespace: Any = None) -> Any:
         known = {"-h", "--help", "--io-layout"}
         known.update(flag for short, (long, _, _) in (FLAGS | WORKAROUNDS).items() for flag in (short, long))
         flags = [word.partition("=")[0] for word in args or () if re.match(r"--?[A-Za-z]", word)]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pytest_onnx2tf._check.options import UsageError
 from pytest_onnx2tf._cli.console import say
-from pytest_onnx2tf._report.files import write_file
+from pytest_onnx2tf._report.files import check_replaceable, write_file
 from pytest_onnx2tf._report.text import counted, size
 
 if TYPE_CHECKING:
@@ -21,9 +21,10 @@ def check_output(output: Path, model: Path, *, folder: bool = False) -> None:
     """Refuse, before any slow work, a destination that is the model itself or is of the wrong kind."""
     if os.path.exists(output) and os.path.exists(model) and output.samefile(model):
         raise UsageError(f"{output} is the model itself, which is never overwritten. Give another name.")
-    if os.path.exists(output) and output.is_dir() != folder:
-        found, wanted = ("file", "folder") if folder else ("folder", "file")
-        raise UsageError(f"{output} is a {found}, and the output is a {wanted}. Give another name.")
+    if not folder:
+        check_replaceable(output)
+    elif os.path.exists(output) and not output.is_dir():
+        raise UsageError(f"{output} is a file, and the output is a folder. Give another name.")
 
 
 def write_tflite(path: Path, conversion: Conversion) -> None:

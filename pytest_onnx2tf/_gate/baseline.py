@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_onnx2tf._check.options import suggest
-from pytest_onnx2tf._check.record import FileFacts, Port, Record
+from pytest_onnx2tf._check.record import Comparison, FileFacts, Port, Record
 
 FORMAT_VERSION = 1
 
@@ -25,8 +25,14 @@ class BaselineError(ValueError):
 class PinnedError:
     """The error of one output. A figure is None where it is not finite."""
 
+    max_abs_error: float | None
     relative_error: float | None
     snr_db: float | None
+
+    @classmethod
+    def of(cls, comparison: Comparison) -> PinnedError:
+        """Keep three digits: the rest is noise."""
+        return cls(*map(_rounded, (comparison.max_abs_error, comparison.relative_error, comparison.snr_db)))
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class Baseline:
             outputs=facts.outputs,
             size=facts.size,
             operators=dict(sorted(facts.operators.items())),
-            errors={c.name: PinnedError(_rounded(c.relative_error), _rounded(c.snr_db)) for c in record.outputs},
+            errors={c.name: PinnedError.of(c) for c in record.outputs},
             runtime=record.runtime,
             seed=record.seed,
             versions=dict(sorted(record.versions.items())),
@@ -166,7 +172,7 @@ def _port(value: Any, where: str) -> Port:
 
 
 def _error(value: Any, where: str) -> PinnedError:
-    data = _fields(value, PinnedError, where, optional=("relative_error", "snr_db"))
+    data = _fields(value, PinnedError, where, optional=("max_abs_error", "relative_error", "snr_db"))
     return PinnedError(**{key: _typed(item, float, f"{where}.{key}", optional=True) for key, item in data.items()})
 
 

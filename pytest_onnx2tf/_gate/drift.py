@@ -13,6 +13,8 @@ from pytest_onnx2tf._gate.baseline import Baseline, PinnedError
 _ERROR_FACTOR = 3
 _ERROR_FLOOR = 1e-5
 _FLOAT16_ERROR_FLOOR = 2e-3
+# A saturated sigmoid is all but zero, yet rounds like a number near 1, so its relative error is arbitrary.
+_ABSOLUTE_FLOOR = 5e-7
 # Below this SNR the error comes from reduced precision. Its energy is much steadier than its maximum.
 _LOSSY_BELOW_DB = 70
 _SNR_SLACK_DB = 3
@@ -90,7 +92,7 @@ def _operator_worsenings(old: Baseline, new: Baseline) -> Iterator[str]:
 
 def _error_worsenings(name: str, old: PinnedError, new: PinnedError, *, half: bool) -> Iterator[str]:
     floor = _FLOAT16_ERROR_FLOOR if half else _ERROR_FLOOR
-    if old.relative_error is None:
+    if old.relative_error is None or (new.max_abs_error is not None and new.max_abs_error <= _ABSOLUTE_FLOOR):
         return
     error = math.inf if new.relative_error is None else new.relative_error
     if error > old.relative_error * _ERROR_FACTOR + floor:

@@ -45,7 +45,8 @@ class Store:
         parts: tuple[str, ...] = ()
         if model is not None:
             stem = model.with_suffix("") if model.suffix == ".onnx" else model
-            parts = stem.relative_to(self.root).parts if stem.is_relative_to(self.root) else stem.parts[1:][-2:]
+            inside = stem.is_relative_to(self.root)
+            parts = stem.relative_to(self.root).parts if inside else ("_outside", *stem.parts[1:][-2:])
         if test:
             file, _, function = test.partition("::")
             label = f"{PurePosixPath(file).stem}.{function.replace('::', '.')}"

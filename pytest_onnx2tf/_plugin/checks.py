@@ -33,7 +33,7 @@ class CheckFailed(pytest.fail.Exception, AssertionError):  # type: ignore[misc, 
     __module__ = "builtins"
 
     def __init__(self, message: str) -> None:
-        super().__init__(printable(message), pytrace=False)
+        pytest.fail.Exception.__init__(self, printable(message), pytrace=False)
 
 
 class Checks:

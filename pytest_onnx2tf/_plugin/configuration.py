@@ -67,7 +67,8 @@ def _read(config: pytest.Config) -> Configuration:
         return read_settings(settings, lambda s: config.getoption(f"onnx2tf_{s.name}"), lambda s: f"--onnx2tf-{s.flag}")
 
     here = config.invocation_params.dir
-    layers, run = [], {}
+    layers: list[Layer] = []
+    run: dict[str, Any] = {}
     for read, base in ((from_ini, config.inipath.parent if config.inipath else here), (from_options, here)):
         layers.append(Layer(read(CHECK_SETTINGS), (base,)))
         validate(layers[-1].keywords)

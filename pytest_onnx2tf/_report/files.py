@@ -21,12 +21,18 @@ _SOURCE_SUFFIXES = (".onnx", ".tflite", ".keras", ".npy", ".npz", ".pb", ".py", 
 def check_destinations(destinations: Mapping[str, Path]) -> None:
     """Refuse before the run what would fail after it, or would replace a file that an option swallowed by mistake."""
     for kind, path in destinations.items():
-        if os.path.isdir(path):
-            raise UsageError(f"The {kind} report needs a file name, but {path} is a folder.")
+        check_replaceable(path)
         if path.suffix in _SOURCE_SUFFIXES:
             raise UsageError(f"The {kind} report would be written to {path}, which is no name for a report.")
     if len(set(destinations.values())) < len(destinations):
         raise UsageError("Two reports would be written to the same file.")
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse what is no regular file: an atomic write would put one in the place of a device or a pipe."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        what = "a folder" if os.path.isdir(path) else "a device or a pipe"
+        raise UsageError(f"{path} is {what}, and the output is a file. Give another name.")
 
 
 def write_reports(run: Run, destinations: Mapping[str, Path]) -> None:
@@ -43,7 +49,8 @@ def write_file(path: Path, data: bytes) -> None:
     """Write all of ``data`` or nothing, making the folders on the way."""
     from onnx2tf_converter._files import write_atomically
 
+    check_replaceable(path)
     try:
-        write_atomically(path, data)
+        write_atomically(os.path.realpath(path), data)  # A link stays a link.
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -71,6 +73,18 @@ def test_a_bad_option_exits_2_and_writes_nothing(command, folder, options, messa
     assert (done.code, done.out) == (2, "")
     assert message in done.err
     assert {path: path.stat().st_size for path in folder.rglob("*")} == before
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes and symbolic links")
+def test_a_pipe_and_a_link_are_not_replaced_by_a_file(command, folder):
+    os.mkfifo("pipe")
+    for line in ("convert net.onnx -o pipe", "optimize net.onnx -o pipe", "check net.onnx --json pipe"):
+        done = command(line)
+        assert (done.code, "a device or a pipe" in done.err, (folder / "pipe").is_fifo()) == (2, True, True)
+    (folder / "latest.tflite").symlink_to("wrong.tflite")
+    assert command("convert net.onnx -o latest.tflite").code == 0
+    assert (folder / "latest.tflite").is_symlink()
+    assert (folder / "wrong.tflite").read_bytes() == (folder / "good.tflite").read_bytes()
 
 
 def test_a_stack_of_calibration_images_is_split_into_the_batches_that_the_model_takes():

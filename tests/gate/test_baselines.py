@@ -109,6 +109,11 @@ def test_a_quantized_file_is_held_to_its_snr(judge, snr, status):
     assert judge(passing(0.025, snr))[0] == status
 
 
+def test_the_relative_error_of_an_output_that_is_all_but_zero_is_noise(judge):
+    judge(passing(0.05, 20.0, scale=1e-6), update=True)
+    assert judge(passing(0.35, 6.0, scale=2e-7)) == ("holds", "")
+
+
 def test_an_improvement_passes_and_can_be_pinned(judge, path):
     path.write_text(TEXT)
     better = passing(operators={"CONV_2D": 3, "RESHAPE": 3})
@@ -171,6 +176,7 @@ def test_baselines_are_named_after_the_model_and_the_test(tmp_path):
 
     assert name("models/det.v2.onnx") == "models/det.v2.json"
     assert name("det.onnx", "tests/test_a.py::TestB::test_c[int8]") == "det.test_a.TestB.test_c[int8].json"
+    assert name("/cache/models/det.onnx") == "_outside/models/det.json"
     assert name(None, "test_a.py::test_c") == "test_a.test_c.json"
     awkward = {name("det.onnx", f"test_a.py::test_c[{text}]") for text in ("a/b", "a:b", "a_b", "x" * 300)}
     assert len(awkward) == 4

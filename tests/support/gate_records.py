@@ -15,14 +15,15 @@ FACTS = FileFacts(
 )
 
 
-def passing(error=2e-7, snr=130.0, *, runtime="xnnpack", versions=None, **facts):
-    """A record that passes, with the given error and with `facts` changed."""
+def passing(error=2e-7, snr=130.0, *, scale=10, runtime="xnnpack", versions=None, **facts):
+    """A record that passes, with the given error on an output of the given `scale`, and with `facts` changed."""
+    figures = {"max_abs_error": error * scale, "relative_error": error, "snr_db": snr}
     return Record(
         "pass",
         model="models/net.onnx",
         candidate="bundled",
         runtime=runtime,
-        outputs=(Comparison("y", True, (1, 4), (1, 4), total=4, relative_error=error, snr_db=snr),),
+        outputs=(Comparison("y", True, (1, 4), (1, 4), total=4, **figures),),
         facts=dataclasses.replace(FACTS, **facts),
         seed=0,
         samples=1,
