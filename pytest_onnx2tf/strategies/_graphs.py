@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+import random
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from hypothesis import strategies as st
@@ -10,17 +13,14 @@ from hypothesis.errors import InvalidArgument
 
 from onnx2tf_fixtures import Case
 from pytest_onnx2tf.strategies._operators.table import OP_TYPES
-from pytest_onnx2tf.strategies._recipe import SEEDS, Grown, Recipe, grow
+from pytest_onnx2tf.strategies._recipe import Recipe, grow
 from pytest_onnx2tf.strategies._space import Focus, Space, among, known_dtypes, known_opsets, known_ranks, listed
 
 OPERATORS: tuple[str, ...] = OP_TYPES
 """The operators that can be drawn."""
 
-# How much of a step to keep. Shrinking lowers it: 0 leaves the step's nodes out and 1 keeps only the last of them.
-_KEEP = st.integers(0, 31)
-_STEP = st.tuples(_KEEP, st.integers(0, SEEDS - 1))
-_SALT = st.integers(0, SEEDS - 1)
-_SYMBOLIC = st.sampled_from([False, False, False, False, True])
+_SEED_BYTES = 6
+_SHRUNK_SIDES = 8
 
 
 def make_space(
@@ -106,33 +106,17 @@ def single_operators(*operators: str, **restrictions: Any) -> st.SearchStrategy[
 
 
 def _cases(space: Space) -> st.SearchStrategy[Case]:
-    steps = st.lists(_STEP, min_size=space.min_nodes, max_size=space.max_nodes)
-    opsets, dtypes = st.sampled_from(space.opset_menu), st.sampled_from(space.dtype_menu)
-    # Nearly always the full size, yet it shrinks one size at a time.
-    sides = st.integers(1, 8 * space.max_side)
-
-    @st.composite
-    def graph(draw: st.DrawFn) -> Case:
-        keeps, seeds = zip(*draw(steps))
-        recipe = Recipe(
-            steps=seeds,
-            salt=draw(_SALT),
-            opset=draw(opsets),
-            dtype=draw(dtypes),
-            max_side=min(draw(sides), space.max_side),
-            symbolic=space.symbolic and draw(_SYMBOLIC),
-        )
-        grown = grow(space, recipe)
-        return grown.case(_kept(grown, keeps, space.min_nodes))
-
-    return graph()
+    # One draw of bytes. From many small draws, Hypothesis would make most examples by copying parts of an earlier one,
+    # and a thousand of them would hold few distinct graphs. It shrinks the bytes one by one, from the left.
+    size = space.max_nodes + 2 + _SEED_BYTES
+    return st.binary(min_size=size, max_size=size).map(functools.partial(_decode, space))
 
 
-def _kept(grown: Grown, keeps: Sequence[int], least: int) -> set[int]:
-    kept = {
-        position for keep, step in zip(keeps, grown.steps) for position in (step[:0], step[-1:], step)[min(keep, 2)]
-    }
-    spare = [position for position in range(len(grown.nodes)) if position not in kept]
-    while len(kept) < least:
-        kept.add(spare.pop())
-    return kept
+def _decode(space: Space, data: bytes) -> Case:
+    """A byte for each node, where 0 leaves it out; one that caps sizes; one that allows symbols; and a seed."""
+    *keeps, side, symbolic = data[:-_SEED_BYTES]
+    recipe = Recipe.sample(space, random.Random(data[-_SEED_BYTES:]))
+    max_side = min(side + 1, recipe.max_side) if side < _SHRUNK_SIDES else recipe.max_side
+    grown = grow(space, replace(recipe, max_side=max_side, symbolic=recipe.symbolic and symbolic > 0))
+    by_need = sorted(range(len(grown.nodes)), key=lambda position: not keeps[position])
+    return grown.case(by_need[: max(space.min_nodes, sum(map(bool, keeps[: len(by_need)])))])

@@ -1,7 +1,7 @@
 """A graph as a few integers, and the loop that grows it from them.
 
-Each step has a seed of its own, from which it takes its operator, operands and attributes. So Hypothesis makes three
-draws for a step however rich the operator is, and a campaign can draw the same graphs without Hypothesis.
+The operators, operands and attributes all follow from one seed. So a graph costs Hypothesis one draw however rich it
+is, and a campaign draws the same kind of graphs without Hypothesis.
 """
 
 from __future__ import annotations
@@ -20,18 +20,18 @@ from pytest_onnx2tf.strategies._sketch import Node, Sketch
 from pytest_onnx2tf.strategies._space import Space
 from pytest_onnx2tf.strategies._tensor import Tensor, require
 
-SEEDS = 2**16
 _ATTEMPTS = 24
 _ATTEMPTS_FOR_FIRST_NODE = 400
-_MEAN_EXTRA_STEPS = 4.5
+_MEAN_EXTRA_STEPS = 7
 # Ranks with a layout to lose come up most.
-_INPUT_RANKS = (4, 4, 4, 4, 4, 4, 4, 4, 3, 3, 3, 3, 5, 5, 5, 2, 2, 1, 6, 0)
+_INPUT_RANKS = (4, 4, 4, 4, 4, 4, 4, 4, 3, 3, 3, 3, 5, 5, 5, 5, 2, 2, 1, 6, 0)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    steps: tuple[int, ...]
-    salt: int
+    seed: int
+    steps: int
+    """Each adds an operator, with any nodes that it needs."""
     opset: int
     dtype: str
     """Of the first input. Casts, comparisons and indices bring in others."""
@@ -40,10 +40,9 @@ class Recipe:
 
     @classmethod
     def sample(cls, space: Space, rng: random.Random) -> Recipe:
-        count = min(space.min_nodes + int(rng.expovariate(1 / _MEAN_EXTRA_STEPS) + 0.5), space.max_nodes)
         return cls(
-            steps=tuple(rng.randrange(SEEDS) for _ in range(count)),
-            salt=rng.getrandbits(64),
+            seed=rng.getrandbits(64),
+            steps=space.min_nodes + int(rng.gammavariate(2, _MEAN_EXTRA_STEPS / 2)),
             opset=rng.choice(space.opset_menu),
             dtype=rng.choice(space.dtype_menu),
             max_side=space.max_side,
@@ -56,8 +55,6 @@ class Grown:
     """The nodes that a recipe gives."""
 
     nodes: tuple[Node, ...]
-    steps: tuple[range, ...]
-    """The positions of each step's nodes. A step may add several, or none."""
     opset: int
 
     def case(self, kept: Collection[int] | None = None) -> Case:
@@ -72,18 +69,15 @@ def grow(space: Space, recipe: Recipe) -> Grown:
     # Under tight restrictions, the drawn opset may be too old for every operator and dtype that is left.
     for opset in dict.fromkeys([recipe.opset, *reversed(space.opsets)]):
         g = Sketch(space, opset, recipe.dtype, recipe.max_side, recipe.symbolic)
-        steps = []
-        for seed in recipe.steps:
-            start = len(g.nodes)
-            g.rng.seed(recipe.salt * SEEDS + seed)
+        for step in range(recipe.steps):
+            # Afresh for each step, so that smaller sizes in one leave the choices of the next alone.
+            g.rng.seed(recipe.seed + step)
             _add_step(g)
-            # Whatever is left of a graph when its last nodes go is still a graph.
-            del g.nodes[space.max_nodes :]
-            steps.append(range(start, len(g.nodes)))
-            if len(g.nodes) in (0, space.max_nodes):
+            if not 0 < len(g.nodes) < space.max_nodes:
                 break
         if len(g.nodes) >= space.min_nodes:
-            return Grown(tuple(g.nodes), tuple(steps), opset)
+            # Whatever is left of a graph when its last nodes go is still a graph.
+            return Grown(tuple(g.nodes[: space.max_nodes]), opset)
     raise InvalidArgument(
         f"No graph of {', '.join(sorted(space.operators)[:8])} fits ranks={space.ranks}, dtypes={space.dtypes}, "
         f"opsets={space.opsets}, max_side={space.max_side} and max_elements={space.max_elements}. Allow more of them."

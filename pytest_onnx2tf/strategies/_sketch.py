@@ -114,7 +114,7 @@ class Sketch:
 
     def new_shape(self, rank: int) -> Shape:
         """Sizes that are all equal, or all different, or that include ones, each on purpose."""
-        kind, first = self.choose("equal", "unequal", "unequal", "ones", "free"), self.side()
+        kind, first = self.choose("equal", "equal", "unequal", "unequal", "ones", "free"), self.side()
         distinct = [min(size, self.max_side) for size in self.shuffled(range(2, max(8, self.space.max_side + 1)))]
         sizes = [first if kind == "equal" else distinct[n] if kind == "unequal" else self.side() for n in range(rank)]
         sizes = [1 if self.chance(0.4) and kind == "ones" else size for size in sizes]

@@ -45,7 +45,7 @@ class Space:
             raise InvalidArgument(f"min_nodes={self.min_nodes} is above max_nodes={self.max_nodes}.")
         among("focus", [self.focus], get_args(Focus))
 
-    # Both menus begin with the plainest choice, which is where shrinking ends, and repeat what users meet most.
+    # Both menus repeat what users meet most.
 
     @functools.cached_property
     def opset_menu(self) -> tuple[int, ...]:

@@ -40,7 +40,9 @@ _ARITHMETIC: dict[str, Callable[[float, float], float]] = {
 def broadcasting_shape(g: Sketch, shape: Shape, *, may_grow: bool = True) -> Shape:
     """A shape that broadcasts with `shape`: per channel, along one axis, a scalar, the same, or a mixture."""
     rank = len(shape)
-    kind = g.choose("channel", "channel", "channel", "last", "axis", "scalar", "same", "mixed", "mixed")
+    kind = g.choose(
+        "channel", "channel", "channel", "last", "last", "axis", "scalar", "scalar", "same", "mixed", "mixed"
+    )
     if kind == "scalar" or not rank:
         return (1,) * g.choose(0, 0, 0, min(1, rank), rank)
     if kind == "same":
@@ -67,7 +69,7 @@ def partner(g: Sketch, x: Tensor, fits: Callable[[Tensor], bool] = lambda _: Tru
     found = g.existing(
         lambda y: y is not x and y.dtype == x.dtype and fits(y) and broadcast(x.shape, y.shape) is not None
     )
-    return found if g.chance(0.5) and found else fresh_partner(g, x)
+    return found if g.chance(0.4) and found else fresh_partner(g, x)
 
 
 def joint_shape(first: Tensor, *others: Tensor) -> Shape:
@@ -169,15 +171,15 @@ def where(g: Sketch, x: Tensor) -> Tensor:
 _SMALL_TOO = (*REAL, *INTEGER)
 
 OPERATORS = [
-    Operator("Add", partial(arithmetic, "Add"), _SMALL_TOO, weight=9, names_axes=True),
-    Operator("Mul", partial(arithmetic, "Mul"), _SMALL_TOO, weight=9, names_axes=True),
+    Operator("Add", partial(arithmetic, "Add"), _SMALL_TOO, weight=14, names_axes=True),
+    Operator("Mul", partial(arithmetic, "Mul"), _SMALL_TOO, weight=14, names_axes=True),
     Operator("Sub", partial(arithmetic, "Sub"), _SMALL_TOO, weight=3, names_axes=True),
     Operator("Div", divide, _SMALL_TOO, weight=2.5, names_axes=True),
     Operator("Mod", modulo, ("float32", *INTEGER), weight=0.7),
     Operator("Pow", power, NUMBER),
     *(Operator(name, partial(variadic, name), NUMBER) for name in ("Max", "Min")),
     *(Operator(name, partial(variadic, name), FLOAT, weight=0.4) for name in ("Sum", "Mean")),
-    Operator("PRelu", prelu, weight=4, names_axes=True),
+    Operator("PRelu", prelu, weight=6, names_axes=True),
     *(
         Operator(name, partial(compare, name), NUMBER, weight=0.4)
         for name in ("Less", "Greater", "LessOrEqual", "GreaterOrEqual")

@@ -73,7 +73,7 @@ def window(g: Sketch, sides: Sequence[int], *, may_dilate: bool = True) -> Windo
     def per_axis(*options: int) -> list[int]:
         return [g.one_of(options)] * len(sides) if g.chance(0.6) else [g.one_of(options) for _ in sides]
 
-    padding = g.choose("none", "centred", "centred", "free", "free", "VALID", *_SAME)
+    padding = g.choose("none", "centred", "centred", "centred", "free", "free", "VALID", *_SAME)
     kernel, strides = per_axis(3, 3, 3, 2, 2, 1, 1, 4), per_axis(1, 1, 1, 2, 2, 3)
     dilations = per_axis(1, 1, 2, 2, 3) if may_dilate and g.chance(0.5) else [1] * len(sides)
     zeros = [0] * len(sides)
@@ -95,7 +95,7 @@ def grouping(g: Sketch, channels: int) -> tuple[int, int]:
     between = [count for count in range(2, channels) if channels % count == 0] or [1]
     groups = g.choose(1, 1, 1, channels, g.one_of(between))
     if groups == 1:
-        return 1, g.choose(min(channels, 8), g.side(), g.side(1))
+        return 1, g.choose(min(channels, 8), g.side(1))
     return groups, g.choose(1, 1, 2, 2, 3)
 
 
@@ -176,10 +176,10 @@ def global_pool(op_type: str, g: Sketch, x: Tensor) -> Tensor:
 
 
 OPERATORS = [
-    Operator("Conv", conv, FLOAT, FEATURE_MAPS, 34),
+    Operator("Conv", conv, FLOAT, FEATURE_MAPS, 40),
     Operator("ConvTranspose", conv_transpose, FLOAT, FEATURE_MAPS, 5),
-    Operator("MaxPool", partial(pool, "MaxPool"), FLOAT, FEATURE_MAPS, 6),
-    Operator("AveragePool", partial(pool, "AveragePool"), FLOAT, FEATURE_MAPS, 6),
+    Operator("MaxPool", partial(pool, "MaxPool"), FLOAT, FEATURE_MAPS, 9),
+    Operator("AveragePool", partial(pool, "AveragePool"), FLOAT, FEATURE_MAPS, 8),
     Operator("LpPool", partial(pool, "LpPool"), FLOAT, FEATURE_MAPS, 0.6),
     Operator("GlobalAveragePool", partial(global_pool, "GlobalAveragePool"), FLOAT, FEATURE_MAPS, 2),
     Operator("GlobalMaxPool", partial(global_pool, "GlobalMaxPool"), FLOAT, FEATURE_MAPS, 0.6),

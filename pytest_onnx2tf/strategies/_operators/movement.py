@@ -96,6 +96,10 @@ def reshaped(g: Sketch, x: Tensor, shape: Shape) -> Tensor:
 
 
 def reshape(g: Sketch, x: Tensor) -> Tensor:
+    # Back to a shape that the graph has had, as from tokens to a feature map.
+    earlier = g.existing(lambda y: y.size == x.size and y.shape != x.shape and is_static(*x.shape, *y.shape))
+    if g.chance(0.5) and earlier:
+        return reshaped(g, x, earlier.shape)
     return reshaped(g, x, () if x.size == 1 and is_static(*x.shape) and g.chance(0.3) else regrouped(g, x.shape))
 
 
@@ -262,7 +266,7 @@ def reverse_sequence(g: Sketch, x: Tensor) -> Tensor:
 
 OPERATORS = [
     Operator("Transpose", transpose, ANY, from_rank(2), 9, names_axes=True),
-    Operator("Reshape", reshape, ANY, weight=10, names_axes=True),
+    Operator("Reshape", reshape, ANY, weight=13, names_axes=True),
     Operator("Reshape", channel_shuffle, ANY, (3, 4, 5), 0.7, names_axes=True),
     Operator("Flatten", flatten, ANY, from_rank(1), 1.5, names_axes=True),
     Operator("Squeeze", squeeze, ANY, from_rank(1), 4, names_axes=True),

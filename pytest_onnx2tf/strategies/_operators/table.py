@@ -89,5 +89,5 @@ def _weight(operator: Operator, focus: Focus, moment: Moment) -> float:
     if moment is Moment.FIRST and operator.op_type == "Conv":
         return operator.weight * 5
     if moment is Moment.AFTER_LAYOUT_CHANGE and operator.names_axes:
-        return operator.weight * 2.5
+        return operator.weight * 4
     return operator.weight
