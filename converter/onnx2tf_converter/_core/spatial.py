@@ -14,6 +14,9 @@ from onnx2tf_converter._core.shaping import concat, reshape, split, squeeze, tra
 from onnx2tf_converter._core.tensor import Tensor
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 
+# The kernels keep pads, dilations and the strides of convolutions in int16.
+MAX_STEP = 2**15 - 1
+
 
 def same_pads(size: Dim, extent: int, stride: int) -> tuple[Dim, Dim]:
     """What SAME padding adds before and after an axis, in TFLite and as ONNX's SAME_UPPER."""
@@ -95,14 +98,29 @@ class Window:
         return dataclasses.replace(self, pads=((0, 0),) * len(self.pads))
 
 
+def checked_input(
+    x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, group: int, depths: tuple[int, int]
+) -> Tensor:
+    """`x` with a fixed number of channels, if the operands fit a convolution between these depths."""
+    channels, filters = depths
+    if (
+        min(group, *depths) < 1
+        or channels % group
+        or filters % group
+        or (bias is not None and bias.shape != (filters,))
+    ):
+        raise InvalidModelError(f"weights of shape {list(weights.shape)} do not fit its bias or its {group} groups")
+    if x.rank > 5:
+        raise ConversionError("convolutions have at most three spatial axes in TFLite")
+    if max(window.strides) > MAX_STEP:
+        raise ConversionError(f"convolutions have strides of at most {MAX_STEP:,} in TFLite")
+    return reshape(x, [x.shape[0], same_size(x.shape[1], channels), *x.shape[2:]])
+
+
 def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, group: int = 1) -> Tensor:
     """ONNX's Conv. The node is 2-D or 3-D, with fixed pads or SAME_UPPER, and has groups only in 2-D."""
     filters, channels = int(weights.shape[0]), int(weights.shape[1]) * group
-    if group < 1 or filters % group or 0 in (filters, channels) or (bias is not None and bias.shape != (filters,)):
-        raise InvalidModelError(f"weights of shape {list(weights.shape)} do not fit its bias or its {group} groups")
-    x = reshape(x, [x.shape[0], same_size(x.shape[1], channels), *x.shape[2:]])
-    if x.rank > 5:
-        raise ConversionError("convolutions have at most three spatial axes in TFLite")
+    x = checked_input(x, weights, bias, window, group, (channels, filters))
     if x.rank == 3:
         return squeeze(conv(unsqueeze(x, [2]), unsqueeze(weights, [2]), bias, window.with_unit_axis(), group), [2])
     sizes = window.output_sizes(x.shape[2:])

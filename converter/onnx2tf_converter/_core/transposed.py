@@ -7,9 +7,8 @@ from collections.abc import Sequence
 
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core.dims import Dim
-from onnx2tf_converter._core.spatial import Window, conv
+from onnx2tf_converter._core.spatial import Window, checked_input, conv
 from onnx2tf_converter._core.tensor import Tensor
-from onnx2tf_converter._errors import ConversionError, InvalidModelError
 
 
 def conv_transpose(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, group: int = 1) -> Tensor:
@@ -18,17 +17,12 @@ def conv_transpose(x: Tensor, weights: Tensor, bias: Tensor | None, window: Wind
     The node is 2-D or 3-D, without groups or dilations, and its output_padding is below the stride.
     """
     channels, filters = int(weights.shape[0]), int(weights.shape[1]) * group
-    if group < 1 or channels % group or 0 in (filters, channels) or (bias is not None and bias.shape != (filters,)):
-        raise InvalidModelError(f"weights of shape {list(weights.shape)} do not fit its bias or its {group} groups")
-    x = c.reshape(x, [x.shape[0], c.same_size(x.shape[1], channels), *x.shape[2:]])
-    if x.rank > 5:
-        raise ConversionError("convolutions have at most three spatial axes in TFLite")
+    x = checked_input(x, weights, bias, window, group, (channels, filters))
     if x.rank == 3:
         image = conv_transpose(c.unsqueeze(x, [2]), c.unsqueeze(weights, [2]), bias, window.with_unit_axis(), group)
         return c.squeeze(image, [2])
     sizes = window.input_sizes(x.shape[2:])
-    fits = c.is_static(window.flat_pads) and all(-end < stride for (_, end), stride in zip(window.pads, window.strides))
-    if not fits or window.extents != list(window.kernel) or max(window.strides) == 1 or group == channels > 1:
+    if not _suits_builtin(window) or group == channels > 1:
         return _as_convolution(x, weights, bias, window, group)
     if group > 1:
         shares = [channels // group] * group
@@ -41,6 +35,17 @@ def conv_transpose(x: Tensor, weights: Tensor, bias: Tensor | None, window: Wind
         "output_padding": [max(-after, 0) for _, after in window.pads],
     }
     return c.emit("ConvTranspose", [x, weights, bias], [x.shape[0], filters, *sizes], data=(0, 1, 2), **attributes)
+
+
+def _suits_builtin(window: Window) -> bool:
+    """Without strides it could be used too, but a plain convolution is faster."""
+    return (
+        not c.avoids("TRANSPOSE_CONV" if len(window.kernel) == 2 else "CONV_3D_TRANSPOSE")
+        and max(window.strides) > 1
+        and window.extents == list(window.kernel)
+        and c.is_static(window.flat_pads)
+        and all(-after < stride for (_, after), stride in zip(window.pads, window.strides))
+    )
 
 
 def _as_convolution(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, group: int) -> Tensor:

@@ -20,6 +20,8 @@ from onnx2tf_converter._lower.resize_axes import Axis, real
 
 # How the builtins can lay the result over the input.
 _GRIDS = ("half_pixel", "asymmetric", "align_corners")
+# The transforms whose step depends on the size, and not only on the scale.
+_STRETCHING = ("align_corners", "tf_crop_and_resize")
 _BUILTINS = {"nearest": "RESIZE_NEAREST_NEIGHBOR", "linear": "RESIZE_BILINEAR"}
 _ROUNDINGS = {
     "floor": c.floor,
@@ -96,7 +98,7 @@ def Resize(
 
 def _plan(x: Tensor, axes: Sequence[int], scales: Tensor | None, sizes: Tensor | None, policy: str) -> dict[int, Axis]:
     given = [vector for vector in (scales, sizes) if vector is not None and vector.size != 0]
-    if len(given) != 1 or given[0].rank != 1 or c.same_size(given[0].size, len(axes)) != len(axes):
+    if len(given) != 1 or (given[0].shape != (len(axes),) and c.is_static(given[0].shape)):
         raise InvalidModelError(f"it needs either scales or sizes, with an entry for each of {len(axes)} axes")
     vector, old = c.reshape(given[0], [len(axes)]), [x.shape[axis] for axis in axes]
     if given[0] is scales:
@@ -195,13 +197,10 @@ def _fits(grid: str, axis: Axis, method: _Method) -> bool:
 
 
 def _picks_alike(grid: str, axis: Axis, method: _Method) -> bool:
-    if not c.is_static([axis.size, axis.resized]):
-        # With a whole factor these transforms repeat from one element to the next, so a short axis stands for all.
-        # The half-pixel grid keeps clear of ties, whatever the size.
-        if axis.factor is None or grid != "half_pixel" or method.transform in ("align_corners", "tf_crop_and_resize"):
-            return False
+    if axis.factor is not None and grid == "half_pixel" and method.transform not in _STRETCHING:
+        # The picks repeat from one element to the next, so a short axis stands for all. This grid has no ties.
         axis = resize_axes.to_size(3, 3 * axis.factor)
-    if (wanted := method.nearest(axis).const) is None:
+    if not c.is_static([axis.size, axis.resized]) or (wanted := method.nearest(axis).const) is None:
         return False
     size, resized = int(axis.size), int(axis.resized)
     corners = grid == "align_corners"

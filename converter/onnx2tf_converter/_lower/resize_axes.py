@@ -106,8 +106,11 @@ def whole(length: Tensor) -> Dim:
 
 
 def entries(vector: Tensor) -> list[Tensor]:
-    """The elements of a vector. Exporters join constant scales for batch and channels to computed ones: those stay
-    constant, so that their axes keep their sizes."""
+    """The elements of a vector of scales.
+
+    Exporters join constant scales for batch and channels to computed ones. Those stay constant here, so that their
+    axes keep their sizes.
+    """
     source = None if vector.value is None else vector.value.producer()
     known: list[float | None] = []
     for part in source.inputs if source is not None and source.op_type == "Concat" else ():

@@ -23,6 +23,8 @@ def weighted_pixels(x: Tensor, images: Tensor, axes: Sequence[Taps]) -> Iterator
     """Each term of the samples, as [*points, C]. `images` is each point's place in the batch; all of them broadcast."""
     rows = c.reshape(c.move_axis(x, 1, -1), [c.product([x.shape[0], *x.shape[2:]]), x.shape[1]])
     for corner in itertools.product(*axes):
+        # On constants the corners fold away, and their number grows exponentially with the rank.
+        c.current().count_node()
         row = images
         for size, (index, _) in zip(x.shape[2:], corner):
             row = row * size + index
@@ -79,7 +81,7 @@ def GridSample(
 
 
 def AffineGrid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
-    """The function body computes its shapes from data. Here they stay known."""
+    """Shorter than the function body, whose result loses its sizes."""
     sizes = [c.as_size(dim) for dim in c.dims_of(size)[2:]]
     rank = len(sizes)
     theta = c.reshape(theta, [theta.shape[0], *[1] * rank, c.same_size(theta.shape[1], rank), rank + 1])

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnx2tf_converter import _core as c
-from onnx2tf_converter._core.spatial import Window, same_pads
-from onnx2tf_converter._errors import InvalidModelError
+from onnx2tf_converter._core.spatial import MAX_STEP, Window, same_pads
+from onnx2tf_converter._errors import ConversionError, InvalidModelError
+from onnx2tf_converter._limits import MAX_SYMBOLIC_SIZE
 
 
 def resolve_window(
@@ -32,6 +33,9 @@ def resolve_window(
         pairs = [(0, 0)] * rank
     elif auto_pad not in ("NOTSET", ""):
         raise InvalidModelError(f"{auto_pad!r} is not a value of auto_pad")
+    fixed_pads = [amount for pair in pairs for amount in pair if isinstance(amount, int)]
+    if max(*dilations, *fixed_pads, 0) > MAX_STEP or max(*kernel, *strides) >= MAX_SYMBOLIC_SIZE:
+        raise ConversionError(f"its window is too large: TFLite takes pads and dilations of up to {MAX_STEP:,}")
     return Window(tuple(kernel), tuple(strides), tuple(dilations), tuple(pairs))
 
 

@@ -139,7 +139,9 @@ def _average_pool(out: SubgraphWriter, node: ir.Node) -> None:
     if attr(node, "count_include_pad"):
         _write_pool(out, node, "AVERAGE_POOL_2D", _pad(out, node), schema.Padding.VALID)
     else:
-        _write_pool(out, node, "AVERAGE_POOL_2D", *_padded(out, node, attr(node, "kernel_shape")))
+        x, padding = _padded(out, node, attr(node, "kernel_shape"))
+        assert x is node.inputs[0], "only SAME's pads can be left out of the count"
+        _write_pool(out, node, "AVERAGE_POOL_2D", x, padding)
 
 
 def _resize(out: SubgraphWriter, node: ir.Node) -> None:
