@@ -99,6 +99,8 @@ def segment(op_type: str, rows: Tensor, groups: Tensor, count: Dim) -> Tensor:
     folded = fold(lambda *arrays: _fold_segments(op_type, *arrays, int(count)), [rows, groups], shape, rows.dtype)
     if folded is not None:
         return folded
+    if 0 in rows.shape:
+        return full(shape, 0, rows.dtype)
     if carrier(op_type, rows.dtype) is None:
         return _segment_by_sorting(op_type, rows, groups, count)
     result = emit(op_type, [rows, groups, vector(shape)], shape)

@@ -183,8 +183,9 @@ def expand(x: Tensor, shape: Sequence[Dim]) -> Tensor:
         for axis, dim in enumerate(dims):
             x = along(x, axis, lambda view, dim=dim: expand(view, [1, dim, 1]))  # type: ignore[misc]
         return x
-    if _core.avoids("BROADCAST_TO"):
-        return reshape(tile(x, [dim if own == 1 else dim // own for dim, own in zip(dims, x.shape)]), dims)
+    # Older BROADCAST_TO kernels crash on an empty result, and a symbolic size may turn out to be 0.
+    if _core.avoids("BROADCAST_TO") or not (is_static(dims) or _core.avoids("TILE")):
+        return reshape(tile(x, [1 if own == dim else dim // max_dim(own, 1) for dim, own in zip(dims, x.shape)]), dims)
     return emit("Expand", [x, vector(dims)], dims)
 
 

@@ -29,6 +29,15 @@ _TENSOR_TYPES = {
 }
 # A version is only a key for looking up the kernel, and 1 finds all the others.
 _VERSIONS = {"BROADCAST_TO": 2}
+# The operands whose values decide the size of a kernel's result.
+_SIZED_BY = {
+    **dict.fromkeys(("BROADCAST_TO", "MIRROR_PAD", "PAD", "PADV2", "RESHAPE", "TILE"), slice(1, 2)),
+    **dict.fromkeys(("IF", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "RANGE", "WHERE", "WHILE"), slice(None)),
+    **dict.fromkeys((f"UNSORTED_SEGMENT_{name}" for name in ("MAX", "MIN", "PROD", "SUM")), slice(None)),
+    "SCATTER_ND": slice(2, 3),
+    "STRIDED_SLICE": slice(1, None),
+    "TOPK_V2": slice(None),
+}
 # Below this, the operator that widens float16 weights takes more room than it saves.
 _MIN_HALF_ELEMENTS = 256
 
@@ -134,8 +143,22 @@ class SubgraphWriter:
         for value in outputs:
             if self.tensor(value) in taken or value.const_value is not None:
                 value = self.copy(value, self.temp(value))
+            if self.index == 0 and self._may_have_no_memory(value):
+                value = self.op("CAST", [value], [self.temp(value)])
             taken.add(self.tensor(value))
             self.table.outputs.append(self.tensor(value))
+
+    def _may_have_no_memory(self, value: ir.Value) -> bool:
+        """An empty tensor that its kernel sized while running has none, and the interpreter refuses to return it."""
+        if all(isinstance(size, int) and size for size in _graph.shape_of(value)):
+            return False
+        index = self.tensor(value)
+        name, inputs = next(
+            (name, operator.inputs)
+            for (name, _), operator in zip(self.operators, self.table.operators)
+            if index in operator.outputs
+        )
+        return name in _SIZED_BY and any(not self.table.tensors[at].buffer for at in inputs[_SIZED_BY[name]])
 
     def op(
         self, name: str, inputs: Sequence[Operand], outputs: Sequence[ir.Value], chosen: tuple[int, Any] | None = None

@@ -12,8 +12,12 @@ from onnx2tf_converter._tflite.writer import Kernel, Operand, SubgraphWriter, op
 
 
 def _segment_sum(out: SubgraphWriter, node: ir.Node) -> None:
-    """SCATTER_ND sums repeated positions. It takes int64, which UNSORTED_SEGMENT_SUM does not."""
+    """SCATTER_ND takes int64 and keeps a fixed size fixed, but its older kernels abort when they get no rows."""
     rows, groups, shape = node.inputs
+    fixed = all(isinstance(size, int) for size in shape_of(rows))
+    if node.outputs[0].dtype != ir.DataType.INT64 and (not fixed or "SCATTER_ND" in out.model.target.avoid):
+        _segment("UNSORTED_SEGMENT_SUM")(out, node)
+        return
     column: Operand
     if (known := const_of(groups)) is not None:
         column = known[:, None]
