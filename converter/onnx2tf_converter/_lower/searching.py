@@ -90,10 +90,10 @@ def TfIdfVectorizer(
             found.append(_occurrences(rows, c.constant(grams), max_skip_count if length > 1 else 0))
         else:
             found.append(c.full([grams.shape[1], rows.shape[0]], 0))
-    counts = c.segment("SegmentSum", c.concat(found, 0), c.constant(ngram_indexes, c.I32), max(ngram_indexes) + 1)
-    result = c.reshape(c.transpose(counts, (1, 0)), [*x.shape[:-1], counts.shape[0]])
-    result = c.minimum(result, 1) if mode == "IDF" else result
-    return result * np.array(weights) if weights and mode != "TF" else result
+    counts = c.minimum(c.concat(found, 0), 1) if mode == "IDF" else c.concat(found, 0)
+    counts = counts * np.array(weights)[:, None] if weights and mode != "TF" else counts
+    columns = c.segment("SegmentSum", counts, c.constant(ngram_indexes, c.I32), max(ngram_indexes) + 1)
+    return c.reshape(c.transpose(columns, (1, 0)), [*x.shape[:-1], columns.shape[0]])
 
 
 def _occurrences(rows: Tensor, grams: Tensor, max_skip: int) -> Tensor:

@@ -31,10 +31,11 @@ def Acos(x: Tensor) -> Tensor:
 
 
 def Log1p(x: Tensor) -> Tensor:
-    total = 1 + x
-    logarithm = c.log(c.where(x > _LARGE, x, total))
-    # The second term is what rounding took from the sum, times the slope of the logarithm.
-    return c.where(abs(x) < 1, logarithm + (x - (total - 1)) / total, logarithm)
+    # Near 0 the sum would round x away. There, log(1 + x) = 2 atanh(x / (2 + x)), whose series is short.
+    ratio = x / (2 + x)
+    square = ratio * ratio
+    series = ratio * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9)))))
+    return c.where(abs(x) < 0.4, series, c.log(c.where(x > _LARGE, x, 1 + x)))
 
 
 def Expm1(x: Tensor) -> Tensor:
