@@ -15,8 +15,8 @@ from onnx2tf_converter._core.dims import Dim, Expr, as_size, max_dim
 from onnx2tf_converter._core.reductions import reduce
 from onnx2tf_converter._core.selection import narrow
 from onnx2tf_converter._core.shaping import concat, flatten, full, reshape, stack
-from onnx2tf_converter._core.sizes import dims_of, vector
-from onnx2tf_converter._core.tensor import BOOL, I32, DType, Tensor, constant
+from onnx2tf_converter._core.sizes import compute_sizes, dims_of, vector
+from onnx2tf_converter._core.tensor import BOOL, I32, DType, Tensor, as_tensor, constant
 from onnx2tf_converter._errors import ConversionError
 
 
@@ -48,6 +48,8 @@ def while_loop(
 
     Returns the last state and the stacked rows. The state keeps its ranks and dtypes, and may change its sizes.
     """
+    # Computed here, a symbolic count is not computed again in each iteration.
+    limit = compute_sizes(as_tensor(count, I32)) if isinstance(count, Expr) else count
     graph, index, varying, iteration = _trace_until_stable(step, state)
     first, proceed = (constant(True) if x is None else as_condition(x) for x in (condition, iteration.proceed))
     total = count if is_splat(first, True) and is_splat(proceed, True) else None
@@ -55,13 +57,13 @@ def while_loop(
         collectors = [_collector(row, index, total) for row in iteration.rows]
         following = index + 1
         collected = [x for collector in collectors for x in collector.updated]
-        set_outputs([_goes_on(proceed, following, count), following, *iteration.state, *collected])
+        set_outputs([_goes_on(proceed, following, limit), following, *iteration.state, *collected])
     zero = constant(0, I32)
     starts = [x for collector in collectors for x in collector.start()]
-    types = [([], BOOL), ([], I32), *zip(varying, (x.dtype for x in state))]
+    types: list[tuple[Sequence[Dim | None], DType]] = [([], BOOL), ([], I32), *zip(varying, (x.dtype for x in state))]
     types += [(x.shape if _is_outer(x.shape, graph) else [None], x.dtype) for x in collected]
     _, done, *results = emit_many(
-        "While", [_goes_on(first, zero, count), zero, *state, *starts], types, data=(), body=graph
+        "While", [_goes_on(first, zero, limit), zero, *state, *starts], types, data=(), body=graph
     )
     length = as_size(dims_of(done)[0]) if total is None else total
     rest = iter(results[len(state) :])
@@ -69,10 +71,10 @@ def while_loop(
     return results[: len(state)], rows
 
 
-def _goes_on(proceed: Tensor, index: Tensor, count: Dim | None) -> Tensor:
-    if count is None:
+def _goes_on(proceed: Tensor, index: Tensor, limit: Tensor | int | None) -> Tensor:
+    if limit is None:
         return proceed
-    return index < count if is_splat(proceed, True) else proceed & (index < count)
+    return index < limit if is_splat(proceed, True) else proceed & (index < limit)
 
 
 def _carried(shape: Sequence[Dim | None], dtype: DType) -> Tensor:
@@ -128,7 +130,7 @@ def _is_outer(dims: Sequence[Dim], graph: ir.Graph) -> bool:
 def _collector(row: Tensor, index: Tensor, total: Dim | None) -> _Collector:
     if not _is_outer(row.shape, current().graph):
         return _append_with_sizes(row, index)
-    if total is None or row.size == 0:
+    if total is None or 0 in (total, row.size):
         return _append(row)
     # The kernel checks that a row fits even if the loop never runs.
     shape = [max_dim(total, 1), row.size]

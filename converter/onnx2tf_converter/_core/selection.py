@@ -87,6 +87,9 @@ def _slice(x: Tensor, bounds: Sequence[tuple[Dim, Dim, int]], shape: Sequence[Di
             return _view(x, key)
         if (empty := fold(np.asarray, [x], [dim for dim in shape if dim is not None], x.dtype)) is not None:
             return empty
+    if 0 in shape and None not in shape:
+        # XNNPACK reads a stop of 0 as the end of the axis.
+        return full([dim for dim in shape if dim is not None], 0, x.dtype)
     if x.rank > rank_limit("Slice"):
         for axis in cut:
             view = around(x, axis)

@@ -78,7 +78,7 @@ def _merge(condition: Tensor, arms: Sequence[_Arm]) -> Outcome:
 
     refusal = ConversionError(
         "its branches lead to results that differ in rank, dtype or length, and a TFLite tensor has one of each",
-        hint="Fix the input sizes with input_shapes (--shape) if they decide the condition, or make the branches agree.",
+        hint="Fix the input sizes with input_shapes (--shape) if they decide the branch, or make the branches agree.",
     )
     return Branching(run, refusal._at(*source))
 

@@ -116,7 +116,8 @@ def DynamicQuantizeLinear(x: Tensor) -> list[Tensor]:
     axes = range(x.rank)
     low = c.minimum(c.reduce("ReduceMin", x, axes, keepdims=False), 0)
     high = c.maximum(c.reduce_max(x, axes, keepdims=False), 0)
-    # The definition divides 0 by 0 for an input of zeros. ONNX Runtime takes a scale of 1.
-    scale = c.where(c.equal(high, low), 1, (high - low) / 255)
+    scale = (high - low) / 255
+    # For an input of zeros ONNX Runtime takes a scale of 1. A select here would split XNNPACK's part of the graph.
+    scale += c.relu(1 - c.ceil(scale))
     zero_point = saturate_to(-low / scale, c.constant(0.0), "uint8")
     return [saturate_to(x / scale, zero_point, "uint8"), scale, zero_point]

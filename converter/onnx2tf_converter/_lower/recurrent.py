@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
-from onnx2tf_converter._errors import InvalidModelError
+from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._lower import activations as unary
 
 _Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -20,19 +20,20 @@ _Cell: TypeAlias = Callable[[Tensor, list[Tensor]], list[Tensor]]
 _UNROLLED_STEPS = 4
 # For each pass over the sequence, whether it runs backwards.
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
-# Each with the defaults of the parameters that it takes: alpha, then beta.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
-    "affine": (lambda x, alpha, beta: x * alpha + beta, (1.0, 0.0)),
+# Each with the defaults of the parameters that it takes: alpha, then beta. None where the specification and
+# ONNX Runtime disagree on the default.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float | None, ...]]] = {
+    "affine": (lambda x, alpha, beta: x * alpha + beta, (None, 0.0)),
     "elu": (unary.Elu, (1.0,)),
     "hardsigmoid": (unary.HardSigmoid, (0.2, 0.5)),
     "leakyrelu": (unary.LeakyRelu, (0.01,)),
     "relu": (c.relu, ()),
-    "scaledtanh": (lambda x, alpha, beta: c.tanh(x * beta) * alpha, (1.0, 1.0)),
+    "scaledtanh": (lambda x, alpha, beta: c.tanh(x * beta) * alpha, (None, None)),
     "sigmoid": (c.sigmoid, ()),
     "softplus": (unary.Softplus, ()),
     "softsign": (lambda x: x / (abs(x) + 1), ()),
     "tanh": (c.tanh, ()),
-    "thresholdedrelu": (lambda x, alpha: c.where(x > alpha, x, 0), (1.0,)),
+    "thresholdedrelu": (lambda x, alpha: c.where(x > alpha, x, 0), (None,)),
 }
 
 
@@ -73,6 +74,11 @@ def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[
             raise InvalidModelError(f"{name!r} is not an activation of recurrent operators")
         function, defaults = _ACTIVATIONS[name.lower()]
         parameters = {key: next(values, default) for (key, values), default in zip(given.items(), defaults)}
+        if None in parameters.values():
+            raise ConversionError(
+                f"runtimes disagree on the default parameters of its activation {name}",
+                hint="Set activation_alpha and activation_beta.",
+            )
         found.append(functools.partial(function, **parameters))
     return found
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from onnx2tf_converter import _graph
@@ -36,15 +37,26 @@ def _if(out: SubgraphWriter, node: ir.Node) -> None:
     out.op("IF", operands, node.outputs, options("If", thenSubgraphIndex=then, elseSubgraphIndex=otherwise))
 
 
+def _mark_dynamic(body: SubgraphWriter, flag: ir.Value) -> None:
+    """Add a tensor whose size is data, which is the one sure way to tell WHILE that its state changes size.
+
+    Left to guess from the first iteration, it fails on a vector that grows from no element to one.
+    """
+    one = body.int32(flag)
+    body.op("RANGE", [np.array(0, np.int32), one, np.array(1, np.int32)], [body.temp([None], ir.DataType.INT32)])
+
+
 def _while(out: SubgraphWriter, node: ir.Node) -> None:
     graph, captured = attr(node, "body"), _graph.captured(node)
     inputs = [*graph.inputs, *captured]
     test = out.model.add_subgraph([], inputs, inputs[:1])
-    body = out.model.add_subgraph(graph, inputs, list(graph.outputs))
+    body = SubgraphWriter(out.model)
+    if any(shape_of(before) != shape_of(after) for before, after in zip(graph.inputs, graph.outputs)):
+        _mark_dynamic(body, inputs[0])
+    body.write(graph, inputs, list(graph.outputs))
     # The runtime does not copy a tensor that is both an input of the body and the matching output.
-    table = out.model.subgraphs[body].table
-    table.outputs += table.inputs[len(graph.inputs) :]
-    chosen = options("While", condSubgraphIndex=test, bodySubgraphIndex=body)
+    body.table.outputs += body.table.inputs[len(graph.inputs) :]
+    chosen = options("While", condSubgraphIndex=test, bodySubgraphIndex=body.index)
     out.op("WHILE", [*node.inputs, *captured], [*node.outputs, *map(out.temp, captured)], chosen)
 
 

@@ -22,7 +22,12 @@ def _dequantize(out: SubgraphWriter, node: ir.Node) -> None:
     stored = out.temp(levels.shape, ir.DataType.INT8)
     table = out.table.tensors[out.tensor(stored)]
     table.buffer, table.quantization = out.model.buffer(levels), parameters
-    out.op("DEQUANTIZE", [stored], node.outputs)
+    (result,) = node.outputs
+    if result.is_graph_output():
+        # XNNPACK unpacks the weights into memory of its own, and would leave an output unwritten.
+        out.copy(out.op("DEQUANTIZE", [stored], [out.temp(result)]), result)
+    else:
+        out.op("DEQUANTIZE", [stored], [result])
 
 
 KERNELS = {
