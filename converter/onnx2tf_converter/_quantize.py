@@ -5,11 +5,15 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import io
+import math
+import subprocess
+import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from onnx2tf_converter._errors import ConversionError, OptionError, choices
 
@@ -19,6 +23,13 @@ Samples = Iterable[Mapping[str, Any]]
 
 _SIGNATURE = "serving_default"
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
+_OPS = schema.BuiltinOperator
+_ADDING = (_OPS.ADD, _OPS.SUB)
+_MULTIPLYING = (_OPS.MUL, _OPS.CONV_2D, _OPS.DEPTHWISE_CONV_2D, _OPS.TRANSPOSE_CONV, _OPS.FULLY_CONNECTED)
+_FINEST_RATIO = 200
+_LOAD = """import sys
+from ai_edge_litert.interpreter import Interpreter
+Interpreter(model_content=sys.stdin.buffer.read()).allocate_tensors()"""
 
 
 def check_request(mode: str, samples: object) -> None:
@@ -31,6 +42,20 @@ def check_request(mode: str, samples: object) -> None:
         raise OptionError(f"{mode} has no use for calibration samples", hint="Leave them out, or use int8.")
     if importlib.util.find_spec("ai_edge_quantizer") is None:
         raise OptionError("quantizing needs ai-edge-quantizer", hint="Run: pip install 'pytest-onnx2tf[quantize]'")
+
+
+def in_file_layout(samples: Samples | None, layouts: Mapping[str, tuple[int, ...]]) -> Samples | None:
+    """Samples in ONNX's axis order, as the file takes them. What does not fit is left for `quantize` to refuse."""
+
+    def moved(name: str, array: Any) -> Any:
+        return np.transpose(array, layouts[name]) if len(layouts.get(name, ())) == np.ndim(array) > 2 else array
+
+    if samples is None:
+        return None
+    return (
+        {name: moved(name, array) for name, array in sample.items()} if isinstance(sample, Mapping) else sample
+        for sample in ([samples] if isinstance(samples, Mapping) else samples)
+    )
 
 
 def quantize(tflite: bytes, mode: str, samples: Samples | None = None) -> bytes:
@@ -61,6 +86,8 @@ def quantize(tflite: bytes, mode: str, samples: Samples | None = None) -> bytes:
             ) from error
     if mode == "float16":
         _refuse_overflow(result)
+    elif (failure := _why_unloadable(result)) and not _why_unloadable(tflite):
+        raise ConversionError(f"LiteRT cannot load the {mode} file: {failure}", hint="Try another precision.")
     return result
 
 
@@ -96,7 +123,37 @@ def _ranges(quantizer: Any, tflite: bytes, samples: Samples) -> dict[str, dict[s
                 known.update(seen)
     if not ranges:
         raise OptionError("there are no calibration samples", hint="Give at least one.")
+    _widen_narrow_ranges(ranges, schema.ModelT.InitFromPackedBuf(tflite, 0))
     return ranges
+
+
+def _widen_narrow_ranges(ranges: dict[str, dict[str, Any]], model: Any) -> None:
+    """XNNPACK cannot load an operator whose output steps are over 256 times finer than those of its arithmetic.
+
+    That happens where the samples leave a tensor at or near zero, such as a ReLU that none of them opens.
+    """
+
+    def width(tensor: Any) -> float:
+        seen = ranges.get(tensor.name.decode(), {})
+        values = np.array([seen["min"].min(), seen["max"].max()]) if "min" in seen else _constant(model, tensor)
+        return float(values.max(initial=0)) - float(values.min(initial=0))
+
+    for graph in model.subgraphs:
+        for operator in graph.operators:
+            reals = (graph.tensors[index] for index in operator.inputs if index >= 0)
+            widths = [width(tensor) for tensor in reals if tensor.type == schema.TensorType.FLOAT32]
+            code = model.operatorCodes[operator.opcodeIndex].builtinCode
+            least = math.prod(widths[:2]) / 127 if code in _MULTIPLYING else max(widths) if code in _ADDING else 0
+            for output in (graph.tensors[index] for index in operator.outputs):
+                seen = ranges.get(output.name.decode(), {})
+                if "min" in seen and output.type == schema.TensorType.FLOAT32:
+                    wanted = (least if width(output) else max([*widths, least, 1.0])) / _FINEST_RATIO
+                    seen["max"] = np.maximum(seen["max"], 0) + np.float32(max(0, wanted - width(output)))
+
+
+def _constant(model: Any, tensor: Any) -> np.ndarray:
+    data = model.buffers[tensor.buffer].data
+    return np.frombuffer(b"" if data is None else data, np.float32)
 
 
 def _conformed(sample: Mapping[str, Any], inputs: Mapping[str, Any], label: str) -> dict[str, Any]:
@@ -115,10 +172,15 @@ def _conformed(sample: Mapping[str, Any], inputs: Mapping[str, Any], label: str)
     return {name: array.astype(inputs[name]["dtype"], order="C") for name, array in arrays.items()}
 
 
+def _why_unloadable(tflite: bytes) -> str | None:
+    """Tried in another process, since XNNPACK aborts on scales that it cannot take."""
+    done = subprocess.run([sys.executable, "-P", "-c", _LOAD], input=tflite, capture_output=True, check=False)
+    last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return (last_words or f"exit status {done.returncode}") if done.returncode else None
+
+
 def _refuse_overflow(tflite: bytes) -> None:
     """The quantizer casts without looking, so a weight that is too large would silently become infinite."""
-    from ai_edge_litert import schema_py_generated as schema
-
     model = schema.ModelT.InitFromPackedBuf(tflite, 0)
     for tensor in (tensor for graph in model.subgraphs for tensor in graph.tensors):
         buffer = model.buffers[tensor.buffer]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pytest_onnx2tf._check.model import ModelLike
 from pytest_onnx2tf._check.options import Options
 from pytest_onnx2tf._check.record import Record
-from pytest_onnx2tf._check.run import run
+from pytest_onnx2tf._check.worker import Worker
+
+if TYPE_CHECKING:
+    from pytest_onnx2tf._check.model import ModelLike
 
 
 def check_parity(
@@ -38,7 +40,12 @@ def check_parity(
     """
     __tracebackhide__ = True
     keywords = {"tflite": tflite, "inputs": inputs, "io_layout": io_layout, "converter": converter, **options}
-    return run(model, Options.from_keywords(keywords))
+    settings = Options.from_keywords(keywords)
+    with Worker(settings.timeout) as worker:
+        # Only now, so that this process and a new worker load NumPy and ONNX side by side.
+        from pytest_onnx2tf._check.run import run
+
+        return run(worker, model, settings)
 
 
 def assert_parity(model: ModelLike, **options: Any) -> Record:

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from onnx2tf_converter._origins import read_origins
-from pytest_onnx2tf._check import references, tflite_file
+from pytest_onnx2tf._check import references, tensorflow_models, tflite_file
 from pytest_onnx2tf._check.model import Array, Model, Source, Spec
 from pytest_onnx2tf._check.options import FilePath, UsageError
 from pytest_onnx2tf._check.record import FileFacts, Port
 from pytest_onnx2tf._check.runtimes import RUNTIMES, Runner
 from pytest_onnx2tf._check.worker import TaskFailed, Worker
 from pytest_onnx2tf._converters import Artifact, Converter, ConverterFailed
+from pytest_onnx2tf._converters.tensorflow_tools import as_onnx
 
 Permutation = tuple[int, ...]
 
@@ -82,6 +83,11 @@ def _load_onnx(artifact: Artifact, runtime: str) -> Runner:
 FORMATS: Mapping[str, Format] = {
     "tflite": Format(_describe_tflite, _load_tflite),
     "onnx": Format(_describe_onnx, _load_onnx, "ONNX Runtime"),
+    "saved_model": Format(
+        lambda artifact: Candidate(artifact, tensorflow_models.saved_model_facts(artifact.data)),
+        lambda artifact, _: tensorflow_models.load_saved_model(artifact.data),
+        "TensorFlow",
+    ),
 }
 
 
@@ -91,7 +97,7 @@ def runtime_label(candidate: Candidate, runtime: str) -> str:
 
 def convert(converter: Converter, source: Source, **request: Any) -> Candidate:
     """For the worker: convert the model, and describe the result."""
-    artifact = converter.convert(source, **request)
+    artifact = converter.convert(source if converter.reads_tensorflow else as_onnx(source), **request)
     if artifact.kind not in FORMATS:
         raise ConverterFailed(f"The converter's result is of a kind that cannot be checked: {artifact.kind}.")
     return replace(FORMATS[artifact.kind].describe(artifact), versions=dict(converter.versions()))
@@ -104,6 +110,25 @@ def load(artifact: Artifact, runtime: str) -> Runner:
 def run(artifact: Artifact, runtime: str, samples: Sequence[Sequence[Array]]) -> list[list[Array]]:
     """For the worker: the outputs for each sample, all in the file's order."""
     return list(map(load(artifact, runtime), samples))
+
+
+def _describe(artifact: Artifact) -> Candidate:
+    return FORMATS[artifact.kind].describe(artifact)
+
+
+def open_finished(worker: Worker, file: FilePath | bytes, model: Model) -> Candidate:
+    """A TFLite file, a SavedModel's folder, or the ONNX file that was made of a model that is not ONNX."""
+    path = Path(file).absolute() if isinstance(file, str | os.PathLike) else None
+    if path is not None and (path / "saved_model.pb").is_file():
+        artifact = Artifact("saved_model", path)
+    elif path is not None and path.suffix == ".onnx" and model.reference is not None:
+        artifact = Artifact("onnx", path)
+    else:
+        return open_tflite(worker, file)
+    try:
+        return worker.call(_describe, artifact)
+    except TaskFailed as failure:
+        raise UsageError(f"{label_of(file)} cannot be checked: {failure}") from None
 
 
 def open_tflite(worker: Worker, file: FilePath | bytes) -> Candidate:

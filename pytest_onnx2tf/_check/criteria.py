@@ -62,7 +62,9 @@ class Precision:
 
 FLOAT32 = Precision("float32", Criterion(atol=0.0, share=1e-4, rtol=1e-3), 5e-7)
 FLOAT16 = Precision("float16", Criterion(atol=0.0, share=1e-2, rtol=1e-2), 1e-3)
-FLOAT16_WEIGHTS = Precision("float16 weights", Criterion(atol=0.0, share=5e-2, min_snr=30.0), 1e-3, 0.98, True)
+FLOAT16_WEIGHTS = Precision(
+    "float16 weights", Criterion(atol=0.0, share=5e-2, min_agreement=0.999, min_snr=30.0), 1e-3, 0.98, True
+)
 FLOAT16_ARITHMETIC = Precision("float16 arithmetic", Criterion(min_snr=25.0), 2e-3, 0.95, True)
 INT8 = Precision("int8", Criterion(min_snr=15.0), 1 / 256, 0.9, True)
 # A byte holds 256 levels whether it is a weight or an activation, and 16-bit activations keep 8-bit weights.

@@ -33,7 +33,11 @@ _EXACT_OPS = SELECTING | {
 # Rounded once, so the error is relative to each result. For all others it is relative to the typical result.
 _POINTWISE_OPS = frozenset({"Add", "Sub", "Mul", "Div", "Reciprocal", "Sqrt", "Exp", "Pow", "LeakyRelu", "PRelu"})
 _POINTWISE_OPS |= {"Softmax", "ReduceProd", "DequantizeLinear", "Softsign", "Cast"}
-_EPSILON = {TensorProto.FLOAT: 2.0**-22, TensorProto.DOUBLE: 2.0**-22, TensorProto.FLOAT16: 2.0**-10}
+_EPSILON: Mapping[int, float] = {
+    TensorProto.FLOAT: 2.0**-22,
+    TensorProto.DOUBLE: 2.0**-22,
+    TensorProto.FLOAT16: 2.0**-10,
+}
 _MARGIN = 4
 _RUNS, _RUNS_IF_LARGE = 24, 4
 _LARGE_BYTES = 1 << 20
@@ -129,7 +133,7 @@ def _spread(source: Source, sample: Sample, expected: Mapping[str, Array], runs:
     """For the worker: how far each value strays from ``expected`` when every operator rounds at random."""
     graph = Graph(load_model(source))
     types = graph.inferred({name: array.shape for name, array in sample.items()})
-    nodes = []
+    nodes: list[NodeProto] = []
     for index in graph.upstream(expected):
         nodes += _with_noise(graph, graph.nodes[index], types, seed=len(nodes))
     evaluate = ONNXRUNTIME.load(graph.build(nodes, sample, expected).SerializeToString())

@@ -76,7 +76,8 @@ def probes(trial: Trial, links: Sequence[Link], numbers: Sequence[int]) -> list[
 def weigh(trial: Trial, reading: Reading) -> tuple[list[str], list[Judged]]:
     """Warnings about weak outputs, and the values before them that are to count as outputs too."""
     graph, vary = trial.model.graph, _inputs_vary(trial.expectation.samples)
-    warnings, stand_ins = [], {}
+    warnings = []
+    stand_ins: dict[str, Judged] = {}
     for output in reading.outputs:
         reason = weakness(graph, output.name, output.expected, vary)
         if reason is None:
@@ -95,7 +96,7 @@ def weigh(trial: Trial, reading: Reading) -> tuple[list[str], list[Judged]]:
 
 
 def _stand_ins(trial: Trial, reading: Reading, output: str) -> tuple[list[Judged], bool]:
-    if trial.candidate.artifact.kind != "tflite" or output not in trial.model.graph.producer:
+    if trial.candidate.artifact.kind != "tflite" or trial.model.reference or output not in trial.model.graph.producer:
         return [], False
     numbers = range(min(len(trial.expectation.samples), _MOST_SAMPLES))
     try:

@@ -41,7 +41,7 @@ def expect(
 ) -> Expectation:
     """Run the reference on the ``given`` samples, or else on generated ones that the file's ``links`` can take."""
     reasons: list[str] = []
-    for reference in REFERENCES:
+    for reference in [model.reference] if model.reference else REFERENCES:
         try:
             if objection := reference.objection(model.graph):
                 raise ReferenceFailed(objection)

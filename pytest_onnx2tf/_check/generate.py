@@ -17,6 +17,8 @@ from pytest_onnx2tf._check.record import Shape
 _IMAGE_SIZES = ((64, 96, 32), (48, 96, 32), (32, 64, 96), (224, 224, 224), (256, 256, 256))
 _SEQUENCE_SIZES = ((24, 10, 6), (64, 32, 16), (512, 256, 128), (4096, 80, 40))
 _EQUAL_SIZES = tuple((size,) * 3 for size in (32, 28, 8, 128, 640, 3, 2, 1))
+# The strength of fine noise and of patches, by sample: plain noise, something like a photograph, and a loud one.
+_TEXTURES = ((1.0, 0.0), (0.15, 0.45), (1.0, 1.2))
 _MOST_ELEMENTS = 1 << 24
 _UNKNOWN_RANK: tuple[Dimension, ...] = (None, None)
 
@@ -33,7 +35,7 @@ def shape_choices(specs: Mapping[str, Spec], fixed: Mapping[str, Sequence[int]])
     dims = _settled(specs, fixed)
     spatial = any(len(sizes) >= 4 for sizes in dims.values())
     ladder = (*_IMAGE_SIZES, *_EQUAL_SIZES) if spatial else (*_SEQUENCE_SIZES, *_EQUAL_SIZES)
-    seen = []
+    seen: list[dict[str, Shape]] = []
     for late_batch in (False, True):
         for sizes in ladder:
             first = _shapes(dims, 1, sizes, late_batch)
@@ -111,7 +113,7 @@ def _draw(rng: np.random.Generator, domain: Domain, shape: Shape, real: bool, nu
     if not math.prod(shape):
         return np.zeros(shape)
     if domain.kind == "signed":
-        return _textured(rng, shape) if number % 2 and len(shape) >= 3 else rng.standard_normal(shape, np.float32)
+        return _signed(rng, shape, *_TEXTURES[number % len(_TEXTURES)])
     if domain.kind == "mask":
         if not shape:
             return np.array(1 - number % 2)
@@ -138,11 +140,11 @@ def _covering(rng: np.random.Generator, low: int, high: int, shape: Shape, numbe
     return rng.permutation(values).reshape(shape)
 
 
-def _textured(rng: np.random.Generator, shape: Shape) -> Array:
-    """Noise with patches at several scales. Pooling averages white noise away, so deep layers barely see it."""
-    total = 0.3 * rng.standard_normal(shape, np.float32)
-    for patch in (4, 16, 64):
+def _signed(rng: np.random.Generator, shape: Shape, grain: float, patches: float) -> Array:
+    """Noise, with patches at several scales. Pooling averages fine noise away, so deep layers barely see it."""
+    total = grain * rng.standard_normal(shape, np.float32)
+    for patch in (4, 16, 256) if patches else ():
         steps = [patch if size > 4 else 1 for size in shape]
         coarse = rng.standard_normal([-(-size // step) for size, step in zip(shape, steps)], np.float32)
-        total += 0.55 * coarse[np.ix_(*(np.arange(size) // step for size, step in zip(shape, steps)))]
+        total += patches * coarse[np.ix_(*(np.arange(size) // step for size, step in zip(shape, steps)))]
     return total

@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -17,6 +17,9 @@ from onnx2tf_converter._load import load_model
 from pytest_onnx2tf._check.explain import shape_text
 from pytest_onnx2tf._check.graph import Graph
 from pytest_onnx2tf._check.options import UsageError
+
+if TYPE_CHECKING:
+    from pytest_onnx2tf._check.references import Reference
 
 Array: TypeAlias = NDArray[Any]
 Sample: TypeAlias = dict[str, Array]
@@ -70,6 +73,9 @@ def _dimension(dim: onnx.TensorShapeProto.Dimension) -> Dimension:
 
 class Model:
     """A model that has been read, without its external data."""
+
+    reference: Reference | None = None
+    """Set for a model that is not ONNX. Only this can run its ``source``, and nothing can look inside it."""
 
     def __init__(self, model: ModelLike) -> None:
         self.source: Source

@@ -11,15 +11,15 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 T = TypeVar("T")
-PerOutput = T | Mapping[str, T] | None
+PerOutput: TypeAlias = Mapping[str, T] | T | None
 """One value for every output, or a mapping by output name."""
 Shapes = Mapping[str, tuple[int, ...]]
 FilePath = str | os.PathLike[str]
 
-RUNTIMES = ("xnnpack", "builtin", "fp16", "gpu", "gpu_fp16")
+RUNTIMES = ("xnnpack", "builtin", "fp16", "gpu", "gpu_fp16", "tensorflow")
 LAYOUTS = ("onnx", "channels_last", "either")
 CRITERIA = ("atol", "rtol", "min_cosine", "min_snr", "top_k", "class_axis", "min_agreement", "mask", "compare")
 _BYTES_PER_UNIT = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}

@@ -25,6 +25,7 @@ from pytest_onnx2tf._check.model import Model, ModelLike, Sample
 from pytest_onnx2tf._check.options import Options, UsageError
 from pytest_onnx2tf._check.record import Comparison, Outcome, Port, Record
 from pytest_onnx2tf._check.runtimes import explain_failure, why_unavailable
+from pytest_onnx2tf._check.tensorflow_models import open_model
 from pytest_onnx2tf._check.trial import Judged, Reading, Trial, clipping_warnings
 from pytest_onnx2tf._check.worker import TaskFailed, Worker
 from pytest_onnx2tf._converters import ConverterSpecError, resolve
@@ -46,11 +47,11 @@ class _Ended(Exception):
         self.fields = {"outcome": outcome, "message": message, "refused": refused}
 
 
-def run(model: ModelLike, options: Options) -> Record:
+def run(worker: Worker, model: ModelLike, options: Options) -> Record:
     """Check one model."""
     started = time.perf_counter()
-    with Worker(options.timeout) as worker:
-        record = _Check(worker, Model(model), options).run()
+    with open_model(worker, model) as opened:
+        record = _Check(worker, opened, options).run()
     return replace(record.with_violations(violations(options, record)), seconds=time.perf_counter() - started)
 
 
@@ -110,7 +111,7 @@ class _Check:
         if self._converter is None:
             assert options.tflite is not None
             self._fields["candidate"] = candidates.label_of(options.tflite)
-            return candidates.open_tflite(self._worker, options.tflite)
+            return candidates.open_finished(self._worker, options.tflite, self._model)
         self._fields["candidate"] = f"converter {self._converter.name!r}"
         request = {
             "io_layout": options.io_layout,
@@ -150,7 +151,7 @@ class _Check:
             self._warnings += warnings
             judged += [stand_in for stand_in in stand_ins if not stand_in.passed]
         failures = [output for output in judged if not output.passed]
-        excuse = doubt.excuse(trial, failures) if failures else None
+        excuse = doubt.excuse(trial, failures) if failures and self._model.reference is None else None
         self._fields |= {
             "outcome": "inconclusive" if excuse else "mismatch" if failures else "pass",
             "message": excuse or "",
@@ -166,6 +167,9 @@ class _Check:
             self._fields["latency"] = latency.measure(trial, reading.inputs, options.latency_against)
 
     def _look_inside(self, trial: Trial, reading: Reading, failures: Sequence[Judged]) -> None:
+        if self._model.reference is not None:
+            self._notes.append("Single nodes are compared only for an ONNX model: check the model's ONNX form for that.")
+            return
         number = failures[0].worst.sample if failures else 0
         failing = [output.name for output in failures if output.fails_on(number) and output.actual[number] is not None]
         diagnosis = None

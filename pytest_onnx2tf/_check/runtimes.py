@@ -21,6 +21,7 @@ Runner = Callable[[Sequence[Array]], list[Array]]
 
 _XNNPACK_FORCE_FP16 = 4
 _NO_GPU = ("No adapters found", "Failed to initialize WebGPU", "GPU accelerator could not be loaded")
+_CHATTER = re.compile(r"INFO|VERBOSE|WARNING|Warning|[IW]\d{4} |\s|└")
 _LOG_LINES = 6
 
 
@@ -32,8 +33,7 @@ class Interpreted:
     """A file in LiteRT's ``Interpreter``."""
 
     def __init__(self, data: bytes, *, xnnpack: bool = True, keep_intermediates: bool = False) -> None:
-        from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
+        Interpreter, OpResolverType = self._classes()
         resolver = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         self._create = functools.partial(
             Interpreter,
@@ -45,6 +45,12 @@ class Interpreted:
         self._inputs, self._outputs = tflite_file.io_indices(tflite_file.root(data))
         self._shapes: list[tuple[int, ...]] | None = None
         self.interpreter: Any = None
+
+    @staticmethod
+    def _classes() -> tuple[Any, Any]:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+        return Interpreter, OpResolverType
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         shapes = [array.shape for array in arrays]
@@ -71,6 +77,18 @@ class Interpreted:
             if detail is None or all(detail["shape"]):
                 raise
             return np.empty(detail["shape"], detail["dtype"])
+
+
+class InterpretedByTensorFlow(Interpreted):
+    """A file in ``tf.lite.Interpreter``, which is the runtime of the installed TensorFlow."""
+
+    @staticmethod
+    def _classes() -> tuple[Any, Any]:
+        try:
+            from onnx2tf_converter._tf import tf
+        except ImportError:
+            raise RuntimeUnavailable("it needs TensorFlow: pip install 'pytest-onnx2tf[tensorflow]'") from None
+        return tf.lite.Interpreter, tf.lite.experimental.OpResolverType
 
 
 class Compiled:
@@ -123,6 +141,8 @@ def _for_compiling(data: bytes, arrays: Sequence[Array] | None) -> bytes:
 
     model = schema.ModelT.InitFromPackedBuf(data, 0)
     model.signatureDefs = None
+    for buffer in (buffer for buffer in model.buffers if buffer.offset > 1):  # Stored after the FlatBuffer.
+        buffer.data, buffer.offset, buffer.size = np.frombuffer(data, np.uint8, buffer.size, buffer.offset), 0, 0
     if arrays is not None:
         trial = Interpreted(data, xnnpack=False)
         trial(arrays)
@@ -153,6 +173,7 @@ RUNTIMES: Mapping[str, Runtime] = {
     "gpu_fp16": Runtime(
         "LiteRT's GPU accelerator in float16", functools.partial(Compiled, gpu=True, float16=True), True
     ),
+    "tensorflow": Runtime("tf.lite.Interpreter", InterpretedByTensorFlow),
 }
 
 
@@ -175,6 +196,6 @@ def explain_failure(failure: TaskFailed, facts: FileFacts) -> str:
     )
     if refused:
         return "\n  ".join(["the GPU accelerator refuses these operators:", *refused[1].splitlines()])
-    lines = (line for line in failure.log.splitlines() if re.match(r"ERROR|[EF]\d{4} |terminate|.*Check failed", line))
+    lines = (line for line in failure.log.splitlines() if line.strip() and not _CHATTER.match(line))
     news = [line for line in dict.fromkeys(lines) if line.removeprefix("ERROR: ") not in str(failure)]
     return "\n".join([str(failure), *news[-_LOG_LINES:]])

@@ -28,10 +28,10 @@ def facts(data: bytes) -> FileFacts:
     """Describe the file. A damaged one raises whatever reading it runs into."""
     model = root(data)
     graphs = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
-    codes = [model.OperatorCodes(index) for index in range(model.OperatorCodesLength())]
-    names = [_operator_name(code) for code in codes]
+    kinds = [_operator_kind(model.OperatorCodes(index)) for index in range(model.OperatorCodesLength())]
+    names = [name for name, _ in kinds]
     operators = Counter(names[g.Operators(i).OpcodeIndex()] for g in graphs for i in range(g.OperatorsLength()))
-    custom = sorted({name for name, code in zip(names, codes) if name in operators and _is_custom(code)})
+    custom = sorted({name for name, is_custom in kinds if is_custom and name in operators})
     tensors = [graph.Tensors(index) for graph in graphs for index in range(graph.TensorsLength())]
     widest = max(tensors, key=lambda tensor: tensor.ShapeLength())
     inputs, outputs = io_indices(model)
@@ -83,18 +83,12 @@ def operator_outputs(data: bytes) -> list[list[int]]:
     return [[operator.Outputs(index) for index in range(operator.OutputsLength())] for operator in operators]
 
 
-def _builtin_code(code: Any) -> int:
-    # Old files set only the deprecated 8-bit field.
-    return max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-
-
-def _is_custom(code: Any) -> bool:
-    return _builtin_code(code) == schema.BuiltinOperator.CUSTOM
-
-
-def _operator_name(code: Any) -> str:
-    number = _builtin_code(code)
-    return text(code.CustomCode()) if _is_custom(code) else _OPERATOR_NAMES.get(number, f"BUILTIN_{number}")
+def _operator_kind(code: Any) -> tuple[str, bool]:
+    """The operator's name, and whether it is a custom one."""
+    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())  # Old files set only the deprecated 8-bit field.
+    if number == schema.BuiltinOperator.CUSTOM:
+        return text(code.CustomCode()), True
+    return _OPERATOR_NAMES.get(number, f"BUILTIN_{number}"), False
 
 
 def _scales(tensor: Any) -> int:
@@ -117,7 +111,8 @@ def _port(tensor: Any) -> Port:
 def _precision(
     model: Any, tensors: list[Any], dequantizes: bool
 ) -> Literal["float32", "float16", "dynamic_int8", "int8", "int16"]:
-    weights, activations = set(), set()
+    weights: set[str] = set()
+    activations: set[str] = set()
     for tensor in tensors:
         dtype = _DTYPE_NAMES[tensor.Type()]
         if dtype == "float16" or (dtype in _NARROW and _scales(tensor)):

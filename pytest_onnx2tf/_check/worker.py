@@ -17,6 +17,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from multiprocessing import connection
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -25,6 +26,7 @@ T = TypeVar("T")
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from pytest_onnx2tf._check.serve import serve; serve()"
 _START_SECONDS = 120
 _EXIT_SECONDS = 2
+_LONGEST_WAIT = 1e6
 _LOG_BYTES = 1 << 16
 _LOG_LINES = 8
 # The loader, the interpreter and GPU drivers read these once, so a change to one needs a new process.
@@ -98,14 +100,11 @@ class _Process:
         return value
 
     def _exchange(self, message: object, timeout: float) -> Any:
-        watchdog = threading.Timer(min(timeout, threading.TIMEOUT_MAX), self._time_out)
-        watchdog.daemon = True
-        watchdog.start()
         try:
             if message is not None:
                 pickle.dump(message, self._requests, pickle.HIGHEST_PROTOCOL)
                 self._requests.flush()
-            return pickle.load(self._replies)
+            return self._receive(min(timeout, _LONGEST_WAIT))
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._child.wait(_EXIT_SECONDS)
@@ -114,8 +113,18 @@ class _Process:
         except BaseException:  # Interrupted: the reply that is still to come must not answer the next request.
             self._kill()
             raise
-        finally:
-            watchdog.cancel()
+
+    def _receive(self, timeout: float) -> Any:
+        if sys.platform == "win32":  # Its pipes cannot be polled. Elsewhere, a thread for each call is too dear.
+            watchdog = threading.Timer(timeout, self._time_out)
+            watchdog.start()
+            try:
+                return pickle.load(self._replies)
+            finally:
+                watchdog.cancel()
+        if not connection.wait([self._replies.fileno()], timeout):
+            self._time_out()
+        return pickle.load(self._replies)
 
     def _obituary(self, timeout: float) -> str:
         if self._timed_out:
@@ -135,7 +144,7 @@ class _Process:
         self._kill()
 
     def _kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
+        with contextlib.suppress(ProcessLookupError, PermissionError):  # It has gone already, and left no children.
             if sys.platform == "win32":
                 self._child.kill()
             else:
@@ -147,7 +156,7 @@ class _Process:
         with contextlib.suppress(BrokenPipeError):
             self._requests.close()
         try:
-            self._child.wait(_EXIT_SECONDS)
+            self._child.wait(_EXIT_SECONDS if self._ready else 0)
         except subprocess.TimeoutExpired:
             self._kill()
         self._replies.close()

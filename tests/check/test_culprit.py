@@ -66,6 +66,32 @@ def test_within_a_fused_operator_the_values_pick_the_node(spoil, culprit):
     assert (record.culprit, record.diagnosis.span) == (culprit, ("conv0", "add1", "relu2"))
 
 
+def normalized(**changes):
+    """`conv0`, `batchnormalization1`, `mul2`, `add3` and `hardsigmoid4`, with a function applied to one constant."""
+    constants = {"weights": normal(6, 3, 3, 3) / 9, "factor": normal(6, 1, 1), "term": normal(6, 1, 1, seed=1)}
+    constants |= {name: normal(6, seed=seed) for seed, name in enumerate(["bias", "gamma", "beta", "mean"])}
+    c = {name: changes.get(name, lambda same: same)(value) for name, value in (constants | {"alpha": 0.2}).items()}
+    g = Graph()
+    x = g.Conv(g.input(normal(1, 3, 9, 9)), c["weights"], c["bias"])
+    x = g.BatchNormalization(x, c["gamma"], c["beta"], c["mean"], np.ones(6, np.float32))
+    return g.model(g.HardSigmoid(g.Add(g.Mul(x, c["factor"]), c["term"]), alpha=c["alpha"]))
+
+
+@pytest.mark.parametrize(
+    ("constant", "culprit"),
+    [
+        *((name, "conv0") for name in ("weights", "bias")),
+        *((name, "batchnormalization1") for name in ("gamma", "beta", "mean")),
+        ("factor", "mul2"),
+        ("term", "add3"),
+        ("alpha", "hardsigmoid4"),
+    ],
+)
+def test_a_wrong_constant_is_traced_to_its_node_through_folding(constant, culprit):
+    file = convert(normalized(**{constant: lambda value: value * 1.3})).tflite
+    assert check_parity(normalized(), tflite=file).culprit == culprit
+
+
 @pytest.mark.parametrize("names", [True, False])
 @pytest.mark.parametrize("number", range(3))
 def test_a_bare_file_is_matched_by_name_and_value(number, names):

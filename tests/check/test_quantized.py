@@ -88,6 +88,15 @@ def test_bad_calibration_samples_are_named(samples, complaint):
 
 
 @needs_quantizer
+def test_a_relu_that_no_sample_opens_still_gives_a_file_that_runs():
+    g = Graph()
+    x = g.input(SAMPLES[0]["x0"])
+    dead = g.Relu(g.Conv(x, normal(4, 4, 1, 1), np.full(4, -99, np.float32)))
+    model = g.model(g.Add(x, g.Conv(dead, normal(4, 4, 1, 1, seed=1), normal(4))))
+    assert_parity(model, tflite=quantize(convert(model).tflite, "int8", SAMPLES), inputs=SAMPLES, min_snr=25)
+
+
+@needs_quantizer
 def test_a_weight_too_large_for_float16_is_refused():
     with pytest.raises(ConversionError, match="beyond float16"):
         quantize(Editable.of(net()).scale_weights(0, 1e6).bytes, "float16")

@@ -57,9 +57,10 @@ def test_a_model_runs_on_the_gpu_accelerator():
 @pytest.mark.usefixtures("_gpu")
 def test_operators_that_the_gpu_refuses_are_named():
     g = Graph()
-    record = check_parity(g.model(g.GatherND(g.Tanh(g.input(normal(3, 4))), [[0, 1], [2, 3], [1, 0]])), runtime="gpu")
+    record = check_parity(g.model(g.Conv(g.input(normal(1, 2, 3, 4, 5)), normal(2, 2, 2, 2, 2))), runtime="gpu")
     assert record.outcome == "runtime_error"
-    assert "refuses these operators:\n  GATHER_ND" in record.message
+    assert "refuses these operators" in record.message
+    assert "CONV_3D" in record.message
 
 
 @needs_compiled_model

@@ -33,16 +33,11 @@ def alike(expected: Array, actual: Array) -> bool:
     return expected.shape == actual.shape and bool(np.allclose(actual, expected, rtol=_NOISE, atol=_noise(expected)))
 
 
-def constant_axes(expected: Array, actual: Array, where: Array | bool = True) -> set[int]:
+def _constant_axes(expected: Array, actual: Array) -> set[int]:
     """The axes along which the error does not change."""
-    with np.errstate(invalid="ignore"):
-        error = actual - expected
-        spreads = (
-            error.max(axis, initial=-np.inf, where=where) - error.min(axis, initial=np.inf, where=where)
-            for axis in range(error.ndim)
-        )
-        limit = min(_noise(expected), 0.1 * np.abs(error).max())
-        return {axis for axis, spread in enumerate(spreads) if (spread <= limit).all()}
+    error = actual - expected
+    limit = min(_noise(expected), 0.1 * np.abs(error).max())
+    return {axis for axis in range(error.ndim) if (np.ptp(error, axis) <= limit).all()}
 
 
 def likely_cause(expected: Array, actual: Array, op_type: str = "", operands: Sequence[Array | None] = ()) -> str:
@@ -119,7 +114,7 @@ def _of_values(expected: Array, actual: Array) -> Iterator[str]:
     if np.isfinite(factor) and alike(expected * factor, actual):
         yield f"every value is {factor:.5g} times what it should be"
     long_axes = {axis for axis, size in enumerate(expected.shape) if size > 1}
-    varying = long_axes - constant_axes(expected, actual)
+    varying = long_axes - _constant_axes(expected, actual)
     if not varying:
         yield f"every value is off by {np.mean(actual - expected):.5g}"
     if len(varying) == 1 < len(long_axes):

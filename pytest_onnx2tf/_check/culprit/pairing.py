@@ -120,9 +120,9 @@ def matched_pairs(insides: Insides, graph: Graph, values: Sample) -> list[Pair]:
 
 def _matches_by_tensor(insides: Insides, graph: Graph, values: Sample) -> Iterator[list[_Match]]:
     by_size = defaultdict(list)
-    for name, array in values.items():
-        if array.size and array.dtype.kind not in "OSUc":
-            by_size[array.size].append(name)
+    for name, value in values.items():
+        if value.size and value.dtype.kind not in "OSUc":
+            by_size[value.size].append(name)
     labels = _labels(graph, values)
     for tensor in insides.writer:
         array = insides.read(tensor)

@@ -98,10 +98,10 @@ class _Search:
             feeding = tuple(graph.upstream(graph.nodes[nodes[end - 1]].output, live_only=True))
             kept = feeding if self.fails(feeding) else nodes[:end]
             size = 1 + bisect.bisect_left(range(1, len(kept)), True, key=lambda count: self.fails(kept[-count:]))
-            self.thin(kept[-size:])
+            self._thin(kept[-size:])
         return end == 1 or self.outcome(nodes[: end - 1]) == "pass"
 
-    def thin(self, nodes: Nodes) -> None:
+    def _thin(self, nodes: Nodes) -> None:
         for index in nodes[:-1] if len(nodes) <= _MOST_TO_THIN else ():
             fewer = tuple(other for other in nodes if other != index)
             nodes = fewer if self.fails(fewer) else nodes
@@ -115,16 +115,12 @@ def reduce(
     nodes = tuple(graph.upstream(failing, live_only=True))
     search = _Search(trial, sample, recheck)
     hinted = tuple(index for index in nodes if hint and name_of(graph.nodes[index]) in hint.span)
-    if hint and hint.node and hinted and search.fails(hinted):
-        search.thin(hinted)
-        sure = True
-    else:
-        sure = bool(nodes) and search.earliest(nodes)
+    sure = bool(nodes) and search.earliest(hinted if hinted and search.fails(hinted) else nodes)
     if search.smallest is None:
         return hint
     kept, part, record = search.smallest
     span = tuple(name_of(graph.nodes[index]) for index in kept)
-    if hint and hint.node and (hint.node in span or hint.method == "mapping" or not sure):
+    if hint and hint.node and (hint.node == span[-1] or hint.method == "mapping" or not sure):
         folder = _save(part, hint.node, trial.options.reproducer_dir) if hint.node in span else None
         return replace(hint, reproducer=folder)
     last, wrong = graph.nodes[kept[-1]], next(output for output in record.outputs if not output.passed)

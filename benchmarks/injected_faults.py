@@ -1,0 +1,170 @@
+"""Inject single faults into converted real models, and see what the check makes of them with its default inputs.
+
+    python benchmarks/injected_faults.py MODELS [NAME ...] [--faults 12] [--seed 0] [--bare]
+
+MODELS holds folders in ONNX's backend-test layout. A fault changes one weight tensor, one axis or one option of one
+operator. It counts if the file still runs and an output on the stored real inputs moves by more than 0.1% plus
+1e-3 of its range, measured here without the check's code. The right node is the one that the converter recorded for
+the operator, or for a fused bias or activation, a node fused into it. --bare drops that record from the file first.
+"""
+
+import argparse
+import collections
+import multiprocessing
+import os
+from pathlib import Path
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+from precisions import stored_inputs
+
+from onnx2tf_converter import convert
+from onnx2tf_converter._origins import read_origins
+from pytest_onnx2tf import check_parity
+
+NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+MODELS = "resnet18 mobilenetv3 convnext_atto fastvit_mci0 ppocr_cls ppocr_det ppocr_rec magika minilm unet3d"
+
+WEIGHT_FAULTS = {
+    "scaled by 1.05": lambda w, rng: w * 1.05,
+    "negated": lambda w, rng: -w,
+    "zeroed": lambda w, rng: w * 0,
+    "noisy": lambda w, rng: w + rng.normal(0, 0.1 * np.abs(w).mean(), w.shape),
+    "axes reversed": lambda w, rng: w.T.reshape(w.shape),
+    "flipped": lambda w, rng: np.flip(w, int(np.argmax(w.shape))) if w.ndim else -w,
+    "one slice zeroed": lambda w, rng: w * (np.arange(w.shape[-1]) != rng.integers(w.shape[-1])) if w.ndim else w * 0,
+}
+OPTION_FAULTS = {
+    "fusedActivationFunction": lambda value: 0 if value else schema.ActivationFunctionType.RELU,
+    "dilationHFactor": lambda value: value + 1,
+    "filterWidth": lambda value: value + 1,
+    "beta": lambda value: value * 1.5,
+    "alpha": lambda value: value + 0.1,
+    "axis": lambda value: value - 1,
+    **dict.fromkeys(("approximate", "halfPixelCenters", "adjX", "adjY"), lambda value: not value),
+}
+# The input that holds axes, or pads by axis, and how to get it wrong.
+AXIS_FAULTS = {
+    "TRANSPOSE": lambda perm: np.concatenate([perm[:-3], perm[-3:][[1, 0, 2]]]) if len(perm) > 2 else perm[::-1],
+    "PAD": lambda pads: np.stack([pads.sum(1), 0 * pads[:, 1]], 1),
+    **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX"), lambda axes: axes - 1),
+}
+
+
+def replace_constant(model, operator, position, change, dtype):
+    """Give this operator alone a changed copy, since constants are shared."""
+    tensors = model.subgraphs[0].tensors
+    old = tensors[operator.inputs[position]]
+    values = model.buffers[old.buffer].data.view(dtype).reshape(() if old.shape is None else old.shape)
+    tensor, buffer = schema.TensorT(), schema.BufferT()
+    vars(tensor).update(vars(old), buffer=len(model.buffers))
+    buffer.data = np.frombuffer(np.asarray(change(values), dtype).tobytes(), np.uint8)
+    operator.inputs = np.array(operator.inputs)
+    operator.inputs[position] = len(tensors)
+    tensors.append(tensor)
+    model.buffers.append(buffer)
+
+
+def sites(model):
+    """Every place for a fault, by kind: (operator's index, input's position or option's name)."""
+    found, graph = collections.defaultdict(list), model.subgraphs[0]
+    for index, operator in enumerate(graph.operators):
+        name = NAMES[model.operatorCodes[operator.opcodeIndex].builtinCode]
+        for position, tensor in ((p, graph.tensors[t]) for p, t in enumerate(operator.inputs) if t >= 0):
+            if model.buffers[tensor.buffer].data is None:
+                continue
+            if tensor.type == schema.TensorType.FLOAT32:
+                found["weight"].append((index, position))
+            elif position == 1 and name in AXIS_FAULTS:
+                found["axis"].append((index, position))
+        found["option"] += [(index, option) for option in OPTION_FAULTS if hasattr(operator.builtinOptions, option)]
+    return {kind: places for kind, places in found.items() if places}
+
+
+def inject(data, rng, bare):
+    """A file with one fault, the operator's index, a description, and whether a fused node may be the one to blame."""
+    model = schema.ModelT.InitFromPackedBuf(data, 0)
+    places = sites(model)
+    kind = rng.choice([*places, "weight"])
+    index, where = places[kind][rng.integers(len(places[kind]))]
+    operator = model.subgraphs[0].operators[index]
+    name = NAMES[model.operatorCodes[operator.opcodeIndex].builtinCode]
+    if kind == "weight":
+        how = rng.choice(list(WEIGHT_FAULTS))
+        replace_constant(model, operator, where, lambda w: WEIGHT_FAULTS[how](w, rng), np.float32)
+    elif kind == "axis":
+        how = "axes"
+        replace_constant(model, operator, where, AXIS_FAULTS[name], np.int32)
+    else:
+        how = "changed"
+        setattr(operator.builtinOptions, where, OPTION_FAULTS[where](getattr(operator.builtinOptions, where)))
+    if bare:
+        model.metadata = None
+    builder = flatbuffers.Builder(len(data) * 2)
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output()), index, f"{name} {where} {how}", where in (2, "fusedActivationFunction")
+
+
+def outputs(data, sample):
+    """In a child process, since a faulty file may abort. None if it does not run."""
+
+    def child(pipe):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        pipe.send(Interpreter(model_content=data, num_threads=1).get_signature_runner()(**sample))
+
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("fork").Process(target=child, args=(theirs,))
+    process.start()
+    theirs.close()
+    try:
+        return ours.recv()
+    except EOFError:
+        return None
+    finally:
+        process.join()
+
+
+def moved(right, wrong):
+    close = lambda a, b: a.shape == b.shape and np.allclose(b, a, 1e-3, 1e-3 * np.abs(a).max())  # noqa: E731
+    return wrong is not None and not all(close(right[name], wrong[name]) for name in right)
+
+
+def campaign(case, rng, args):
+    sample = stored_inputs(case)
+    data = convert(case / "model.onnx", input_shapes={name: array.shape for name, array in sample.items()}).tflite
+    nodes, right = read_origins(data).operators, outputs(data, sample)
+    counts = collections.Counter({"false alarms": not check_parity(case / "model.onnx", tflite=data)})
+    while counts["faults"] < args.faults:
+        faulty, index, description, fused = inject(data, rng, args.bare)
+        if not moved(right, outputs(faulty, sample)):
+            continue
+        record = check_parity(case / "model.onnx", tflite=faulty)
+        span = record.diagnosis.span if record.diagnosis else ()
+        named = record.culprit == nodes[index] or (fused and nodes[index] in span and record.culprit in span)
+        counts.update(faults=1, caught=record.outcome == "mismatch", named=named, in_span=nodes[index] in span)
+        counts.update(misnamed=record.culprit is not None and not named)
+        if not named:
+            print(f"  {case.name}: {description} in {nodes[index]}: {record.outcome}, {record.culprit}, {span[:6]}")
+    return counts
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", type=Path)
+    parser.add_argument("names", nargs="*", default=MODELS.split())
+    parser.add_argument("--faults", type=int, default=12, help="for each model")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--bare", action="store_true")
+    args = parser.parse_args()
+    total = collections.Counter()
+    for name in args.names:
+        counts = campaign(args.models / name, np.random.default_rng([args.seed, *name.encode()]), args)
+        total.update(counts)
+        print(f"{name}: {dict(counts)}", flush=True)
+    print(f"in all: {dict(total)}")
+
+
+if __name__ == "__main__":
+    main()

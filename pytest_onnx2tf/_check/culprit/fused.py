@@ -1,0 +1,123 @@
+"""Which of several nodes that a converter computes as one has gone wrong, where the numbers themselves tell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import NodeProto
+
+from pytest_onnx2tf._check.culprit.causes import alike
+from pytest_onnx2tf._check.graph import RESHAPING, Graph
+from pytest_onnx2tf._check.model import Array, Sample
+from pytest_onnx2tf._check.references import Reference
+
+WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
+CLAMPS = frozenset({"Relu", "Clip", "HardSigmoid"})
+_ACTIVATIONS = CLAMPS | {"LeakyRelu", "Tanh", "Sigmoid"}
+_NUDGE = 0.25
+_RESIDUAL = 0.01
+_POINTS_PER_FIT = 4
+
+Finding = tuple[NodeProto, str]
+"""A node, and the evidence against it."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """Nodes in graph order, every value that they read or write, and what the file has for the last."""
+
+    graph: Graph
+    nodes: Sequence[NodeProto]
+    values: Sample
+    result: str
+    actual: Array
+
+    @property
+    def expected(self) -> Array:
+        return self.values[self.result]
+
+    def data_of(self, node: NodeProto) -> Array | None:
+        """What flows into a node, if it has the shape of the result."""
+        arrays = (self.values.get(name) for name in node.input if name in self.graph.live)
+        return next((array for array in arrays if array is not None and array.shape == self.actual.shape), None)
+
+
+@dataclass(frozen=True)
+class _Effect:
+    """How the result moves when one constant of one node is changed, at the places where no clamp hides it."""
+
+    node: NodeProto
+    constant: str
+    change: Array
+    visible: Array
+
+
+def findings(span: Span, reference: Reference) -> Iterator[Finding]:
+    """The explanations that fit the error, the most specific first."""
+    actual = span.actual
+    if actual.shape != span.expected.shape or actual.dtype.kind != "f" or not np.isfinite(actual - span.expected).all():
+        return
+    yield from _without_effect(span)
+    if len(span.nodes) > 1:
+        effects = list(_effects(span, reference))
+        yield from _explaining(span, effects, None)
+        yield from _wrong_activation(span)
+        if actual.ndim > 1:
+            convolves = any(node.op_type.startswith("Conv") for node in span.nodes)
+            yield from _explaining(span, effects, 1 if convolves else actual.ndim - 1)
+
+
+def _without_effect(span: Span) -> Iterator[Finding]:
+    for node in reversed(span.nodes):
+        before = span.data_of(node)
+        if before is None or node.op_type in RESHAPING or not before.size or before.min() == before.max():
+            return
+        if alike(before, span.actual):
+            yield node, "the node has no effect: the value is what goes into it"
+
+
+def _wrong_activation(span: Span) -> Iterator[Finding]:
+    """The result still rises with the activation's input alone, so the weighted sums behind that input are right."""
+    *earlier, last = span.nodes
+    before = span.data_of(last)
+    kinds = {node.op_type for node in earlier}
+    if kinds.isdisjoint(WEIGHTED) or not kinds.isdisjoint(_ACTIVATIONS):
+        return
+    if last.op_type in _ACTIVATIONS and before is not None and before.size >= 2 * _POINTS_PER_FIT:
+        curve = span.actual.ravel()[np.argsort(before, axis=None)]
+        rising = np.diff(curve)
+        if np.count_nonzero(rising > 0) >= _POINTS_PER_FIT and rising.min() >= -1e-5 * np.abs(curve).max():
+            yield last, f"another activation, with results from {curve.min():.4g} to {curve.max():.4g}"
+
+
+def _effects(span: Span, reference: Reference) -> Iterator[_Effect]:
+    made = {name for node in span.nodes for name in node.output}
+    feeds = {name: span.values[name] for node in span.nodes for name in node.input if name and name not in made}
+    evaluate = reference.load(span.graph.build(span.nodes, feeds, [span.result]).SerializeToString())
+    clamped = span.nodes[-1].op_type in CLAMPS
+    for node in (node for node in span.nodes if node.op_type not in RESHAPING | CLAMPS | {"Resize"}):
+        for name in (name for name in node.input if name in feeds and name not in span.graph.live):
+            constant = feeds[name]
+            for changed in (constant * (1 + _NUDGE), constant + _NUDGE) if constant.dtype.kind == "f" else ():
+                moved = evaluate(feeds | {name: np.asarray(changed, constant.dtype)})[span.result]
+                visible = np.isfinite(moved)
+                for array in (span.expected, span.actual, moved) if clamped else ():
+                    visible = visible & (array > array.min()) & (array < array.max())
+                yield _Effect(node, name, moved - span.expected, visible)
+
+
+def _explaining(span: Span, effects: Sequence[_Effect], channel: int | None) -> Iterator[Finding]:
+    """The constants whose effect, times one factor or one for each ``channel``, is the error."""
+    axes = tuple(axis for axis in range(span.actual.ndim) if axis != channel)
+    fits = 1 if channel is None else span.actual.shape[channel]
+    for effect in (effect for effect in effects if np.count_nonzero(effect.visible) >= _POINTS_PER_FIT * fits):
+        error, change = (
+            np.where(effect.visible, a, 0).astype(float) for a in (span.actual - span.expected, effect.change)
+        )
+        factor = (error * change).sum(axes, keepdims=True) / ((change * change).sum(axes, keepdims=True) + 1e-300)
+        # Most of the error must be in view, or rounding noise alone would be fitted.
+        in_view = np.linalg.norm(error) > _RESIDUAL * np.linalg.norm(span.actual - span.expected)
+        if in_view and np.linalg.norm(error - factor * change) < _RESIDUAL * np.linalg.norm(error):
+            yield effect.node, f"the error is just what wrong values in {effect.constant!r} would give"

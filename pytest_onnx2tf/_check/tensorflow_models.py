@@ -1,0 +1,148 @@
+"""TensorFlow's part in a check: its model as the reference, and a SavedModel as the candidate.
+
+TensorFlow is imported inside the functions, which run in the worker unless they say otherwise.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+
+from onnx2tf_converter._errors import ConversionError, ModelFileError, OptionError
+from pytest_onnx2tf._check.model import Model, Sample, Source
+from pytest_onnx2tf._check.options import UsageError
+from pytest_onnx2tf._check.record import FileFacts, Port
+from pytest_onnx2tf._check.references import Evaluator, Reference, ReferenceFailed
+from pytest_onnx2tf._check.runtimes import Runner
+from pytest_onnx2tf._check.worker import TaskFailed, Worker
+from pytest_onnx2tf._converters.tensorflow_tools import is_tensorflow_path
+
+if TYPE_CHECKING:
+    from onnx2tf_converter._from_tensorflow.sources import Traced
+
+
+def _load_reference(source: Source) -> Evaluator:
+    from onnx2tf_converter._from_tensorflow.sources import trace
+    from onnx2tf_converter._tf import tf
+
+    traced = trace(source)
+
+    def evaluate(sample: Sample) -> Sample:
+        try:
+            return traced.run(sample)
+        except tf.errors.OpError as error:
+            raise ReferenceFailed(_gist(error)) from None
+
+    return evaluate
+
+
+def _gist(error: Any) -> str:
+    """The kernel's own words, which follow a Python stack."""
+    lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line]
+    return lines[-1].strip() if lines else type(error).__name__
+
+
+TENSORFLOW = Reference("TensorFlow", _load_reference)
+
+
+class TensorFlowModel(Model):
+    """Its ``source`` is the path of a SavedModel or a Keras file, and only TensorFlow says what it computes.
+
+    Its ``proto`` is a translation, read to choose inputs and to notice weak outputs, and never run.
+    """
+
+    def __init__(self, worker: Worker, path: Path, label: str) -> None:
+        try:
+            super().__init__(worker.call(_outline, path))
+        except TaskFailed as failure:
+            if isinstance(failure.error, ModelFileError | OptionError):
+                raise failure.error from None
+            raise UsageError(f"{label} cannot be the reference: {failure}") from None
+        self.source, self.label, self.reference = path, label, TENSORFLOW
+
+
+@contextmanager
+def open_model(worker: Worker, model: Any) -> Iterator[Model]:
+    """For the parent: an ONNX model, or a TensorFlow one. That reaches the worker as a folder if it is an object."""
+    if isinstance(model, str | os.PathLike) and is_tensorflow_path(Path(model)):
+        yield TensorFlowModel(worker, Path(model).absolute(), os.fspath(model))
+    elif "tensorflow" in sys.modules and (callable(model) or hasattr(model, "signatures")):
+        from onnx2tf_converter._from_tensorflow.sources import trace
+
+        with tempfile.TemporaryDirectory(prefix="pytest-onnx2tf-") as folder:
+            trace(model).save(folder)
+            name = getattr(model, "__name__", None) or getattr(model, "name", None)
+            yield TensorFlowModel(worker, Path(folder), f"the model {name!r}" if isinstance(name, str) else "the model")
+    else:
+        yield Model(model)
+
+
+def _outline(path: Path) -> bytes:
+    from onnx2tf_converter._from_tensorflow.model import translate
+    from onnx2tf_converter._from_tensorflow.sources import trace
+
+    traced = trace(path)
+    try:
+        return translate(traced).SerializeToString()
+    except ConversionError:  # Another converter may do better, and TensorFlow can run the model all the same.
+        return _interface_only(traced).SerializeToString()
+
+
+def _interface_only(traced: Traced) -> onnx.ModelProto:
+    def infos(specs: Mapping[str, Any]) -> Iterator[onnx.ValueInfoProto]:
+        for name, spec in specs.items():
+            kind = onnx.helper.np_dtype_to_tensor_dtype(_dtype(spec))
+            yield onnx.helper.make_tensor_value_info(name, kind, None if spec.shape.rank is None else spec.shape)
+
+    inputs, outputs = traced.inputs, traced.output_specs
+    whole = onnx.helper.make_node("Model", list(inputs), list(outputs), domain="tensorflow")
+    graph = onnx.helper.make_graph([whole], "tensorflow", list(infos(inputs)), list(infos(outputs)))
+    return onnx.helper.make_model(graph)
+
+
+def _dtype(spec: Any) -> Any:
+    return np.dtype(spec.dtype.as_numpy_dtype)
+
+
+def _traced(saved: bytes | Path) -> Traced:
+    """``saved`` is a SavedModel's folder, or the ``saved_model.pb`` of one that has no other file."""
+    from onnx2tf_converter._from_tensorflow.sources import trace
+
+    if isinstance(saved, Path):
+        return trace(saved)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "saved_model.pb").write_bytes(saved)
+        return trace(folder)
+
+
+def saved_model_facts(saved: bytes | Path) -> FileFacts:
+    from onnx2tf_converter._tf import operator_counts
+
+    def ports(specs: Mapping[str, Any]) -> tuple[Port, ...]:
+        shapes = {name: () if spec.shape.rank is None else spec.shape for name, spec in specs.items()}
+        return tuple(
+            Port(name, tuple(-1 if size is None else size for size in shapes[name]), _dtype(spec).name)
+            for name, spec in specs.items()
+        )
+
+    traced = _traced(saved)
+    graph = traced.function.graph
+    files = [] if isinstance(saved, bytes) else [saved / "saved_model.pb", *saved.glob("variables/*")]
+    size = len(saved) if isinstance(saved, bytes) else sum(file.stat().st_size for file in files)
+    operators = dict(sorted(operator_counts(graph.as_graph_def()).items()))
+    rank, widest = max((tensor.shape.rank or 0, tensor.name) for op in graph.get_operations() for tensor in op.outputs)
+    interface = ports(traced.inputs), ports(traced.output_specs)
+    return FileFacts("saved_model", size, *interface, operators, max_rank=rank, max_rank_tensor=widest)
+
+
+def load_saved_model(saved: bytes | Path) -> Runner:
+    traced = _traced(saved)
+    return lambda arrays: list(traced.run(dict(zip(traced.inputs, arrays))).values())
