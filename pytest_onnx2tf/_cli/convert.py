@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         if args.calibration is not None:
             from pytest_onnx2tf._gate.calibration import read_calibration
 
-            keywords["calibration"] = read_calibration(model, args.calibration)
+            keywords["calibration"] = read_calibration(model, args.calibration, keywords.get("input_shapes"))
         conversion = None if target == "onnx" else onnx2tf_converter.convert(model, **keywords)
     if conversion is None:
         write_file(args.output, serialized(model))

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,14 +14,16 @@ import pytest_onnx2tf
 from onnx2tf_converter import Conversion, ConversionError, convert
 from onnx2tf_converter._interface import input_sizes, io_permutations
 from onnx2tf_converter._load import load_model
+from onnx2tf_converter._tflite.model import count_operators
 from pytest_onnx2tf._check.inputs import read_samples
 from pytest_onnx2tf._check.model import Model, Sample, Spec
 from pytest_onnx2tf._check.options import UsageError, suggest
 from pytest_onnx2tf._cli.console import FAILED, PASSED, say, working
 from pytest_onnx2tf._cli.cut import cut, fix_sizes
+from pytest_onnx2tf._cli.float_interface import with_float_interface
 from pytest_onnx2tf._cli.onnx2tf_flags import PSEUDO_OPERATORS, WORKAROUNDS, Parser, add_arguments
 from pytest_onnx2tf._cli.outputs import check_output, write_tflite
-from pytest_onnx2tf._gate.calibration import read_calibration
+from pytest_onnx2tf._gate.calibration import any_batch, read_calibration
 from pytest_onnx2tf._gate.settings import read_layout, read_shapes
 
 __all__ = ["Parser", "add_arguments", "run"]
@@ -40,19 +40,22 @@ def run(args: argparse.Namespace) -> int:
     layouts = _layouts(args, model)
     interface: dict[str, Any] = {"io_layout": layouts, "input_shapes": shapes}
     limits = {"grouped_conv": not args.dgc, "avoid": _avoided(args.rtpo), "preset": "gpu" if args.ofgd else None}
-    samples = _samples(args, model, layouts)
+    samples = _samples(args, model, layouts, shapes)
 
     # Everything is converted and checked before anything is written, so a failed run leaves no mixture of files.
     with working(f"converting {args.i}"):
         files = _tflite_files(args, model, samples, interface | limits)
-        saved_model = convert(model.source, target="saved_model", **interface) if args.osd else None
+        saved_model = (
+            convert(model.source, target="saved_model", grouped_conv=not args.dgc, **interface) if args.osd else None
+        )
     if args.cotof and not _agrees(model, files["float32"], samples, layouts):
         say("The float32 file does not pass the check. Nothing was written.", "red", error=True)
         return FAILED
     for suffix, conversion in files.items():
         write_tflite(args.o / f"{args.i.stem}_{suffix}.tflite", conversion)
     if saved_model is not None:
-        _save_beside(saved_model, args.o)
+        saved_model.save(args.o)
+        say(f"wrote the SavedModel {args.o}")
     for note in dict.fromkeys(note for conversion in files.values() for note in conversion.notes):
         say(f"note: {note}", "yellow")
     moved = [name for name, layout in layouts.items() if layout == "channels_last"]
@@ -105,7 +108,9 @@ def _avoided(names: list[str]) -> list[str]:
     return [builtin for name in names if (builtin := PSEUDO_OPERATORS[name.lower()])]
 
 
-def _samples(args: argparse.Namespace, model: Model, layouts: Mapping[str, str]) -> list[Sample] | None:
+def _samples(
+    args: argparse.Namespace, model: Model, layouts: Mapping[str, str], shapes: Mapping[str, Any]
+) -> list[Sample] | None:
     """Return the data of ``-cind``, normalised and in the model's layout."""
     if not args.cind:
         if args.oiqt:
@@ -118,12 +123,7 @@ def _samples(args: argparse.Namespace, model: Model, layouts: Mapping[str, str])
         if words[0] not in model.inputs:
             raise UsageError(f"-cind names {words[0]!r}, which is not an input. {suggest(words[0], model.inputs)}")
         arrays[words[0]] = _array(model.inputs[words[0]], layouts[words[0]], *words[1:])
-    if args.oiqt and len({array.shape[:1] for array in arrays.values()}) == 1:
-        rows = args.b or 1  # A stack of images is many samples, also for a model that could take it whole.
-        if all(spec.dims and not isinstance(spec.dims[0], int) for spec in model.inputs.values()):
-            starts = range(0, len(next(iter(arrays.values()))) - rows + 1, rows)
-            return read_calibration(model.source, [{n: a[i : i + rows] for n, a in arrays.items()} for i in starts])
-    return read_calibration(model.source, arrays)
+    return read_calibration(model.source, arrays, shapes)
 
 
 def _array(spec: Spec, layout: str, file: str, mean: str | None = None, std: str | None = None) -> Any:
@@ -139,7 +139,7 @@ def _array(spec: Spec, layout: str, file: str, mean: str | None = None, std: str
     # The data is in the converted file's layout, as onnx2tf documents, unless only the model's own fits.
     (perm,) = io_permutations({spec.name: layout}, {spec.name: array.ndim}).values()
     moved = array.transpose(np.argsort(perm))
-    return moved if Spec(spec.name, None, (None, *(spec.dims or ())[1:])).accepts(moved.shape) else array
+    return moved if any_batch(spec).accepts(moved.shape) else array
 
 
 def _tflite_files(
@@ -150,7 +150,9 @@ def _tflite_files(
     if args.odrqt or args.oiqt:
         files["dynamic_range_quant"] = convert(model.source, quantize="dynamic_int8", **keywords)
     if args.oiqt:
-        files["full_integer_quant"] = convert(model.source, quantize="int8", calibration=samples, **keywords)
+        full = files["full_integer_quant"] = convert(model.source, quantize="int8", calibration=samples, **keywords)
+        wrapped = with_float_interface(full.tflite)
+        files["integer_quant"] = replace(full, tflite=wrapped, operators=count_operators(wrapped))
     try:
         files["float16"] = convert(model.source, quantize="float16", **keywords)
     except ConversionError as error:  # No flag asked for this one, and it needs an extra.
@@ -168,16 +170,3 @@ def _agrees(model: Model, file: Conversion, samples: list[Sample] | None, layout
         )
     say(str(record))
     return record.passed
-
-
-def _save_beside(saved_model: Any, folder: Path) -> None:
-    """Put the SavedModel's files into ``folder``, which holds other files too."""
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-        saved = Path(scratch, "model")
-        saved_model.save(saved)
-        for file in sorted(saved.rglob("*"), key=lambda path: path.name == "saved_model.pb"):
-            target = folder / file.relative_to(saved)
-            if file.is_file():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                os.replace(file, target)
-    say(f"wrote the SavedModel {folder}")

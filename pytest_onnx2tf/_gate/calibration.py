@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,19 +11,24 @@ from pytest_onnx2tf._check.model import Model, ModelLike, Sample, Spec
 from pytest_onnx2tf._check.options import UsageError
 
 
-def read_calibration(model: ModelLike, given: Any) -> list[Sample]:
+def read_calibration(
+    model: ModelLike, given: Any, shapes: Mapping[str, Sequence[int | None]] | None = None
+) -> list[Sample]:
     """Return samples in the model's layout, from anything that ``inputs`` may be.
 
-    Calibration data usually comes as one stack of many images, so a model with a fixed batch takes a batch at a time.
+    Calibration data usually comes as one stack of many images, so a file whose batch is fixed, by the model or by
+    ``shapes``, takes a batch at a time.
     """
     specs = Model(model).inputs
-    batches = {name: spec.dims[0] for name, spec in specs.items() if spec.dims and isinstance(spec.dims[0], int)}
-    stacks = read_samples(given, {name: _any_batch(spec) if name in batches else spec for name, spec in specs.items()})
+    dims = {name: (shapes or {}).get(name, spec.dims) for name, spec in specs.items()}
+    batches = {name: sizes[0] for name, sizes in dims.items() if sizes and isinstance(sizes[0], int)}
+    stacks = read_samples(given, {name: any_batch(spec) if name in batches else spec for name, spec in specs.items()})
     return [sample for stack in stacks for sample in _unstacked(stack, batches)]
 
 
-def _any_batch(spec: Spec) -> Spec:
-    return replace(spec, dims=(None, *(spec.dims or ())[1:]))
+def any_batch(spec: Spec) -> Spec:
+    """Return ``spec`` with its first size left open."""
+    return replace(spec, dims=spec.dims and (None, *spec.dims[1:]))
 
 
 def _unstacked(stack: Sample, batches: Mapping[str, int]) -> list[Sample]:

@@ -67,7 +67,8 @@ def _check(model: Any, keywords: Mapping[str, Any]) -> Record:
     if isinstance(converting.get("calibration"), Path) and options.get("converter") in (None, "bundled"):
         from pytest_onnx2tf._gate.calibration import read_calibration
 
-        options["convert_options"] = {**converting, "calibration": read_calibration(model, converting["calibration"])}
+        samples = read_calibration(model, converting["calibration"], options.get("input_shapes"))
+        options["convert_options"] = {**converting, "calibration": samples}
     if not (count := keywords.get("fuzz_shapes")):
         return pytest_onnx2tf.check_parity(model, **options)
 

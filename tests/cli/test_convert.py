@@ -90,6 +90,7 @@ def test_a_pipe_and_a_link_are_not_replaced_by_a_file(command, folder):
 def test_a_stack_of_calibration_images_is_split_into_the_batches_that_the_model_takes():
     model = gate_project.network()
     assert [len(sample["x"]) for sample in read_calibration(model, IMAGES)] == [6]
+    assert [len(sample["x"]) for sample in read_calibration(model, IMAGES, {"x": (3, 3, 8, 8)})] == [3, 3]
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 2
     samples = read_calibration(model, np.moveaxis(IMAGES, 1, -1))
     np.testing.assert_array_equal([sample["x"] for sample in samples], IMAGES.reshape(3, 2, 3, 8, 8))

@@ -57,12 +57,15 @@ def test_limits_apply_and_workarounds_get_a_line_each(command, requests):
 def test_calibration_data_is_normalised_and_put_in_the_models_layout(command, requests, folder):
     images = np.random.default_rng(0).random((3, 8, 8, 3), np.float32)
     np.save("images.npy", images)
-    assert command("onnx2tf -i net.onnx -o out -oiqt -cotof -cind x images.npy [[[[0.1,0.2,0.3]]]] [0.5]").code == 0
+    assert (
+        command("onnx2tf -i net.onnx -o out -b 1 -oiqt -cotof -cind x images.npy [[[[0.1,0.2,0.3]]]] [0.5]").code == 0
+    )
     samples = next(request["calibration"] for request in requests if request.get("quantize") == "int8")
     expected = np.moveaxis((images - [0.1, 0.2, 0.3]) / 0.5, -1, 1)[:, None]
     np.testing.assert_allclose([sample["x"] for sample in samples], expected, atol=1e-6)
     assert sorted(path.name for path in (folder / "out").iterdir()) == [
-        f"net_{suffix}.tflite" for suffix in ("dynamic_range_quant", "float16", "float32", "full_integer_quant")
+        f"net_{suffix}.tflite"
+        for suffix in ("dynamic_range_quant", "float16", "float32", "full_integer_quant", "integer_quant")
     ]
 
 
@@ -100,9 +103,18 @@ def test_any_other_flag_or_a_bad_value_exits_2(command, folder, flags, message):
 
 @needs("ai_edge_quantizer")
 def test_the_reduced_files_have_the_precision_that_their_names_say(command):
-    assert command("onnx2tf -i net.onnx -o out -odrqt").code == 0
-    for suffix, precision in {"float16": "float16", "dynamic_range_quant": "dynamic_int8"}.items():
-        assert assert_parity("net.onnx", tflite=f"out/net_{suffix}.tflite").facts.precision == precision
+    np.save("images.npy", np.random.default_rng(0).standard_normal((8, 8, 8, 3), np.float32))
+    assert command("onnx2tf -i net.onnx -o out -oiqt -cind x images.npy").code == 0
+    expected = {
+        "float16": ("float16", "float32"),
+        "dynamic_range_quant": ("dynamic_int8", "float32"),
+        "integer_quant": ("int8", "float32"),
+        "full_integer_quant": ("int8", "int8"),
+    }
+    for suffix, (precision, dtype) in expected.items():
+        facts = assert_parity("net.onnx", tflite=f"out/net_{suffix}.tflite", inputs="images.npy").facts
+        assert facts.precision == precision
+        assert [(port.name, port.dtype) for port in facts.inputs + facts.outputs] == [("x", dtype), ("y", dtype)]
 
 
 @needs("tensorflow")
