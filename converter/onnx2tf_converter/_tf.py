@@ -8,11 +8,13 @@ import logging
 import os
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from onnx2tf_converter._errors import MissingTensorFlowError
 
+SIGNATURE = "serving_default"
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
 
@@ -59,3 +61,10 @@ def _import_tensorflow() -> Any:
 
 
 tf = _import_tensorflow()
+saved_model_message = importlib.import_module("tensorflow.core.protobuf.saved_model_pb2").SavedModel
+
+
+def operator_counts(graph_def: Any) -> Counter[str]:
+    """Of a graph and its functions, without the nodes that only hold or pass on a tensor."""
+    nodes = [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
+    return Counter(node.op for node in nodes if node.op not in ("Const", "Identity", "NoOp", "Placeholder"))

@@ -168,7 +168,7 @@ class _Check:
 
     def _look_inside(self, trial: Trial, reading: Reading, failures: Sequence[Judged]) -> None:
         if self._model.reference is not None:
-            self._notes.append("Single nodes are compared only for an ONNX model: check the model's ONNX form for that.")
+            self._notes.append("Single nodes are compared only for an ONNX model: check its ONNX form for that.")
             return
         number = failures[0].worst.sample if failures else 0
         failing = [output.name for output in failures if output.fails_on(number) and output.actual[number] is not None]

@@ -16,6 +16,7 @@ from pytest_onnx2tf._converters.bundled import Bundled, BundledOptimizer
 from pytest_onnx2tf._converters.command import Command
 from pytest_onnx2tf._converters.function import Function, Imported
 from pytest_onnx2tf._converters.onnx2tf import Onnx2tf
+from pytest_onnx2tf._converters.tensorflow_tools import CONVERTERS as ON_TENSORFLOW
 
 __all__ = ["Artifact", "Converter", "ConverterFailed", "ConverterSpec", "ConverterSpecError", "resolve"]
 
@@ -38,6 +39,7 @@ BUILT_IN: dict[str, Callable[[str], Converter]] = {
     "bundled": _plain(Bundled()),
     "optimize": _plain(BundledOptimizer()),
     "onnx2tf": Onnx2tf.in_interpreter,
+    **{converter.name: _plain(converter) for converter in ON_TENSORFLOW},
 }
 
 

@@ -6,7 +6,7 @@ import abc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 Layout: TypeAlias = str | Mapping[str, Any]
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
@@ -28,7 +28,7 @@ class Artifact:
 
     kind: Literal["tflite", "onnx", "saved_model"]
     data: bytes | Path
-    """The file's content, or the folder of a SavedModel."""
+    """The file's content. For a SavedModel its folder, or its `saved_model.pb` if that is all there is."""
     notes: tuple[str, ...] = ()
     layout: Layout | None = None
     """The `io_layout` of the result, if the converter is known to keep to one."""
@@ -51,6 +51,9 @@ class Request:
 
 class Converter(abc.ABC):
     """Subclasses are frozen dataclasses, so that they can be cached and sent to another process."""
+
+    reads_tensorflow: ClassVar[bool] = False
+    """Whether its model may be a SavedModel's folder or a Keras file. Others get such a model as ONNX."""
 
     @property
     @abc.abstractmethod

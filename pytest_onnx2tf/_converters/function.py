@@ -128,6 +128,8 @@ def _as_artifact(result: object) -> Artifact:
         return Artifact("onnx", result.SerializeToString(), layout="onnx")
     if isinstance(result, str | os.PathLike):
         return files.from_path(Path(result))
+    if isinstance(saved := getattr(result, "saved_model_pb", None), bytes):
+        return Artifact("saved_model", saved, tuple(getattr(result, "notes", ())))
     if isinstance(tflite := getattr(result, "tflite", None), bytes):
         return dataclasses.replace(files.from_bytes(tflite), notes=tuple(getattr(result, "notes", ())))
     raise ConverterFailed(

@@ -123,6 +123,12 @@ CASES = {
         X,
         POINTS,
     ),
+    "segments": (
+        lambda x, i: [getattr(math, f"unsorted_segment_{name}")(x, i, 4) for name in ("sum", "prod", "max", "min")],
+        X,
+        np.array([2, -1, 2], np.int32),
+    ),
+    "suppression": (lambda x: tf.image.non_max_suppression(x[:, :4], x[:, 4], 9, 0.1, -1.0), normal(20, 5)),
     "one_hot": (lambda a: [tf.one_hot(a, 8), tf.one_hot(a, 7, 3, -1, axis=1)], A),
     "bands": (lambda x: [tf.linalg.band_part(x, *band) for band in ((-1, 0), (0, -1), (1, 2))], X),
     "conv1d": (padded(lambda x, padding: nn.conv1d(x, normal(3, 4, 2), 2, padding)), SIGNAL),

@@ -67,9 +67,9 @@ class _Loop:
         found = set()
         for index, (before, after) in enumerate(zip(self.body.inputs, self.body.outputs)):
             step = origin(after).op
-            if step.type in ("Add", "AddV2") and origin(step.inputs[0]) is before and before.dtype.is_integer:
-                if _is_number(self._constant(step.inputs[1]), 1) and _is_number(self.initial[index].const, 0):
-                    found.add(index)
+            adds = step.type in ("Add", "AddV2") and origin(step.inputs[0]) is before and before.dtype.is_integer
+            if adds and _is_number(self._constant(step.inputs[1]), 1) and _is_number(self.initial[index].const, 0):
+                found.add(index)
         return found
 
     @functools.cached_property

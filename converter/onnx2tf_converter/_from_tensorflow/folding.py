@@ -59,10 +59,6 @@ def evaluate_partly(op: Any, inputs: Sequence[Any]) -> Array | None:
     return results[0] if results else None
 
 
-def settled(partial: Array) -> Array | None:
-    return None if (partial == UNKNOWN).any() else partial
-
-
 def _stand_in(x: Value) -> Array | None:
     known = x.partial if x.const is None else x.const
     if known is None and x.shape is not None and None not in x.shape:

@@ -29,7 +29,7 @@ def callees(op: Any) -> dict[str, Any]:
         owner, called = op.graph, op.get_attr(name).name
         while (function := owner._get_function(called)) is None:
             owner = owner.outer_graph
-        graphs[name] = function.graph or _graph_from_definition(function.cached_definition, op)
+        graphs[name] = getattr(function, "graph", None) or _graph_from_definition(function.cached_definition, op)
     return graphs
 
 

@@ -133,6 +133,26 @@ def ScatterNd(g: Builder, indices: Value, updates: Value, shape: Value) -> Value
     return _scatter("add")(g, g.full(g.entries(shape), 0, updates.dtype), indices, updates)
 
 
+def _segments(reduction: str, neutral: Callable[[Any], float]) -> Callable[..., Value]:
+    """`neutral` gives the value of an empty segment from the limits of the dtype."""
+
+    def translate(g: Builder, rows: Value, segments: Value, count: Value) -> Value:
+        (size,) = g.entries(count)
+        limits = np.finfo(rows.dtype) if rows.dtype.kind == "f" else np.iinfo(rows.dtype)
+        # A negative segment drops its row, here into a spare one at the end.
+        table = g.full([size + 1, *g.sizes(rows)[segments.rank :]], neutral(limits), rows.dtype)
+        positions = g.Unsqueeze(g.Max(g.cast(segments, I64), -1), [-1])
+        return g.Slice(g.ScatterND(table, positions, rows, reduction=reduction), [0], [-1], [0])
+
+    return translate
+
+
+def NonMaxSuppressionV3(g: Builder, boxes: Value, scores: Value, limit: Value, overlap: Value, floor: Value) -> Value:
+    operands = g.Unsqueeze(boxes, [0]), g.Unsqueeze(scores, [0, 1]), g.cast(limit, I64), overlap, floor
+    (kept,) = g.node("NonMaxSuppression", operands, [I64])
+    return g.cast(g.Gather(kept, 2, axis=1), np.dtype(np.int32))
+
+
 def OneHot(g: Builder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -> Value:
     # Not ONNX's OneHot, which counts negative indices from the end.
     axis %= indices.rank + 1
@@ -160,4 +180,8 @@ OTHERS: dict[str, Callable[..., Any]] = {
     "TensorScatterMax": _scatter("max"),
     "TensorScatterMin": _scatter("min"),
     "TensorScatterUpdate": _scatter("none"),
+    "UnsortedSegmentMax": _segments("max", lambda limits: limits.min),
+    "UnsortedSegmentMin": _segments("min", lambda limits: limits.max),
+    "UnsortedSegmentProd": _segments("mul", lambda _: 1),
+    "UnsortedSegmentSum": _segments("add", lambda _: 0),
 }

@@ -6,8 +6,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ import onnx_ir as ir
 from onnx2tf_converter import _limits
 from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._from_tensorflow import folding
-from onnx2tf_converter._from_tensorflow.builder import F32, Builder, Source, Spec, Value
+from onnx2tf_converter._from_tensorflow.builder import UNKNOWN, Builder, Source, Value
 from onnx2tf_converter._from_tensorflow.functions import callees, live_operators, spec_of
 from onnx2tf_converter._from_tensorflow.registry import HARMLESS_ATTRIBUTES, TRANSLATIONS
 from onnx2tf_converter._from_tensorflow.sources import Traced
@@ -27,20 +26,19 @@ _IR_VERSION = 8
 _MAX_MODEL_BYTES = 2**31 - 2**24
 
 
+class _Unsupported(Exception):
+    """An operator without a translation, and its node."""
+
+
 def translate(traced: Traced) -> onnx.ModelProto:
     g = Builder([*traced.inputs, *traced.outputs])
     inputs = [_input(g, name, spec) for name, spec in traced.inputs.items()]
-    walker = _Walker(g)
-    try:
-        with quiet():
-            captured = [_captured(g, tensor) for tensor in traced.function.captured_inputs]
-            g.scope = ""
-            results = walker.call(traced.function.graph, [*inputs, *captured])
-    except ConversionError:
-        # An operator that is missing is the first thing to know, and may be what caused this.
-        walker.refuse_unsupported()
-        raise
-    walker.refuse_unsupported()
+    with quiet():
+        captured = [_captured(g, tensor) for tensor in traced.function.captured_inputs]
+        try:
+            results = _call(g, "", traced.function.graph, [*inputs, *captured])
+        except _Unsupported as first:
+            raise _refusal([first.args, *_unsupported(traced.function.graph, "")]) from None
     for name, result in zip(traced.outputs, results):
         if not isinstance(result, Value) or result.shape is None:
             raise ConversionError(
@@ -48,7 +46,7 @@ def translate(traced: Traced) -> onnx.ModelProto:
             )
         g.scope = name
         g.output(result).name = name
-    if sum(math.prod(x.shape.numpy()) * x.dtype.itemsize for x in g.root.initializers.values()) > _MAX_MODEL_BYTES:  # type: ignore[union-attr]
+    if sum(x.const_value.nbytes for x in g.root.initializers.values() if x.const_value) > _MAX_MODEL_BYTES:
         raise ConversionError("the weights pass the 2 GB that an ONNX message holds", hint="Split the model.")
     return ir.to_proto(ir.Model(g.root, ir_version=_IR_VERSION, producer_name="pytest-onnx2tf"))
 
@@ -79,68 +77,76 @@ def _captured(g: Builder, tensor: Any) -> Value | None:
     return g.constant(np.asarray(tensor)) if spec_of(tensor).dtype.kind in "biuf" else None
 
 
-class _Walker:
-    def __init__(self, g: Builder) -> None:
-        self._g = g
-        self._prefix = ""
-        self._unsupported: dict[str, dict[str, None]] = {}
+def _qualified(op: Any, caller: str) -> str:
+    return op.name if not caller or op.name.startswith(f"{caller}/") else f"{caller}/{op.name}"
 
-    def call(self, graph: Any, arguments: Sequence[Any]) -> list[Any]:
-        """Translate a function in place. An argument is a `Value`, a `TensorList`, or None if it has no ONNX form."""
-        values = {tensor.name: _refined(x, tensor) for tensor, x in zip(graph.inputs, arguments)}
-        prefix, scope = self._prefix, self._g.scope
-        self._prefix = scope and f"{scope}/"
-        for op in live_operators(graph):
-            if op.outputs and op.outputs[0].name in values:
-                continue
-            self._g.scope = name = op.name if op.name.startswith(self._prefix) else self._prefix + op.name
-            try:
-                results = self._translate(op, [values[tensor.name] for tensor in op.inputs])
-            except ConversionError as error:
-                raise error._at(name, op.type) from None
-            values.update((tensor.name, _refined(x, tensor)) for tensor, x in zip(op.outputs, results))
-        self._prefix, self._g.scope = prefix, scope
-        return [values[tensor.name] for tensor in graph.outputs]
 
-    def _translate(self, op: Any, inputs: list[Any]) -> Sequence[Any]:
-        g, specs = self._g, [spec_of(tensor) for tensor in op.outputs]
-        translation = TRANSLATIONS.get(op.type)
-        if (arrays := folding.evaluate(op, inputs, _limits.MAX_FOLD_GROWTH if translation else None)) is not None:
-            return [g.constant(array) if array.dtype.kind in "biuf" else None for array in arrays]
-        if translation is None:
-            self._unsupported.setdefault(op.type, {})[g.scope] = None
-            return [g.placeholder(spec if spec.dtype.kind in "biuf" else Spec(F32, spec.shape)) for spec in specs]
-        if None in inputs and not callees(op) and op.type != "Identity":
-            raise ConversionError("it reads a string, a complex number or a resource that is no variable")
-        attributes = _attributes(op)
-        offered = {**attributes, "results": specs, "call": self.call}
-        wanted = _keywords(translation)
-        _refuse_ignored(op, wanted)
-        made = translation(g, *_grouped(op, inputs), **{key: offered[key] for key in wanted if key in offered})
-        results = list(made) if isinstance(made, list | tuple) else [made]
-        if len(results) == 1 and isinstance(results[0], Value) and results[0] not in inputs and not callees(op):
-            partial = folding.evaluate_partly(op, inputs)
-            if partial is not None and (known := folding.settled(partial)) is not None:
-                return [g.constant(known)]
-            source = Source(op.type, inputs, attributes)
-            return [dataclasses.replace(results[0], partial=partial, source=source)]
-        return results
+def _call(g: Builder, caller: str, graph: Any, arguments: Sequence[Any]) -> list[Any]:
+    """Translate a function in place. An argument is a `Value`, a list, or None if it has no form in ONNX."""
+    values = {tensor.name: _refined(x, tensor) for tensor, x in zip(graph.inputs, arguments)}
+    for op in live_operators(graph):
+        if op.outputs and op.outputs[0].name in values:
+            continue
+        g.scope = name = _qualified(op, caller)
+        try:
+            results = _translate(g, op, [values[tensor.name] for tensor in op.inputs])
+        except ConversionError as error:
+            raise error._at(name, op.type) from None
+        values.update((tensor.name, _refined(x, tensor)) for tensor, x in zip(op.outputs, results))
+    g.scope = caller
+    return [values[tensor.name] for tensor in graph.outputs]
 
-    def refuse_unsupported(self) -> None:
-        if not self._unsupported:
-            return
-        firsts = {op_type: next(iter(names)) for op_type, names in self._unsupported.items()}
-        listed = ", ".join(
-            f"{op_type} (node {firsts[op_type]!r}{f' and {len(names) - 1} more' * (len(names) > 1)})"
-            for op_type, names in self._unsupported.items()
-        )
-        op_type, node = next(iter(firsts.items()))
-        raise ConversionError(
-            f"the model has unsupported TensorFlow operators: {listed}",
-            hint="Write them with the operators that docs/tensorflow.md lists, or move them out of the model.",
-            node=node,
-            op_type=op_type,
-        )
+
+def _translate(g: Builder, op: Any, inputs: list[Any]) -> Sequence[Any]:
+    translation = TRANSLATIONS.get(op.type)
+    if (arrays := folding.evaluate(op, inputs, _limits.MAX_FOLD_GROWTH if translation else None)) is not None:
+        return [g.constant(array) if array.dtype.kind in "biuf" else None for array in arrays]
+    if translation is None:
+        raise _Unsupported(op.type, g.scope)
+    attributes, wanted = _attributes(op), _keywords(translation)
+    only_passes_on = op.type == "Identity" or "call" in wanted
+    if not only_passes_on and not all(isinstance(x, Value) or (x and "TensorList" in op.type) for x in inputs):
+        raise ConversionError("it reads a string, a complex number, a list or a resource that is no variable")
+    _refuse_ignored(op, wanted)
+    specs = [spec_of(tensor) for tensor in op.outputs]
+    offered = {**attributes, "results": specs, "call": functools.partial(_call, g, g.scope)}
+    made = translation(g, *_grouped(op, inputs), **{key: offered[key] for key in wanted if key in offered})
+    if not isinstance(made, Value) or made in inputs:
+        return made if isinstance(made, list) else [made]
+    partial = folding.evaluate_partly(op, inputs)
+    if partial is not None and UNKNOWN not in partial:
+        return [g.constant(partial)]
+    return [dataclasses.replace(made, partial=partial, source=Source(op.type, inputs, attributes))]
+
+
+def _unsupported(graph: Any, caller: str) -> Iterator[tuple[str, str]]:
+    """Each operator that has no translation and cannot be folded, with its node."""
+    constant = set()
+    for op in live_operators(graph):
+        called = callees(op).values()
+        folds = op.inputs and not op.op_def.is_stateful and not called and all(x.op in constant for x in op.inputs)
+        if folds or op.type in ("Const", "ReadVariableOp"):
+            constant.add(op)
+        elif op.type not in TRANSLATIONS and not any(x.op is op for x in graph.inputs):
+            yield op.type, _qualified(op, caller)
+        for function in called:
+            yield from _unsupported(function, _qualified(op, caller))
+
+
+def _refusal(found: Sequence[tuple[str, ...]]) -> ConversionError:
+    nodes: dict[str, list[str]] = {}
+    for op_type, name in dict.fromkeys(found):
+        nodes.setdefault(op_type, []).append(name)
+    listed = ", ".join(
+        f"{op_type} (node {names[0]!r}{f' and {len(names) - 1} more' * (len(names) > 1)})"
+        for op_type, names in nodes.items()
+    )
+    return ConversionError(
+        f"the model has unsupported TensorFlow operators: {listed}",
+        hint="Write them with the operators that docs/tensorflow.md lists, or move them out of the model.",
+        node=found[0][1],
+        op_type=found[0][0],
+    )
 
 
 def _refined(x: Any, tensor: Any) -> Any:
@@ -168,9 +174,9 @@ def _attributes(op: Any) -> Mapping[str, Any]:
 def _refuse_ignored(op: Any, understood: frozenset[str]) -> None:
     for attr in op.op_def.attr:
         is_option = attr.HasField("default_value") and "type" not in attr.type
-        if is_option and attr.name not in understood | HARMLESS_ATTRIBUTES:
-            if op.node_def.attr.get(attr.name, attr.default_value) != attr.default_value:
-                raise ConversionError(f"its attribute {attr.name} is {op.get_attr(attr.name)!r}, which is unsupported")
+        is_ignored = is_option and attr.name not in understood | HARMLESS_ATTRIBUTES
+        if is_ignored and op.node_def.attr.get(attr.name, attr.default_value) != attr.default_value:
+            raise ConversionError(f"its attribute {attr.name} is {op.get_attr(attr.name)!r}, which is unsupported")
 
 
 def _grouped(op: Any, inputs: Sequence[Any]) -> list[Any]:

@@ -1,8 +1,8 @@
 """Which function translates which TensorFlow operator.
 
 A translation takes the builder, then the operator's inputs (a list where TensorFlow has one), then the attributes that
-it understands as keywords. It may ask for `results`, TensorFlow's specs of the outputs, and for `call`, which translates
-a function. An attribute that it does not list must have its default value, or the operator is refused.
+it understands as keywords. It may ask for `results`, TensorFlow's specs of the outputs, and for `call`, which
+translates a function. An attribute that it does not list must have its default value, or the operator is refused.
 """
 
 from __future__ import annotations
@@ -20,20 +20,8 @@ TRANSLATIONS: dict[str, Callable[..., Any]] = {
     if name[0].isupper() and inspect.isfunction(function)
 }
 
-# Attributes that choose how a result is computed or repeat what the results' specs say.
+# Attributes that choose how a result is computed, or repeat what the results' specs say.
 HARMLESS_ATTRIBUTES = frozenset(
-    [
-        "config",
-        "config_proto",
-        "executor_type",
-        "grad_a",
-        "grad_b",
-        "grad_x",
-        "grad_y",
-        "message",
-        "output_shapes",
-        "parallel_iterations",
-        "use_cudnn_on_gpu",
-        "validate_indices",
-    ]
+    {"config", "config_proto", "executor_type", "message", "output_shapes", "parallel_iterations"}
+    | {"grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu", "validate_indices"}
 )

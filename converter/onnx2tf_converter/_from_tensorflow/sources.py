@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +13,7 @@ import numpy as np
 
 from onnx2tf_converter._errors import ConversionError, ModelFileError, OptionError, choices
 from onnx2tf_converter._graph import Array
-from onnx2tf_converter._tf import quiet, tf
-
-SIGNATURE = "serving_default"
+from onnx2tf_converter._tf import SIGNATURE, quiet, tf
 
 
 @dataclass(frozen=True)
@@ -26,12 +25,32 @@ class Traced:
     owner: object
     """What holds the variables, to which the function has weak references only."""
 
-    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        tensors = [tf.constant(feeds[name], spec.dtype) for name, spec in self.inputs.items()]
+    @property
+    def output_specs(self) -> dict[str, Any]:
+        return {name: tf.TensorSpec(x.shape, x.dtype) for name, x in zip(self.outputs, self.function.outputs)}
+
+    def _call(self, *tensors: Any) -> dict[str, Any]:
         # A public call wants the arguments nested and named as they were traced.
-        results = self.function._call_flat(tensors, self.function.captured_inputs)
-        flat = [result for result in tf.nest.flatten(results) if result is not None]
-        return {name: np.asarray(result) for name, result in zip(self.outputs, flat)}
+        results = self.function._call_flat(list(tensors), self.function.captured_inputs)
+        return dict(zip(self.outputs, (result for result in tf.nest.flatten(results) if result is not None)))
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        results = self._call(*(tf.constant(feeds[name], spec.dtype) for name, spec in self.inputs.items()))
+        return {name: np.asarray(result) for name, result in results.items()}
+
+    def as_function(self) -> Any:
+        """A `tf.function` with a flat signature and a dictionary of results. Its inputs need plain names."""
+        specs = [
+            tf.TensorSpec(spec.shape, spec.dtype, re.sub(r"[^A-Za-z0-9_]", "_", name).lstrip("_") or None)
+            for name, spec in self.inputs.items()
+        ]
+        return tf.function(lambda *tensors: self._call(*tensors), specs, autograph=False)
+
+    def save(self, folder: str) -> None:
+        module = tf.Module()
+        module.weights, module.serve = list(self.function.variables), self.as_function()
+        with quiet():
+            tf.saved_model.save(module, folder, {SIGNATURE: module.serve})
 
 
 def trace(source: Any, input_signature: Any = None) -> Traced:

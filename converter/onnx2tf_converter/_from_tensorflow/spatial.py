@@ -292,6 +292,7 @@ OTHERS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("AvgPool", "AvgPool3D"), _pool("AveragePool")),
     **dict.fromkeys(("MaxPool", "MaxPool3D"), _pool("MaxPool")),
     **{name: _blocks(name) for name in ("DepthToSpace", "SpaceToDepth")},
+    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2"), FusedBatchNormV3),
     "Conv3D": Conv2D,
     "Conv3DBackpropInputV2": Conv2DBackpropInput,
 }

@@ -1,0 +1,151 @@
+"""Converters that go through TensorFlow. Each starts from a SavedModel: the user's own, or the ONNX model as one."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pytest_onnx2tf._converters import files
+from pytest_onnx2tf._converters.base import BOTH_LAYOUTS, Artifact, Converter, ConverterSpecError, Layout, Request
+
+_TF2ONNX_OPSET = 18
+
+
+def is_tensorflow_path(model: Path | bytes) -> bool:
+    return isinstance(model, Path) and (model.suffix in (".keras", ".h5") or (model / "saved_model.pb").is_file())
+
+
+def as_onnx(model: Path | bytes) -> Path | bytes:
+    """For a converter that reads only ONNX."""
+    from onnx2tf_converter import from_tensorflow
+
+    return from_tensorflow(model).SerializeToString() if is_tensorflow_path(model) else model
+
+
+def _to_saved_model(request: Request, options: Mapping[str, Any]) -> Any:
+    from onnx2tf_converter import convert
+
+    interface = {"io_layout": request.chosen_layout, "input_shapes": request.input_shapes}
+    return convert(request.model, target="saved_model", **interface, **options)
+
+
+@contextlib.contextmanager
+def _saved_model(request: Request) -> Iterator[tuple[Path, tuple[str, ...], Layout]]:
+    """The folder, the notes of the conversion that made it, and its layout."""
+    from onnx2tf_converter._from_tensorflow.sources import trace
+
+    with tempfile.TemporaryDirectory() as scratch:
+        if not is_tensorflow_path(request.model):
+            conversion = _to_saved_model(request, {})
+            conversion.save(scratch)
+            yield Path(scratch), conversion.notes, request.chosen_layout
+        elif request.chosen_layout != "onnx" or request.input_shapes:
+            raise ConverterSpecError("This converter keeps a TensorFlow model's layout and shapes as they are.")
+        elif isinstance(request.model, Path) and request.model.is_dir():
+            yield request.model, (), "onnx"
+        else:
+            trace(request.model).save(scratch)
+            yield Path(scratch), (), "onnx"
+
+
+def _tf2onnx(module: str) -> Any:
+    importlib.import_module("onnx2tf_converter._tf")
+    try:
+        return importlib.import_module(f"tf2onnx.{module}")
+    except ImportError as error:
+        raise ConverterSpecError(f"tf2onnx cannot be imported ({error}). Install it: pip install tf2onnx") from None
+
+
+@dataclass(frozen=True)
+class _OnTensorFlow(Converter):
+    label: ClassVar[str]
+    packages: ClassVar[tuple[str, ...]] = ()
+    reads_tensorflow = True
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    @property
+    def layouts(self) -> tuple[str, ...]:
+        return BOTH_LAYOUTS
+
+    def versions(self) -> Mapping[str, str]:
+        from onnx2tf_converter._tf import tf
+
+        return {"tensorflow": tf.__version__} | {package: metadata.version(package) for package in self.packages}
+
+
+class SavedModel(_OnTensorFlow):
+    label = "saved_model"
+    reads_tensorflow = False
+
+    def _convert(self, request: Request) -> Artifact:
+        conversion = _to_saved_model(request, request.options)
+        return Artifact("saved_model", conversion.saved_model_pb, conversion.notes, request.chosen_layout)
+
+
+class FromTensorFlow(_OnTensorFlow):
+    label = "from_tensorflow"
+
+    def _convert(self, request: Request) -> Artifact:
+        from onnx2tf_converter import from_tensorflow
+
+        with _saved_model(request) as (folder, notes, layout):
+            return Artifact("onnx", from_tensorflow(folder, **request.options).SerializeToString(), notes, layout)
+
+
+class TFLiteConverter(_OnTensorFlow):
+    """Its options are attributes of ``tf.lite.TFLiteConverter``."""
+
+    label = "tflite_converter"
+
+    def _convert(self, request: Request) -> Artifact:
+        from onnx2tf_converter._tf import tf
+
+        with _saved_model(request) as (folder, notes, layout):
+            converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
+            for name, value in request.options.items():
+                if not hasattr(converter, name):
+                    raise ConverterSpecError(f"TFLiteConverter has no attribute {name!r}.")
+                setattr(converter, name, value)
+            return Artifact("tflite", bytes(converter.convert()), notes, layout)
+
+
+class Tf2onnx(_OnTensorFlow):
+    """Its options are keywords of ``tf2onnx.convert.from_function``."""
+
+    label, packages = "tf2onnx", ("tf2onnx",)
+
+    def _convert(self, request: Request) -> Artifact:
+        from onnx2tf_converter._from_tensorflow.sources import trace
+
+        with _saved_model(request) as (folder, notes, layout):
+            function = trace(folder).as_function()
+            options = {"opset": _TF2ONNX_OPSET, **request.options}
+            model, _ = _tf2onnx("convert").from_function(function, function.input_signature, **options)
+        return Artifact("onnx", model.SerializeToString(), notes, layout)
+
+
+class Tf2onnxOptimizer(_OnTensorFlow):
+    label, packages = "tf2onnx_optimizer", ("tf2onnx",)
+    reads_tensorflow = False
+
+    @property
+    def layouts(self) -> tuple[str, ...]:
+        return ("onnx",)
+
+    def _convert(self, request: Request) -> Artifact:
+        # Left to itself, the optimizer logs a crash and gives back the graph as it was.
+        options = {"catch_errors": False, **request.options}
+        model = _tf2onnx("graph").GraphUtil.optimize_model_proto(files.read_model(request.model), **options)
+        return Artifact("onnx", model.SerializeToString(), layout="onnx")
+
+
+CONVERTERS = (SavedModel(), FromTensorFlow(), TFLiteConverter(), Tf2onnx(), Tf2onnxOptimizer())
