@@ -5,20 +5,28 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal, overload
 
 import onnx_ir as ir
 
-from onnx2tf_converter import _graph, _passes
-from onnx2tf_converter._core import Builder
+from onnx2tf_converter import _graph, _passes, _quantize
+from onnx2tf_converter._core import Builder, Target
+from onnx2tf_converter._core.arithmetic import fit_elementwise_rank
+from onnx2tf_converter._errors import OptionError, choices
 from onnx2tf_converter._files import write_atomically
 from onnx2tf_converter._interface import InputShapes, IoLayout
 from onnx2tf_converter._layout import to_channels_last
 from onnx2tf_converter._layout.apply import FORCED_BY
+from onnx2tf_converter._layout.classes import BROADCASTING, UNARY
 from onnx2tf_converter._load import ModelSource, load_model, path_of
 from onnx2tf_converter._lower.model import CoreModel, lower_model
+from onnx2tf_converter._tensorflow.saved_model import SavedModelConversion
 from onnx2tf_converter._tflite.devices import tflite_target
 from onnx2tf_converter._tflite.expansions import expand_operators
-from onnx2tf_converter._tflite.model import write_tflite
+from onnx2tf_converter._tflite.model import count_operators, write_tflite
+
+# Casts fit their own rank, and an Identity is only ever an output.
+_ELEMENTWISE = {*UNARY, *BROADCASTING} - {"Cast", "Identity"}
 
 
 @dataclass(frozen=True)
@@ -49,9 +57,35 @@ class Conversion:
         write_atomically(path, self.tflite)
 
 
+@overload
 def convert(
     model: ModelSource,
     *,
+    target: Literal["tflite"] = ...,
+    io_layout: IoLayout = ...,
+    input_shapes: InputShapes | None = ...,
+    disable: Iterable[str] = ...,
+    max_rank: int | None = ...,
+    grouped_conv: bool = ...,
+    avoid: Iterable[str] = ...,
+    preset: str | None = ...,
+    quantize: str | None = ...,
+    calibration: _quantize.Samples | None = ...,
+) -> Conversion: ...
+@overload
+def convert(
+    model: ModelSource,
+    *,
+    target: Literal["saved_model"],
+    io_layout: IoLayout = ...,
+    input_shapes: InputShapes | None = ...,
+    disable: Iterable[str] = ...,
+    grouped_conv: bool = ...,
+) -> SavedModelConversion: ...
+def convert(
+    model: ModelSource,
+    *,
+    target: str = "tflite",
     io_layout: IoLayout = "onnx",
     input_shapes: InputShapes | None = None,
     disable: Iterable[str] = (),
@@ -59,11 +93,14 @@ def convert(
     grouped_conv: bool = True,
     avoid: Iterable[str] = (),
     preset: str | None = None,
-) -> Conversion:
-    """Convert an ONNX model to TFLite, or raise `ConversionError`.
+    quantize: str | None = None,
+    calibration: _quantize.Samples | None = None,
+) -> Conversion | SavedModelConversion:
+    """Convert an ONNX model to TFLite or to a SavedModel, or raise `ConversionError`.
 
     Args:
         model: A path, the bytes of a file, or a `ModelProto`. It is never changed.
+        target: "saved_model" needs the `tensorflow` extra, and takes none of the options that are about TFLite.
         io_layout: "onnx" keeps the shapes of inputs and outputs. "channels_last" moves axis 1 last in each of
             rank 4 or 5. A mapping by name sets single tensors, of rank 3 too.
         input_shapes: Sizes for dynamic axes, by input name and in ONNX's axis order. None or -1 stays dynamic.
@@ -72,15 +109,58 @@ def convert(
         grouped_conv: False splits grouped convolutions, except depthwise ones.
         avoid: TFLite operators that the file must not have, such as "GELU".
         preset: "gpu" sets the limits of LiteRT's GPU accelerator.
+        quantize: "float16", "dynamic_int8" or "int8". It needs the `quantize` extra.
+        calibration: For "int8": real inputs, each a mapping from input names to arrays in ONNX's axis order.
     """
     disabled = _passes.checked_names(disable)
+    if target == "saved_model":
+        for name, value in {
+            "max_rank": max_rank,
+            "avoid": avoid or None,
+            "preset": preset,
+            "quantize": quantize,
+        }.items():
+            if value is not None:
+                raise OptionError(f"{name} is an option for TFLite, and the target is a SavedModel")
+        return _to_saved_model(model, io_layout, input_shapes, disabled, grouped_conv)
+    if target != "tflite":
+        raise OptionError(f"there is no target named {target!r}", hint=choices(target, ("tflite", "saved_model")))
+    if quantize is not None:
+        _quantize.check_request(quantize, calibration)
+    elif calibration is not None:
+        raise OptionError("calibration samples are used only with quantize='int8'")
     builder = Builder(tflite_target(preset, max_rank, grouped_conv, avoid))
     with builder.active():
         core = build_core(model, io_layout, input_shapes, disabled)
         expand_operators(core.graph, builder)
         choose_layouts(core.graph, disabled)
         tflite, operators = write_tflite(core, builder.target)
-    return Conversion(tflite, dict(operators), remaining_transposes(core.graph), tuple(builder.notes))
+    notes = list(builder.notes)
+    if quantize is not None:
+        tflite = _quantize.quantize(tflite, quantize, _quantize.in_file_layout(calibration, core.layouts))
+        operators = count_operators(tflite)
+        notes.append(f"The file is quantized to {quantize}, so it is less precise than the model.")
+    return Conversion(tflite, dict(operators), remaining_transposes(core.graph), tuple(notes))
+
+
+def _to_saved_model(
+    model: ModelSource,
+    io_layout: IoLayout,
+    input_shapes: InputShapes | None,
+    disabled: Collection[str],
+    grouped_conv: bool,
+) -> SavedModelConversion:
+    # These import TensorFlow.
+    from onnx2tf_converter._tensorflow.kernels import KERNELS
+    from onnx2tf_converter._tensorflow.model import write_saved_model
+
+    builder = Builder(Target(KERNELS, grouped_conv=grouped_conv))
+    with builder.active():
+        core = build_core(model, io_layout, input_shapes, disabled)
+        choose_layouts(core.graph, disabled)
+        data, input_keys, operators = write_saved_model(core)
+    names = tuple(input_keys), tuple(core.output_names)
+    return SavedModelConversion(data, *names, dict(operators), remaining_transposes(core.graph), tuple(builder.notes))
 
 
 def build_core(
@@ -95,7 +175,10 @@ def build_core(
 def choose_layouts(graph: ir.Graph, disabled: Collection[str]) -> None:
     for inner in list(_graph.all_graphs(graph)):
         to_channels_last(inner)
-    _passes.run(_passes.FROM_LAYOUT, graph, _graph.CORE, disabled)
+    _passes.run([_passes.LAYOUT], graph, _graph.CORE, disabled)
+    for node in [node for inner in _graph.all_graphs(graph) for node in inner if node.op_type in _ELEMENTWISE]:
+        fit_elementwise_rank(node)
+    _passes.run(_passes.AFTER_LAYOUT, graph, _graph.CORE, disabled)
 
 
 def remaining_transposes(graph: ir.Graph) -> tuple[RemainingTranspose, ...]:

@@ -5,6 +5,8 @@ MAX_ELEMENTS = 2**31 - 1
 # Exporters write "to the end" as a number at least this large, so a symbolic size is taken to be below it.
 MAX_SYMBOLIC_SIZE = 10**9
 MAX_RANK = 32
+# Older runtimes cannot transpose a tensor of higher rank, so its layout is left alone.
+MAX_LAYOUT_RANK = 6
 # Subgraphs and function calls inside one another.
 MAX_NESTING = 32
 # Nodes after functions are inlined, and after they are lowered.

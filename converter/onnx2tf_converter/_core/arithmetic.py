@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from onnx2tf_converter import _core, _graph
 from onnx2tf_converter._core import integers
@@ -16,6 +17,7 @@ from onnx2tf_converter._core.dims import Dim, Expr, Shape, broadcast, is_nonnega
 from onnx2tf_converter._core.tensor import BOOL, F32, I32, I64, DType, Operand, Tensor, as_tensor
 from onnx2tf_converter._errors import InvalidModelError
 from onnx2tf_converter._graph import Array
+from onnx2tf_converter._limits import MAX_LAYOUT_RANK
 
 _COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
@@ -127,12 +129,27 @@ def elementwise(op_type: str, *operands: Operand, **attributes: Any) -> Tensor:
         return folded
     if carrier(op_type, dtype) is None and dtype.kind in "iu" and op_type in integers.FORMULAS:
         return integers.FORMULAS[op_type](*inputs)
-    broadcasts = any(tensor.shape != shape for tensor in inputs)
-    limit = rank_limit(op_type if broadcasts else "Identity")
-    if len(shape) > limit:
-        merged = _merge_axes(inputs, shape, limit)
-        return _core.reshape(elementwise(op_type, *merged, **attributes), shape)
+    if len(shape) > MAX_LAYOUT_RANK:
+        return _at_lower_rank(op_type, *inputs, **attributes)
     return emit(op_type, inputs, shape, result, data=data, **attributes)
+
+
+def _rank_limit(op_type: str, shapes: Iterable[object]) -> int:
+    """A kernel's own limit holds only where its operands broadcast."""
+    return rank_limit(op_type if len(set(shapes)) > 1 else "Identity")
+
+
+def _at_lower_rank(op_type: str, *inputs: Tensor, **attributes: Any) -> Tensor:
+    shape = broadcast(*(tensor.shape for tensor in inputs))
+    limit = min(_rank_limit(op_type, [tensor.shape for tensor in inputs]), MAX_LAYOUT_RANK)
+    return _core.reshape(elementwise(op_type, *_merge_axes(inputs, shape, limit), **attributes), shape)
+
+
+def fit_elementwise_rank(node: ir.Node) -> None:
+    """Bring an elementwise node within its kernel's rank. Merged axes pin a layout, so this waits until that is chosen."""
+    if len(_graph.shape_of(node.outputs[0])) > _rank_limit(node.op_type, map(_graph.shape_of, node.inputs)):
+        attributes = {name: found.value for name, found in node.attributes.items()}
+        current().rewrite(node, functools.partial(_at_lower_rank, node.op_type, **attributes))
 
 
 def _merge_axes(inputs: Sequence[Tensor], shape: Shape, limit: int) -> list[Tensor]:

@@ -12,12 +12,10 @@ from onnx2tf_converter._graph import Dialect, attr, const_of, int_list, operand,
 from onnx2tf_converter._layout import products, regrouping
 from onnx2tf_converter._layout.law import RESHAPE, TRANSPOSE, Law, Order, ending_with
 from onnx2tf_converter._layout.operands import align_operands, broadcast_labels, rank_of
+from onnx2tf_converter._limits import MAX_LAYOUT_RANK
 
 # A class gets a node whose first input and whose outputs have known ranks.
 _Class = Callable[[ir.Node, Dialect], Law | None]
-
-# Older runtimes cannot transpose a tensor of higher rank.
-_MAX_CORE_RANK = 6
 
 
 def _broadcasting(node: ir.Node, dialect: Dialect) -> Law | None:
@@ -334,6 +332,6 @@ def law_of(node: ir.Node, dialect: Dialect) -> Law | None:
     if any(value.shape is None for value in tensors):
         return None
     highest = max(map(rank_of, tensors))
-    if highest < 2 or (dialect.core and highest > _MAX_CORE_RANK):
+    if highest < 2 or (dialect.core and highest > MAX_LAYOUT_RANK):
         return None
     return describe(node, dialect)

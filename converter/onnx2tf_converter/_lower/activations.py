@@ -42,6 +42,8 @@ def PRelu(x: Tensor, slope: Tensor, *, opset: int) -> Tensor:
             if per_channel
             else None,
         )
+    if x.is_float and slope.const is not None and slope.size == 1:
+        return LeakyRelu(x, alpha=slope.const.item())
     return c.elementwise("PRelu", x, slope) if x.is_float else c.where(x < 0, x * slope, x)
 
 
@@ -68,9 +70,9 @@ def Gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 
 def Softplus(x: Tensor) -> Tensor:
     # The definition, log(1 + exp(x)), overflows for large x, and for negative x loses exp(x) in the sum.
-    small = c.exp(-abs(x))
-    total = 1 + small
-    return c.relu(x) + (c.log(total) + (small - (total - 1)) / total)
+    # There the bounds s - s**2 / 2 <= log(1 + s) <= s are tighter than the rounding.
+    small = c.exp(abs(x) * -1)
+    return c.relu(x) + c.clip(c.log(1 + small), small * (1 - small * 0.5), small)
 
 
 def _over_softmax_axis(x: Tensor, axis: int | None, opset: int) -> tuple[Tensor, int]:

@@ -33,7 +33,9 @@ def optimize(model: ModelSource, *, disable: Iterable[str] = ()) -> onnx.ModelPr
         loaded = ir.serde.deserialize_model(proto)
         with editable(loaded), np.errstate(all="ignore"):
             infer(loaded.graph, dialect.opset, fold=_passes.FOLD_CONSTANTS not in disabled)
-            _passes.run((*_passes.BEFORE_LAYOUT, *_passes.FROM_LAYOUT), loaded.graph, dialect, disabled)
+            _passes.run(
+                (*_passes.BEFORE_LAYOUT, _passes.LAYOUT, *_passes.AFTER_LAYOUT), loaded.graph, dialect, disabled
+            )
         return ir.serde.serialize_model(loaded)
     except ir.serde.SerdeError as error:
         raise InvalidModelError(f"the model is malformed ({error.__cause__ or error})") from error

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx2tf_converter import _graph
 from onnx2tf_converter._errors import OptionError, choices
 from onnx2tf_converter._layout import place_transposes
-from onnx2tf_converter._passes import activations, affine, channels, cleanup, padding
+from onnx2tf_converter._passes import activations, affine, blocks, channels, cleanup, lookup, padding
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,21 @@ BEFORE_LAYOUT: Sequence[Pass] = (
     Pass("recognise_hard_swish", "Replace spelt-out hard-swish.", activations.recognise_hard_swish),
     Pass("fold_padding", "Fold zero padding into convolutions.", padding.fold_padding),
     Pass("fold_affine", "Fold batch norm, scales and shifts into the layers beside them.", affine.fold_affine),
+    Pass("recognise_lookup", "Replace a one-hot product by a gather (`convert` only).", lookup.recognise_lookup),
     Pass("reorder_channels", "Fold channel shuffles into weights.", channels.reorder_channels),
 )
-FROM_LAYOUT: Sequence[Pass] = (
-    Pass("layout", "Move and cancel transposes, by cost over the whole graph.", place_transposes),
+LAYOUT = Pass("layout", "Move and cancel transposes, by cost over the whole graph.", place_transposes)
+AFTER_LAYOUT: Sequence[Pass] = (
+    Pass(
+        "recognise_blocks",
+        "Replace a rank-6 transpose that cuts an image into blocks (`convert` only).",
+        blocks.recognise_blocks,
+    ),
     _RESHAPES,
     Pass(
-        "fuse_activations", "Fuse ReLU and ReLU6 into the operator before (TFLite only).", activations.fuse_activations
+        "fuse_activations",
+        "Fuse ReLU and ReLU6 into the operator before (`convert` only).",
+        activations.fuse_activations,
     ),
 )
 # It runs while `optimize` infers shapes. For `convert`, lowering folds constants, and cannot do without.
@@ -48,7 +56,7 @@ FOLD_CONSTANTS = "fold_constants"
 
 PASSES = MappingProxyType(
     {FOLD_CONSTANTS: "Compute what depends only on constants and fixed sizes (`convert` always does)."}
-    | {step.name: step.description for step in (*BEFORE_LAYOUT, *FROM_LAYOUT)}
+    | {step.name: step.description for step in (*BEFORE_LAYOUT, LAYOUT, *AFTER_LAYOUT)}
 )
 
 

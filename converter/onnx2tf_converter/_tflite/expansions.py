@@ -1,4 +1,4 @@
-"""Core operators in terms of others: those with no builtin, and those whose builtin the user wants to avoid."""
+"""Core operators in terms of others: those whose builtin is missing, slow, or to be avoided."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from onnx2tf_converter import _core as c
 from onnx2tf_converter import _graph
 from onnx2tf_converter._core import Tensor
 from onnx2tf_converter._errors import ConversionError
+from onnx2tf_converter._tflite import volumes
 
 # erf(x) = tanh(x * P(x**2)): a minimax fit on [0, 4], within 3e-7 of the value in float32. Past 4.5 both are 1.
 _ERF_POLYNOMIAL = (1.41852081e-7, -5.6684725e-6, 8.76373038e-5, -6.19784582e-4, -1.9183091e-4, 0.102769056, 1.12837927)
@@ -70,13 +71,17 @@ _EXPANSIONS: dict[str, tuple[str | None, Callable[..., Tensor]]] = {
 }
 
 
+def _expansion_of(node: ir.Node, target: c.Target) -> Callable[..., Tensor] | None:
+    if node.op_type in ("Conv", "ConvTranspose") and volumes.suits_images(node):
+        return volumes.volume_conv if node.op_type == "Conv" else volumes.volume_conv_transpose
+    builtin, expansion = _EXPANSIONS.get(node.op_type, (None, None))
+    return expansion if builtin is None or builtin in target.avoid else None
+
+
 def expand_operators(graph: ir.Graph, builder: c.Builder) -> None:
     for inner in list(_graph.all_graphs(graph)):
         for node in inner:
-            if node.op_type not in _EXPANSIONS:
-                continue
-            builtin, expansion = _EXPANSIONS[node.op_type]
-            if builtin is None or builtin in builder.target.avoid:
+            if (expansion := _expansion_of(node, builder.target)) is not None:
                 attributes = {name: found.value for name, found in node.attributes.items()}
                 try:
                     builder.rewrite(node, functools.partial(expansion, **attributes))

@@ -51,6 +51,17 @@ def write_tflite(core: CoreModel, target: Target) -> tuple[bytes, Counter[str]]:
     return serialize(model, writer.weights), counts
 
 
+def count_operators(tflite: bytes) -> Counter[str]:
+    model = schema.Model.GetRootAs(tflite)
+    names = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+    codes = list(map(model.OperatorCodes, range(model.OperatorCodesLength())))
+    return Counter(
+        names[codes[subgraph.Operators(index).OpcodeIndex()].BuiltinCode()]
+        for subgraph in map(model.Subgraphs, range(model.SubgraphsLength()))
+        for index in range(subgraph.OperatorsLength())
+    )
+
+
 def _tensor_maps(names: Sequence[str], indices: dict[str, int]) -> list[Any]:
     entries = []
     for name in dict.fromkeys(names):

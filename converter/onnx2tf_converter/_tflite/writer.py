@@ -14,6 +14,7 @@ from onnx2tf_converter import _graph
 from onnx2tf_converter._core import DType, Target
 from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._graph import Array, Size
+from onnx2tf_converter._tflite.aliasing import unsafe_operands
 
 Operand: TypeAlias = "ir.Value | Array | None"
 
@@ -128,6 +129,7 @@ class SubgraphWriter:
         self.operators: list[tuple[str, ir.Node | None]] = []
         self._node: ir.Node | None = None
         self._indices: dict[ir.Value, int] = {}
+        self._values: dict[int, ir.Value] = {}
         self._constants: dict[tuple[object, ...], int] = {}
 
     def write(self, graph: Iterable[ir.Node], inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]) -> None:
@@ -147,6 +149,16 @@ class SubgraphWriter:
                 value = self.op("CAST", [value], [self.temp(value)])
             taken.add(self.tensor(value))
             self.table.outputs.append(self.tensor(value))
+        for position, slot in reversed(list(unsafe_operands(self.table, [name for name, _ in self.operators]))):
+            self._copy_operand(position, slot)
+
+    def _copy_operand(self, position: int, slot: int) -> None:
+        """By MAXIMUM(x, x), which never works in place and which every accelerator takes."""
+        reader, self._node = self.table.operators[position], self.operators[position][1]
+        value = self._values[reader.inputs[slot]]
+        reader.inputs[slot] = self.tensor(self.op("MAXIMUM", [value, value], [self.temp(value)]))
+        self.table.operators.insert(position, self.table.operators.pop())
+        self.operators.insert(position, self.operators.pop())
 
     def _may_have_no_memory(self, value: ir.Value) -> bool:
         """An empty tensor that its kernel sized while running has none, and the interpreter refuses to return it."""
@@ -220,7 +232,7 @@ class SubgraphWriter:
             else:
                 named = _graph.origin(operand)
                 index = self.declare(_graph.shape_of(operand), operand.dtype, named.name if named else None)
-                self._indices[operand] = index
+                self._indices[operand], self._values[index] = index, operand
                 if named is not None:
                     self.origins[index] = named
         return self._indices[operand]

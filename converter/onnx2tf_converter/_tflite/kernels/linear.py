@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnx2tf_converter._graph import attr, operand
+from onnx2tf_converter._graph import attr, operand, required
 from onnx2tf_converter._tflite.kernels.common import FLOAT, activation
 from onnx2tf_converter._tflite.writer import Kernel, SubgraphWriter, options
 
@@ -16,7 +16,11 @@ def _dense(out: SubgraphWriter, node: ir.Node) -> None:
 
 def _batch_matmul(out: SubgraphWriter, node: ir.Node) -> None:
     chosen = options("BatchMatMul", adjX=bool(attr(node, "transA")), adjY=bool(attr(node, "transB")))
-    out.op("BATCH_MATMUL", node.inputs, node.outputs, chosen)
+    a, b = required(node, 0), required(node, 1)
+    if a is b and a.producer() is not None:
+        # XNNPACK folds a transpose into the right operand's flag by changing it, and so the left operand too.
+        b = out.op("MAXIMUM", [b, b], [out.temp(b)])
+    out.op("BATCH_MATMUL", [a, b], node.outputs, chosen)
 
 
 KERNELS = {
