@@ -21,6 +21,12 @@ def test_conv_with_groups_strides_and_dilations(rank, group, channels, filters, 
     g.check(g.Conv(x, *(operands if stored else map(g.input, operands)), group=group, **window))
 
 
+def test_dilated_volumes_avoid_the_kernel_that_old_runtimes_get_wrong():
+    g = Graph()
+    y = g.Conv(g.input(normal(1, 12, 4, 5, 5)), g.input(normal(3, 12, 2, 2, 2)), dilations=[2, 2, 2])
+    assert "CONV_3D" not in g.check(y).operators
+
+
 @pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER", "VALID"])
 @pytest.mark.parametrize("sizes", [(7, 8), (8, 9)])
 def test_conv_pads_open_sizes(auto_pad, sizes):
@@ -63,13 +69,20 @@ def test_conv_transpose_with_run_time_weights(group):
     g.check(g.ConvTranspose(x, weights, bias, group=group, strides=[2, 3], pads=[1, 0, 0, 1]))
 
 
-@pytest.mark.parametrize(("rank", "builtin"), [(2, "TRANSPOSE_CONV"), (3, "CONV_3D_TRANSPOSE")])
-def test_conv_transpose_is_one_builtin_unless_avoided(rank, builtin):
+def test_conv_transpose_is_one_builtin_unless_avoided():
     g = Graph()
-    x = g.input(normal(1, 2, *SIZES[:rank]))
-    y = g.ConvTranspose(x, normal(2, 3, *[4] * rank), normal(3), strides=[2] * rank, pads=[1] * 2 * rank)
-    assert g.check(y, io_layout="channels_last").operators == {builtin: 1}
-    assert builtin not in g.check(y, avoid=[builtin]).operators
+    y = g.ConvTranspose(g.input(normal(1, 2, 5, 4)), normal(2, 3, 4, 4), normal(3), strides=[2, 2], pads=[1] * 4)
+    assert g.check(y, io_layout="channels_last").operators == {"TRANSPOSE_CONV": 1}
+    assert "TRANSPOSE_CONV" not in g.check(y, avoid=["TRANSPOSE_CONV"]).operators
+
+
+@fixed_and_open
+@pytest.mark.parametrize("kernel", [3, 4])
+def test_transposed_volumes_with_run_time_weights(dynamic, kernel):
+    g = Graph()
+    x, weights = g.input(normal(2, 2, 3, 4, 5), dynamic), g.input(normal(2, 3, *[kernel] * 3))
+    y = g.ConvTranspose(x, weights, normal(3), strides=[2] * 3, pads=[1] * 6, output_padding=[kernel % 2] * 3)
+    assert "CONV_3D_TRANSPOSE" in g.check(y).operators
 
 
 @ranks

@@ -58,6 +58,13 @@ def test_max_pool_pads_with_zeros_after_a_rectifier():
     assert "PADV2" not in g.check(y, io_layout="channels_last").operators
 
 
+def test_same_padding_that_would_be_negative_is_refused():
+    g = Graph()
+    y = g.AveragePool(g.input(normal(1, 1, 10)), kernel_shape=[1], strides=[5], auto_pad="SAME_UPPER")
+    with pytest.raises(ConversionError, match="negative pads"):
+        convert(g.model(y))
+
+
 def test_volumes_need_no_transpose():
     g = Graph()
     y = g.MaxPool(g.input(normal(2, 3, *SIZES)), **spread(WINDOWS[0], 3))

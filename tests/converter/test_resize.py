@@ -64,6 +64,12 @@ def test_any_rank_and_axes(mode, shape, sizes):
     check_by_reference(g, g.Resize(g.input(normal(*shape)), None, None, sizes, mode=mode))
 
 
+def test_the_middle_of_a_symmetric_resize_is_a_tie():
+    g = Graph()
+    attributes = {"coordinate_transformation_mode": "half_pixel_symmetric", "nearest_mode": "round_prefer_ceil"}
+    g.check(g.Resize(g.input(normal(6)), None, [2.3], **attributes))
+
+
 @pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
 @pytest.mark.parametrize("dynamic", [(), (2, 3)], ids=["fixed", "open"])
 def test_keep_aspect_ratio(policy, dynamic):

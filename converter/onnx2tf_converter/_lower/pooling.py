@@ -15,6 +15,25 @@ from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._lower.windows import resolve_window
 
 
+def _pool_window(
+    x: Tensor,
+    kernel: Sequence[int],
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    auto_pad: str,
+) -> Window:
+    window = resolve_window(x, kernel, strides, dilations, pads, auto_pad)
+    for size, extent, stride in zip(x.shape[2:], window.extents, window.strides):
+        unread = (stride if isinstance(size, c.Expr) else (size - 1) % stride + 1) - extent
+        if auto_pad.startswith("SAME") and unread > 1:
+            raise ConversionError(
+                f"{auto_pad} may need negative pads for its strides, and ONNX's runtimes disagree on those",
+                hint="Give explicit pads, or use VALID.",
+            )
+    return window
+
+
 def _rounded_up(window: Window, ceil_mode: int, auto_pad: str) -> Window:
     """ceil_mode as more padding: enough for a last partial window, but not for one that starts past the input."""
     if not ceil_mode or auto_pad.startswith("SAME"):
@@ -38,7 +57,7 @@ def MaxPool(
     strides: Sequence[int] | None = None,
     outputs: Sequence[bool],
 ) -> list[Tensor]:
-    window = _rounded_up(resolve_window(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
+    window = _rounded_up(_pool_window(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
     if not x.is_float and x.dtype not in (c.I8, c.U8):
         raise InvalidModelError(f"it is not defined for {x.dtype}")
     values = c.cast(x, c.F32)
@@ -94,7 +113,7 @@ def AveragePool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    window = resolve_window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = _pool_window(x, kernel_shape, strides, dilations, pads, auto_pad)
     counted = window if count_include_pad else window.unpadded()
     return pooling.average_pool(x, _rounded_up(window, ceil_mode, auto_pad), counted)
 
@@ -116,7 +135,7 @@ def LpPool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    window = _rounded_up(resolve_window(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
+    window = _rounded_up(_pool_window(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
     return _power(pooling.padded_mean(_power(abs(x), p), window) * math.prod(kernel_shape), 1 / p)
 
 

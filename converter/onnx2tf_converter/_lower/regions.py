@@ -9,13 +9,20 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
+from onnx2tf_converter._core.loops import Iteration, repeat
 from onnx2tf_converter._errors import InvalidModelError
 from onnx2tf_converter._lower.interpolation import neighbours
 from onnx2tf_converter._lower.resize_axes import whole
-from onnx2tf_converter._lower.sampling import Taps, weighted_pixels
+from onnx2tf_converter._lower.sampling import pixel_rows, weighted_pixels
+
+# Along one axis, the indices and weights of the elements that the samples blend, as [regions, bins, samples].
+_Taps: TypeAlias = Sequence[tuple[Tensor, Tensor]]
+# The usual sampling_ratio of 2 needs no loop.
+_UNROLLED_SAMPLES = 4
 
 
 def RoiAlign(
@@ -46,10 +53,10 @@ def RoiAlign(
         samples = c.constant(sampling_ratio, c.F32) if sampling_ratio > 0 else c.ceil(step)
         axes.append(_aligned_taps(start + _bin_numbers(count) * step, step, samples, size, mode))
     # ONNX's "max" is over the four weighted corners of each sample, not over their sum.
-    return _pool(x, c.reshape(batch_indices, [regions]), axes, "ReduceSum" if mode == "avg" else "ReduceMax")
+    return _pool(x, c.reshape(batch_indices, [regions]), axes, largest=mode == "max")
 
 
-def _aligned_taps(starts: Tensor, step: Tensor, samples: Tensor, size: c.Dim, mode: str) -> Taps:
+def _aligned_taps(starts: Tensor, step: Tensor, samples: Tensor, size: c.Dim, mode: str) -> _Taps:
     sample, divisor = _sample_numbers(samples), c.maximum(samples, 1)
     positions = starts + (c.minimum(sample, divisor - 1) + 0.5) * step / divisor
     counts = (sample < samples) if mode == "avg" else (samples > 0)
@@ -71,7 +78,7 @@ def MaxRoiPool(x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatial_
         end = c.clip(start + c.ceil((_bin_numbers(count) + 1) * step), 0, size)
         index = c.clip(c.cast(c.minimum(first + _sample_numbers(end - first), end - 1), c.I32), 0, size - 1)
         axes.append([(index, c.expand(c.cast(end > first, c.F32), index.shape))])
-    return _pool(x, rois[:, 0], axes, "ReduceMax")
+    return _pool(x, rois[:, 0], axes, largest=True)
 
 
 def _checked_bins(x: Tensor, bins: Sequence[int]) -> Sequence[int]:
@@ -90,16 +97,23 @@ def _sample_numbers(needed: Tensor) -> Tensor:
     return c.arange(whole(most), c.F32)
 
 
-def _pool(x: Tensor, images: Tensor, axes: Sequence[Taps], reduction: str) -> Tensor:
-    """[regions, C, *bins], from the taps of the rows and of the columns, each as [regions, bins, samples]."""
-    (regions, height, rows), (_, width, columns) = (taps[0][0].shape for taps in axes)
-    channels = x.shape[1]
-    crossed = [
-        [(c.reshape(index, shape), None if weight is None else c.reshape(weight, shape)) for index, weight in taps]
-        for taps, shape in zip(axes, ([regions, height * rows, 1], [regions, 1, width * columns]))
-    ]
-    terms = weighted_pixels(x, c.cast(images, c.I32)[:, None, None], crossed)
-    samples = functools.reduce(operator.add if reduction == "ReduceSum" else c.maximum, terms)
-    samples = c.reduce(reduction, c.reshape(samples, [regions * height, rows, width * columns * channels]), [1])
-    samples = c.reduce(reduction, c.reshape(samples, [regions * height * width, columns, channels]), [1])
-    return c.move_axis(c.reshape(samples, [regions, height, width, channels]), -1, 1)
+def _pool(x: Tensor, images: Tensor, axes: Sequence[_Taps], *, largest: bool) -> Tensor:
+    """The sum or the largest of each bin's terms. One sample is read at a time, as all at once can take gigabytes."""
+    (regions, height, down), (_, width, across) = (taps[0][0].shape for taps in axes)
+    rows, images = pixel_rows(x), c.cast(images, c.I32)[:, None, None]
+
+    def add_sample(number: Tensor, state: list[Tensor]) -> Iteration:
+        crossed = [_one_sample(axes[0], number / across, 2), _one_sample(axes[1], number % across, 1)]
+        terms = weighted_pixels(rows, x.shape[2:], images, crossed)
+        return Iteration([functools.reduce(c.maximum if largest else operator.add, terms, state[0])])
+
+    start = c.full([regions, height, width, x.shape[1]], c.lowest(c.F32) if largest else 0)
+    (pooled,), _ = repeat(add_sample, [start], down * across, _UNROLLED_SAMPLES)
+    return c.move_axis(pooled, -1, 1)
+
+
+def _one_sample(taps: _Taps, number: Tensor, other_axis: int) -> _Taps:
+    def pick(table: Tensor) -> Tensor:
+        return c.unsqueeze(c.gather(table, number, 2), [other_axis])
+
+    return [(pick(index), pick(weight)) for index, weight in taps]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +23,7 @@ _GRIDS = ("half_pixel", "asymmetric", "align_corners")
 # The transforms whose step depends on the size, and not only on the scale.
 _STRETCHING = ("align_corners", "tf_crop_and_resize")
 _BUILTINS = {"nearest": "RESIZE_NEAREST_NEIGHBOR", "linear": "RESIZE_BILINEAR"}
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "floor": c.floor,
     "ceil": c.ceil,
     "round_prefer_floor": lambda x: c.ceil(x - 0.5),

@@ -51,9 +51,11 @@ class Axis:
                 return (index + 0.5) / self.scale - 0.5
             case "pytorch_half_pixel":
                 return self.positions("half_pixel") * real(c.min_dim(self.resized - 1, 1))
+            case "half_pixel_symmetric" if self.exact:
+                return self.positions("half_pixel")
             case "half_pixel_symmetric":
-                offset = real(self.size) / 2 * (1 - real(self.resized) / (self.scale * real(self.size)))
-                return offset + (index + 0.5) / self.scale - 0.5
+                # Counting from the middle, which is often a tie, leaves it unrounded.
+                return (index - real(self.resized - 1) / 2) / self.scale + last / 2
             case "tf_half_pixel_for_nn":
                 return (index + 0.5) / self.scale
             case "align_corners":

@@ -19,18 +19,22 @@ from onnx2tf_converter._lower.windows import kernel_of, resolve_window
 Taps: TypeAlias = Sequence[tuple[Tensor, Tensor | None]]
 
 
-def weighted_pixels(x: Tensor, images: Tensor, axes: Sequence[Taps]) -> Iterator[Tensor]:
+def pixel_rows(x: Tensor) -> Tensor:
+    """A row of channels for each pixel of the batch."""
+    return c.reshape(c.move_axis(x, 1, -1), [c.product([x.shape[0], *x.shape[2:]]), x.shape[1]])
+
+
+def weighted_pixels(rows: Tensor, sizes: Sequence[c.Dim], images: Tensor, axes: Sequence[Taps]) -> Iterator[Tensor]:
     """Each term of the samples, as [*points, C]. `images` is each point's place in the batch; all of them broadcast."""
-    rows = c.reshape(c.move_axis(x, 1, -1), [c.product([x.shape[0], *x.shape[2:]]), x.shape[1]])
     for corner in itertools.product(*axes):
         # On constants the corners fold away, and their number grows exponentially with the rank.
         c.current().count_node()
         row = images
-        for size, (index, _) in zip(x.shape[2:], corner):
+        for size, (index, _) in zip(sizes, corner):
             row = row * size + index
         pixels = c.gather(rows, row, 0)
         weights = [weight for _, weight in corner if weight is not None]
-        yield pixels * c.cast(functools.reduce(operator.mul, weights), x.dtype)[..., None] if weights else pixels
+        yield pixels * c.cast(functools.reduce(operator.mul, weights), rows.dtype)[..., None] if weights else pixels
 
 
 def _sample(x: Tensor, positions: Sequence[Tensor], mode: str, padding: str, align_corners: int = 0) -> Tensor:
@@ -42,7 +46,8 @@ def _sample(x: Tensor, positions: Sequence[Tensor], mode: str, padding: str, ali
         )
         axes.append([_bring_inside(index, weight, size, padding, align_corners) for index, weight in taps])
     images = c.unsqueeze(c.arange(x.shape[0]), range(1, positions[0].rank))
-    return c.move_axis(functools.reduce(operator.add, weighted_pixels(x, images, axes)), -1, 1)
+    terms = weighted_pixels(pixel_rows(x), x.shape[2:], images, axes)
+    return c.move_axis(functools.reduce(operator.add, terms), -1, 1)
 
 
 def _bring_inside(
