@@ -98,7 +98,7 @@ class _Server:
     def convert(self, arguments: Mapping[str, Any]) -> None:
         assert self._process.stdin is not None
         self._log.write_bytes(b"")
-        self._process.stdin.write(json.dumps(arguments).encode() + b"\n")
+        self._process.stdin.write(json.dumps(arguments, default=os.path.abspath).encode() + b"\n")
         self._process.stdin.flush()
         reply = self._reply()
         if "unknown" in reply:

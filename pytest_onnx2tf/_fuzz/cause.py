@@ -20,6 +20,7 @@ _PARTICULARS = re.compile(
 )
 # These say nothing of where the fault is, so the operators have to.
 _UNSPECIFIC = re.compile(r"crashed with|timed out|exited with|ended with code|^wrong (values|shape)$")
+_WORD = re.compile(r"\w+")
 _LONGEST = 200
 
 
@@ -46,6 +47,10 @@ class Cause:
     def is_specific(self) -> bool:
         """Whether the symptom alone identifies the fault, so that a repeat need not be shrunk."""
         return self.kind != "budget" and not _UNSPECIFIC.search(self.symptom)
+
+    def includes(self, other: Cause) -> bool:
+        """Whether `other` is this failure, or a part of it, as one unsupported operator is of a list of them."""
+        return self.kind == other.kind and set(_WORD.findall(other.symptom)) <= set(_WORD.findall(self.symptom))
 
     def located(self, operators: Iterable[str]) -> Cause:
         return self if self.is_specific else dataclasses.replace(self, operators=tuple(sorted(set(operators))))

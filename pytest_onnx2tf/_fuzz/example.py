@@ -73,11 +73,11 @@ def run_example(plan: Plan, number: int, seen: Collection[Cause] = ()) -> Result
     if plan.is_failure(cause) and cause not in seen:
         shrinker = _Shrinker(check, grown, record)
         shrinker.cut_nodes()
-        cause = cause.located(shrinker.case.operators)
-        if cause not in seen:
+        if shrinker.cause not in seen:
             shrinker.simplify(plan.space, recipe)
             settings = {name: value for name, value in keywords.items() if name != "converter"}
             reproducer = Reproducer(shrinker.case, shrinker.record, settings)
+        cause = shrinker.cause
     producers = {output: node.op_type for node in grown.nodes for output in node.outputs}
     pairs = {(producers[x], node.op_type) for node in grown.nodes for x in node.reads() if x in producers}
     return Result(number, cause, frozenset(case.operators), frozenset(pairs), reproducer)
@@ -87,11 +87,15 @@ class _Shrinker:
     """Takes about ten checks, where Hypothesis takes hundreds: a foreign converter may need seconds for each."""
 
     def __init__(self, check: Callable[[Case], Record], grown: Grown, record: Record) -> None:
-        self._check, self._grown, self._cause = check, grown, Cause.of(record)
+        self._check, self._grown = check, grown
         self._kept = tuple(range(len(grown.nodes)))
         self._tried: set[tuple[Grown, tuple[int, ...]]] = set()
         self._max_trials = _MAX_TRIALS_OF_A_HANG if "timed out" in record.message else _MAX_TRIALS
         self.case, self.record = grown.case(), record
+
+    @property
+    def cause(self) -> Cause:
+        return Cause.of(self.record).located(self.case.operators)
 
     def cut_nodes(self) -> None:
         """Go on until no single node can be left out."""
@@ -116,7 +120,7 @@ class _Shrinker:
         self._tried.add(trial)
         case = grown.case(kept)
         record = self._check(case)
-        if Cause.of(record) != self._cause:
+        if not self.cause.includes(Cause.of(record)):
             return False
         self._grown, self._kept, self.case, self.record = grown, kept, case, record
         return True

@@ -14,7 +14,7 @@ from onnx import numpy_helper
 from pytest_onnx2tf._check.options import UsageError
 from pytest_onnx2tf._fuzz.cause import Cause
 from pytest_onnx2tf._fuzz.example import Reproducer
-from pytest_onnx2tf._fuzz.manifest import FILE_NAME, FORMAT_VERSION, MODEL_NAME, REPLAYED, Manifest
+from pytest_onnx2tf._fuzz.manifest import FILE_NAME, FORMAT_VERSION, INPUTS_NAME, MODEL_NAME, REPLAYED, Manifest
 
 _OPERATORS_IN_NAME = 4
 
@@ -57,7 +57,7 @@ class Findings:
 def _write(folder: Path, cause: Cause, reproducer: Reproducer, origin: dict[str, int]) -> None:
     """The layout of ONNX's backend tests, which other tools read too."""
     case, record, keywords = reproducer.case, reproducer.record, reproducer.keywords
-    data_set = folder / "test_data_set_0"
+    data_set = folder / INPUTS_NAME
     data_set.mkdir(parents=True)
     onnx.save(case.model, folder / MODEL_NAME)
     for position, (name, array) in enumerate(case.inputs.items()):

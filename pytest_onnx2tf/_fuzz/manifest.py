@@ -13,6 +13,7 @@ from pytest_onnx2tf._check.options import UsageError
 FILE_NAME = "onnx2tf-finding.json"
 FORMAT_VERSION = 1
 MODEL_NAME = "model.onnx"
+INPUTS_NAME = "test_data_set_0"
 DEFAULT_FOLDER = "onnx2tf-findings"
 
 REPLAYED = ("io_layout", "runtime", "atol", "rtol", "max_rank", "max_transposes", "forbid_ops", "builtin_only")

@@ -6,16 +6,19 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_onnx2tf._check.options import UsageError
-from pytest_onnx2tf._fuzz.manifest import DEFAULT_FOLDER, FILE_NAME, MODEL_NAME, Manifest
+from pytest_onnx2tf._fuzz.manifest import DEFAULT_FOLDER, FILE_NAME, INPUTS_NAME, MODEL_NAME, Manifest
 from pytest_onnx2tf._gate.paths import relative
 from pytest_onnx2tf._plugin.checks import CheckFailed
 from pytest_onnx2tf._plugin.collection import ModelItem, node_id
 from pytest_onnx2tf._plugin.configuration import read_configuration
+
+if TYPE_CHECKING:
+    from pytest_onnx2tf._converters import Converter
 
 _LAYOUT_ARGUMENT = "onnx2tf_io_layout"
 
@@ -28,11 +31,14 @@ class FindingFile(pytest.File):
             manifest = Manifest.read(self.path)
         except UsageError as error:
             raise self.CollectError(str(error)) from None
-        model = self.path.with_name(MODEL_NAME)
-        if not model.is_file():  # As a failing test, this would satisfy expected_to_fail.
-            raise self.CollectError(f"The finding has no model: {model} does not exist.")
+        # Left to the test, a broken set-up would fail it, and so satisfy expected_to_fail.
+        model, inputs = self.path.with_name(MODEL_NAME), self.path.with_name(INPUTS_NAME)
+        for part in (model, inputs):
+            if not part.exists():
+                raise self.CollectError(f"The finding is not complete: {part} does not exist.")
+        _converter(self.config)
         item = ModelItem.from_parent(self, name="parity")
-        item.add_marker(pytest.mark.onnx2tf(model, inputs=self.path.parent, baseline=False, **manifest.check))
+        item.add_marker(pytest.mark.onnx2tf(model, inputs=inputs, baseline=False, **manifest.check))
         if manifest.expected_to_fail:
             item.add_marker(pytest.mark.xfail(reason=manifest.expected_to_fail, strict=True, raises=AssertionError))
         yield item
@@ -48,19 +54,20 @@ def _settings(config: pytest.Config) -> dict[str, Any]:
     return {name: value for layer in read_configuration(config).layers for name, value in layer.keywords.items()}
 
 
+def _converter(config: pytest.Config) -> Converter:
+    from pytest_onnx2tf._converters import ConverterSpecError, resolve
+
+    try:
+        return resolve(_settings(config).get("converter"))
+    except ConverterSpecError as error:
+        raise pytest.Collector.CollectError(str(error)) from None
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """Give the argument `onnx2tf_io_layout` the run's layout, or else each that the run's converter can be held to."""
     if _LAYOUT_ARGUMENT in metafunc.fixturenames:
-        from pytest_onnx2tf._converters import ConverterSpecError, resolve
-
-        settings = _settings(metafunc.config)
-        try:
-            converter = resolve(settings.get("converter"))
-        except ConverterSpecError as error:
-            raise pytest.Collector.CollectError(str(error)) from None
-        metafunc.parametrize(
-            _LAYOUT_ARGUMENT, [settings["io_layout"]] if "io_layout" in settings else converter.layouts
-        )
+        layout = _settings(metafunc.config).get("io_layout")
+        metafunc.parametrize(_LAYOUT_ARGUMENT, [layout] if layout else _converter(metafunc.config).layouts)
 
 
 @pytest.fixture

@@ -23,32 +23,6 @@ _SEED_BYTES = 6
 _SHRUNK_SIDES = 8
 
 
-def make_space(
-    *,
-    operators: Iterable[str] | None = None,
-    exclude: Iterable[str] = (),
-    ranks: Iterable[int] | None = None,
-    dtypes: Iterable[Any] | None = None,
-    opsets: Iterable[int] | None = None,
-    min_nodes: int = 1,
-    max_nodes: int = 20,
-    max_side: int = 8,
-    max_elements: int = 4096,
-    symbolic: bool = True,
-    focus: Focus = "layout",
-) -> Space:
-    """Check the arguments of `graphs`."""
-    allowed = set(OPERATORS if operators is None else among("operators", operators, OPERATORS))
-    if unwanted := listed(exclude):
-        allowed -= set(among("exclude", unwanted, OPERATORS))
-    if not allowed:
-        raise InvalidArgument("exclude leaves no operator to draw.")
-    if focus == "transposes":
-        allowed.add("Transpose")
-    restricted = known_ranks(ranks), known_dtypes(dtypes), known_opsets(opsets)
-    return Space(frozenset(allowed), *restricted, min_nodes, max_nodes, max_side, max_elements, symbolic, focus)
-
-
 def graphs(
     *,
     operators: Iterable[str] | None = None,
@@ -79,20 +53,29 @@ def graphs(
         focus: "layout" favours a convolution followed by operators that name axes. "transposes" also puts most
             operators between two transposes. "uniform" favours no operator.
     """
-    space = make_space(
-        operators=operators,
-        exclude=exclude,
-        ranks=ranks,
-        dtypes=dtypes,
-        opsets=opsets,
-        min_nodes=min_nodes,
-        max_nodes=max_nodes,
-        max_side=max_side,
-        max_elements=max_elements,
-        symbolic=symbolic,
-        focus=focus,
+    return _cases(make_space(**locals()))
+
+
+def make_space(**restrictions: Any) -> Space:
+    """Check arguments of `graphs`, and fill in its defaults."""
+    defaults = graphs.__kwdefaults__ or {}
+    if restrictions:
+        among("the restrictions", restrictions, defaults)
+    given = defaults | restrictions
+    allowed = set(OPERATORS if given["operators"] is None else among("operators", given["operators"], OPERATORS))
+    if unwanted := listed(given.pop("exclude")):
+        allowed -= set(among("exclude", unwanted, OPERATORS))
+    if not allowed:
+        raise InvalidArgument("exclude leaves no operator to draw.")
+    if given["focus"] == "transposes":
+        allowed.add("Transpose")
+    given.update(
+        operators=frozenset(allowed),
+        ranks=known_ranks(given["ranks"]),
+        dtypes=known_dtypes(given["dtypes"]),
+        opsets=known_opsets(given["opsets"]),
     )
-    return _cases(space)
+    return Space(**given)
 
 
 def single_operators(*operators: str, **restrictions: Any) -> st.SearchStrategy[Case]:

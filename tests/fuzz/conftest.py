@@ -20,6 +20,11 @@ def several(model):
             raise ConversionError("Erf is not supported", node=node.name, op_type="Erf")
     return wrong_tanh(model)
 
+def lists_all(model):
+    if missing := sorted({node.op_type for node in model.graph.node} & {"Neg", "Erf"}):
+        raise NotImplementedError(", ".join(missing))
+    return model
+
 def refuses(model):
     raise ConversionError("not today")
 """

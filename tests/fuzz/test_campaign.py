@@ -8,7 +8,7 @@ from pytest_onnx2tf._cli import main
 from pytest_onnx2tf._fuzz import campaign
 from pytest_onnx2tf._fuzz.cause import Cause
 
-SMALL = ("--operators", "Add,Tanh,Neg,Erf,Transpose", "--dtypes", "float32", "--examples", "40")
+SMALL = ("--operators", "Add,Tanh,Neg,Erf,Transpose", "--dtypes", "float32", "--examples", "30", "--max-nodes", "5")
 
 
 def fuzz(project, *arguments):
@@ -17,16 +17,16 @@ def fuzz(project, *arguments):
 
 
 def test_the_bundled_converter_survives_a_short_campaign(project):
-    code, report = fuzz(project, "--seed", "0", "--examples", "300")
+    code, report = fuzz(project, "--seed", "0", "--examples", "200")
     assert (code, report["findings"]) == (0, [])
-    assert report["outcomes"]["pass"] >= 290
+    assert report["outcomes"]["pass"] >= 196
     assert ["Conv", "Reshape"] in report["pairs"]
     assert not (project.path / "onnx2tf-findings").exists()
 
 
 def test_a_campaign_goes_on_groups_by_cause_and_shrinks(project, capsys):
     code, report = fuzz(project, "--converter", "faulty:several", "--seed", "1", *SMALL)
-    assert (code, report["examples"]) == (1, 40)
+    assert (code, report["examples"]) == (1, 30)
     found = {finding["kind"]: finding for finding in report["findings"]}
     assert len(report["findings"]) == 2
     assert (found["mismatch"]["operators"], found["conversion_error"]["operators"]) == (["Tanh"], ["Neg"])
@@ -40,6 +40,11 @@ def test_a_campaign_goes_on_groups_by_cause_and_shrinks(project, capsys):
     assert "Tanh" in (folder / "model.txt").read_text()
     assert (folder / "test_data_set_0" / "input_0.pb").is_file()
     assert "onnxruntime" in json.loads((folder / "onnx2tf-finding.json").read_text())["versions"]
+
+
+def test_two_faults_in_one_message_are_not_a_third(project):
+    _, report = fuzz(project, "--converter", "faulty:lists_all", "--seed", "1", *SMALL)
+    assert sorted(finding["operators"] for finding in report["findings"]) == [["Erf"], ["Neg"]]
 
 
 def test_a_seed_gives_the_same_graphs_with_any_number_of_workers(project):

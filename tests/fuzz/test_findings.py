@@ -67,8 +67,9 @@ def test_a_bad_manifest_is_a_collection_error(project, manifest, changes, compla
     result.stdout.fnmatch_lines([complaint])
 
 
-def test_a_missing_model_does_not_count_as_the_expected_failure(project, manifest):
+def test_a_broken_set_up_does_not_count_as_the_expected_failure(project, manifest):
     edit(manifest, expected_to_fail="reported upstream")
+    project.runpytest("--onnx2tf-converter=nonesuch").assert_outcomes(errors=1)
     manifest.with_name("model.onnx").unlink()
     project.runpytest().assert_outcomes(errors=1)
 

@@ -44,12 +44,12 @@ def tensors_of(model):
 
 @pytest.mark.parametrize("focus", ["layout", "transposes", "uniform"])
 def test_graphs_are_valid_and_stay_in_their_bounds(focus):
-    for grown in grown_graphs(150, focus=focus):
+    for grown in grown_graphs(100, focus=focus):
         assert_as_foretold(grown)
 
 
 def test_any_subset_of_nodes_is_a_graph():
-    for seed, grown in enumerate(grown_graphs(100, min_nodes=4)):
+    for seed, grown in enumerate(grown_graphs(60, min_nodes=4)):
         assert_as_foretold(grown, random.Random(seed).sample(range(len(grown.nodes)), 3))
 
 

@@ -58,7 +58,7 @@ class Window:
             for position in range(count)
         )
 
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self, **more: Any) -> dict[str, Any]:
         pads = [*self.begins, *self.ends]
         return {
             "kernel_shape": self.kernel,
@@ -66,6 +66,7 @@ class Window:
             "dilations": self.dilations if max(self.dilations) > 1 else None,
             "pads": pads if any(pads) else None,
             "auto_pad": self.auto_pad,
+            **more,
         }
 
 
@@ -143,7 +144,7 @@ def conv_transpose(g: Sketch, x: Tensor) -> Tensor:
     bias, out = _weighted(g, x, weights, fan_in, (batch, groups * filters, *grown))
     # Positions that no tap reaches hold the bias alone.
     out.spread = False
-    attributes = frame.attributes() | {"output_padding": extra if any(extra) else None}
+    attributes = frame.attributes(output_padding=extra if any(extra) else None)
     return g.op("ConvTranspose", x, weights, bias, out=out, group=groups if groups > 1 else None, **attributes)
 
 
@@ -158,7 +159,7 @@ def pool(op_type: str, g: Sketch, x: Tensor) -> Tensor:
     ceil_mode = g.maybe(1, 1, 0, since=ceil_since) if frame.auto_pad is None else None
     output = frame.output(sides, bool(ceil_mode))
     require(frame.auto_pad in _SAME or frame.always_meets_data(sides, output))
-    shape, attributes = (*x.shape[:2], *output), frame.attributes() | {"ceil_mode": ceil_mode}
+    shape, attributes = (*x.shape[:2], *output), frame.attributes(ceil_mode=ceil_mode)
     if op_type == "MaxPool":
         return g.op(op_type, x, out=x.moved(shape), **attributes)
     if op_type == "LpPool":

@@ -68,7 +68,7 @@ def _geometry(g: Sketch, x: Tensor, is_conv: bool) -> tuple[Shape, Shape, int, d
     (groups, filters), frame = grouping(g, channels), window(g, sides)
     weights = (groups * filters, channels // groups, *frame.kernel)
     result = (batch, groups * filters, *frame.output(sides))
-    return weights, result, math.prod(weights[1:]), frame.attributes() | {"group": groups}
+    return weights, result, math.prod(weights[1:]), frame.attributes(group=groups)
 
 
 def on_dequantized_weights(op_type: str, g: Sketch, x: Tensor) -> Tensor:
