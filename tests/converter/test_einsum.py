@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from converting import Graph, normal
 
+from converting import Graph, normal
 from onnx2tf_converter import ConversionError, convert
 
 CASES = [

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from converting import Graph, normal
 from onnx.reference import ReferenceEvaluator
 
+from converting import Graph, normal
 from onnx2tf_converter import ConversionError, convert
 
 both_sizes = pytest.mark.parametrize("dynamic", [(), range(8)], ids=["fixed", "dynamic"])

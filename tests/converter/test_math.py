@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from converting import RESOLVERS, Graph, normal, run_tflite
 from onnx import TensorProto
 
+from converting import RESOLVERS, Graph, normal, run_tflite
 from onnx2tf_converter import convert
 
 FUNCTIONS = {

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from converting import Graph, normal
 
+from converting import Graph, normal
 from onnx2tf_converter import ConversionError, convert
 
 both_sizes = pytest.mark.parametrize("dynamic", [(), range(8)], ids=["fixed", "dynamic"])

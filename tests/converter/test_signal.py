@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from converting import Graph, normal
 
 both_sizes = pytest.mark.parametrize("dynamic", [(), [0, 1]], ids=["fixed", "dynamic"])

@@ -96,7 +96,7 @@ def segment(op_type: str, rows: Tensor, groups: Tensor, count: Dim) -> Tensor:
     A sum of no rows is 0. For the others, each of the `count` groups must have a row.
     """
     shape = (count, *rows.shape[1:])
-    folded = fold(lambda *arrays: _fold_segments(op_type, *arrays, int(count)), [rows, groups], shape, rows.dtype)
+    folded = fold(lambda a, b: _fold_segments(op_type, a, b, int(count)), [rows, groups], shape, rows.dtype)
     if folded is not None:
         return folded
     if 0 in rows.shape:

@@ -74,7 +74,7 @@ def _survivors(boxes: Tensor, limit: Tensor, overlap: Tensor) -> Tensor:
     area = abs(c.reduce("ReduceProd", boxes[:, 2:] - boxes[:, :2], [1], keepdims=False))
     # The kernel selects a box again and again unless it suppresses itself. One that does not suppresses no other
     # either, so it goes around the kernel.
-    contested = (area > 0) & (area < _FLOATS.max / 2) & (overlap <= 1)
+    contested = (area > 0) & (area < float(_FLOATS.max) / 2) & (overlap <= 1)
     ranks = c.where(contested, c.as_tensor(count, c.F32) - c.arange(count, c.F32), 0)
     winners = c.emit("SuppressOverlaps", [boxes, ranks, limit, overlap], [None], c.I32)
     wins = c.segment("SegmentSum", c.full(winners.shape, 1, c.I32), winners, count)

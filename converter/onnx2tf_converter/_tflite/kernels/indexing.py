@@ -44,10 +44,11 @@ def _segment(name: str) -> Write:
 
 def _suppress(out: SubgraphWriter, node: ir.Node) -> None:
     """The builtin pads its result to the limit, and gives the true length apart."""
-    padded, length, end = (out.temp(shape, ir.DataType.INT32) for shape in ([None], [], [1]))
+    padded = out.temp([None], ir.DataType.INT32)
+    length, end = out.temp([], ir.DataType.INT32), out.temp([1], ir.DataType.INT32)
     out.op("NON_MAX_SUPPRESSION_V4", [*node.inputs, np.array(0, np.float32)], [padded, length])
     out.reshape(length, np.ones(1, np.int32), end)
-    bounds = [np.zeros(1, np.int32), end, np.ones(1, np.int32)]
+    bounds: list[Operand] = [np.zeros(1, np.int32), end, np.ones(1, np.int32)]
     out.op("STRIDED_SLICE", [padded, *bounds], node.outputs, options("StridedSlice"))
 
 
