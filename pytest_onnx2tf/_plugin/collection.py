@@ -66,6 +66,8 @@ class Collection:
         if typed and config.args_source != pytest.Config.ArgsSource.ARGS:
             config.args = []
         present = {absolute(argument, config.invocation_params.dir) for argument in config.args}
+        if pytest.version_tuple < (9,):  # Given a folder and something inside it, these drop the rest of the folder.
+            present |= {path for path in paths if (present | set(paths)).intersection(path.parents)}
         config.args += [str(path) for path in dict.fromkeys(paths) if path not in present]
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

@@ -36,7 +36,7 @@ def test_a_mismatch_fails_with_the_evidence_and_no_traceback(project, fixtures):
         ["mismatch: wrong.tflite *", "*output 'y' * of * values*", "*worst at *", "*tolerance: *", "*seed=7*"]
     )
     result.stdout.no_fnmatch_line("*pytest_onnx2tf/*")
-    result.stdout.no_fnmatch_line("*_pytest/*")
+    result.stdout.no_fnmatch_line("*pluggy/*")
 
 
 def test_the_body_gets_the_record_and_can_fail_the_check(project):
