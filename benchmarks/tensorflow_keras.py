@@ -9,7 +9,8 @@ Needs tf2onnx. Weights are seeded, and batch statistics are fitted to noise, so 
 import argparse
 import logging
 import sys
-import time
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -18,6 +19,7 @@ from tensorflow_cases import run_onnx
 from onnx2tf_converter import from_tensorflow
 from onnx2tf_converter._tf import tf
 from pytest_onnx2tf import check_parity
+from pytest_onnx2tf._converters import resolve
 
 keras, layers = tf.keras, tf.keras.layers
 TOLERANCE = 1e-4
@@ -89,12 +91,10 @@ def error(model, data, expected):
 
 
 def by_tf2onnx(model, data, expected):
-    import tf2onnx
-
-    signature = [tf.TensorSpec(model.inputs[0].shape, name="x")]
-    function = tf.function(lambda x: model(x, training=False), signature)
     try:
-        converted, _ = tf2onnx.convert.from_function(function, signature, opset=18)
+        with tempfile.TemporaryDirectory() as folder:
+            model.export(folder, verbose=False)
+            converted = onnx.load_from_string(resolve("tf2onnx").convert(Path(folder)).data)
         onnx.checker.check_model(converted)
         return transposes(converted.graph), f"error {error(converted, data, expected):.0e}"
     except Exception as failure:  # Another project's converter, and then its model.
@@ -112,15 +112,11 @@ def main():
         model, data = prepared(name)
         expected = np.asarray(model(data, training=False))
         response = np.abs(expected[0] - expected[1]).max() / np.abs(expected).max()
-        started = time.process_time()
         imported = from_tensorflow(model)
-        seconds = time.process_time() - started
         ours, wrong_by = transposes(imported.graph), error(imported, data, expected)
-        started = time.process_time()
         theirs, remark = by_tf2onnx(model, data, expected)
-        ratio = seconds / (time.process_time() - started)
         line = f"{name}: response {response:.2f}, error {wrong_by:.0e}, {ours} transposes; tf2onnx {theirs} ({remark})"
-        print(f"{line}; {ratio:.2f} of its CPU time", flush=True)
+        print(line, flush=True)
         if args.tflite:
             print(f"  TFLite: {check_parity(imported, inputs={imported.graph.input[0].name: data}).outcome}")
         failed = failed or wrong_by > TOLERANCE or (theirs is not None and ours > theirs)

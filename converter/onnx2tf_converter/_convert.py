@@ -159,8 +159,9 @@ def _to_saved_model(
         core = build_core(model, io_layout, input_shapes, disabled)
         choose_layouts(core.graph, disabled)
         data, input_keys, operators = write_saved_model(core)
-    names = tuple(input_keys), tuple(core.output_names)
-    return SavedModelConversion(data, *names, dict(operators), remaining_transposes(core.graph), tuple(builder.notes))
+    interface = tuple(input_keys), tuple(core.output_names), dict(core.layouts)
+    transposes = remaining_transposes(core.graph)
+    return SavedModelConversion(data, *interface, dict(operators), transposes, tuple(builder.notes))
 
 
 def build_core(

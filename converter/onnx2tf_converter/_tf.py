@@ -67,4 +67,6 @@ saved_model_message = importlib.import_module("tensorflow.core.protobuf.saved_mo
 def operator_counts(graph_def: Any) -> Counter[str]:
     """Of a graph and its functions, without the nodes that only hold or pass on a tensor."""
     nodes = [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
-    return Counter(node.op for node in nodes if node.op not in ("Const", "Identity", "NoOp", "Placeholder"))
+    return Counter(
+        node.op for node in nodes if node.op not in ("Const", "EnsureShape", "Identity", "NoOp", "Placeholder")
+    )

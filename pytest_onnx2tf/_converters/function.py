@@ -129,7 +129,7 @@ def _as_artifact(result: object) -> Artifact:
     if isinstance(result, str | os.PathLike):
         return files.from_path(Path(result))
     if isinstance(saved := getattr(result, "saved_model_pb", None), bytes):
-        return Artifact("saved_model", saved, tuple(getattr(result, "notes", ())))
+        return Artifact("saved_model", saved, tuple(getattr(result, "notes", ())), getattr(result, "layouts", None))
     if isinstance(tflite := getattr(result, "tflite", None), bytes):
         return dataclasses.replace(files.from_bytes(tflite), notes=tuple(getattr(result, "notes", ())))
     raise ConverterFailed(

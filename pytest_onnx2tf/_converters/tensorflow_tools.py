@@ -44,7 +44,7 @@ def _saved_model(request: Request) -> Iterator[tuple[Path, tuple[str, ...], Layo
         if not is_tensorflow_path(request.model):
             conversion = _to_saved_model(request, {})
             conversion.save(scratch)
-            yield Path(scratch), conversion.notes, request.chosen_layout
+            yield Path(scratch), conversion.notes, conversion.layouts
         elif request.chosen_layout != "onnx" or request.input_shapes:
             raise ConverterSpecError("This converter keeps a TensorFlow model's layout and shapes as they are.")
         elif isinstance(request.model, Path) and request.model.is_dir():
@@ -88,7 +88,7 @@ class SavedModel(_OnTensorFlow):
 
     def _convert(self, request: Request) -> Artifact:
         conversion = _to_saved_model(request, request.options)
-        return Artifact("saved_model", conversion.saved_model_pb, conversion.notes, request.chosen_layout)
+        return Artifact("saved_model", conversion.saved_model_pb, conversion.notes, conversion.layouts)
 
 
 class FromTensorFlow(_OnTensorFlow):
@@ -119,17 +119,18 @@ class TFLiteConverter(_OnTensorFlow):
 
 
 class Tf2onnx(_OnTensorFlow):
-    """Its options are keywords of ``tf2onnx.convert.from_function``."""
+    """Its options are keywords of ``tf2onnx.convert.from_graph_def``."""
 
     label, packages = "tf2onnx", ("tf2onnx",)
 
     def _convert(self, request: Request) -> Artifact:
-        from onnx2tf_converter._from_tensorflow.sources import trace
-
+        load = _tf2onnx("tf_loader").from_saved_model
         with _saved_model(request) as (folder, notes, layout):
-            function = trace(folder).as_function()
-            options = {"opset": _TF2ONNX_OPSET, **request.options}
-            model, _ = _tf2onnx("convert").from_function(function, function.input_signature, **options)
+            graph, inputs, outputs, names = load(str(folder), None, None, return_tensors_to_rename=True)
+        interface = {"input_names": inputs, "output_names": outputs, "tensors_to_rename": names}
+        model, _ = _tf2onnx("convert").from_graph_def(
+            graph, **{"opset": _TF2ONNX_OPSET, **interface, **request.options}
+        )
         return Artifact("onnx", model.SerializeToString(), notes, layout)
 
 

@@ -47,6 +47,13 @@ def test_converters_that_go_through_a_saved_model(converter, kind, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize("converter", ["saved_model", "from_tensorflow"])
+def test_the_layout_of_rank_3_is_recorded_and_not_guessed(converter):
+    g = Graph()
+    model = g.model(g.ReduceMax(g.input(normal(1, 3, 3, 3)), [3], keepdims=0))
+    assert_parity(model, converter=converter, io_layout="channels_last")
+
+
 @needs_tf2onnx
 def test_tf2onnx_optimizer():
     g = Graph(opset=17)

@@ -38,17 +38,15 @@ class Traced:
         results = self._call(*(tf.constant(feeds[name], spec.dtype) for name, spec in self.inputs.items()))
         return {name: np.asarray(result) for name, result in results.items()}
 
-    def as_function(self) -> Any:
-        """A `tf.function` with a flat signature and a dictionary of results. Its inputs need plain names."""
+    def save(self, folder: str) -> None:
+        """As a SavedModel, in which TensorFlow allows only plain names for the inputs."""
         specs = [
-            tf.TensorSpec(spec.shape, spec.dtype, re.sub(r"[^A-Za-z0-9_]", "_", name).lstrip("_") or None)
+            tf.TensorSpec(spec.shape, spec.dtype, re.sub(r"[^A-Za-z0-9_.]", "_", name).lstrip("_") or None)
             for name, spec in self.inputs.items()
         ]
-        return tf.function(lambda *tensors: self._call(*tensors), specs, autograph=False)
-
-    def save(self, folder: str) -> None:
         module = tf.Module()
-        module.weights, module.serve = list(self.function.variables), self.as_function()
+        module.weights = list(self.function.variables)
+        module.serve = tf.function(lambda *tensors: self._call(*tensors), specs, autograph=False)
         with quiet():
             tf.saved_model.save(module, folder, {SIGNATURE: module.serve})
 

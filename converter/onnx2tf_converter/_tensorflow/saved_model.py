@@ -27,6 +27,8 @@ class SavedModelConversion:
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
     """The signature's keys in the ONNX model's order, which a signature does not keep."""
+    layouts: Mapping[str, tuple[int, ...]]
+    """By ONNX name, the permutation that turns each input and output into the signature's."""
     operators: Mapping[str, int]
     """How many of each TensorFlow operator the graph has."""
     transposes: tuple[RemainingTranspose, ...]

@@ -70,8 +70,9 @@ class Writer:
                 if (fused := _graph.attr(node, "activation")) is not None:
                     made = _ACTIVATIONS[fused](made)
             for value, tensor in zip(node.outputs, made if isinstance(made, list | tuple) else [made], strict=True):
-                tensor.set_shape(static_shape(value))
-                self._tensors[value] = tensor
+                # An operator, since a shape that is only set on a tensor does not survive loading.
+                shape = tf.TensorShape(static_shape(value))
+                self._tensors[value] = tensor if tensor.shape.is_subtype_of(shape) else tf.ensure_shape(tensor, shape)
         except ValueError as error:
             # TensorFlow infers sizes too, and may prove that a node can never run.
             reason = f"TensorFlow refuses it: {str(error).partition(' for ')[0]}"
