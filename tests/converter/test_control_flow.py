@@ -169,6 +169,16 @@ def test_scan_output_whose_size_only_the_body_knows():
     assert_fails_to_run(g.check(y).tflite, g.feeds | {sizes: np.array([1, 3, 2])})
 
 
+def test_branch_with_a_constant_result_runs_repeatedly():
+    g = Graph()
+    flag = g.input(True)
+
+    def body(i, go, x):
+        return [go, branch(g, flag, lambda: [g.constant(normal(2, 3, seed=1))], lambda: [g.Neg(x)]), x]
+
+    g.check(*loop(g, g.input(3), None, [g.input(normal(2, 3))], body, 2))
+
+
 def test_nested_loops_and_branches():
     g = Graph()
     x, trips = g.input(normal(2, 3), (0,)), g.input(4)

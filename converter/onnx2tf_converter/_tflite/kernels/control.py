@@ -13,6 +13,20 @@ from onnx2tf_converter._tflite.kernels.common import ANY_RANK, ARITHMETIC, STORA
 from onnx2tf_converter._tflite.writer import Kernel, SubgraphWriter, options
 
 
+def _mark_dynamic(subgraph: SubgraphWriter, flag: ir.Value) -> None:
+    """Add a tensor whose size is data. IF and WHILE then take their general path, which resizes and copies results."""
+    bounds = [np.array(0, np.int32), subgraph.int32(flag), np.array(1, np.int32)]
+    subgraph.op("RANGE", bounds, [subgraph.temp([None], ir.DataType.INT32)])
+
+
+def _has_constant_output(graph: ir.Graph, inputs: Sequence[ir.Value]) -> bool:
+    varying = set(inputs)
+    for node in graph:
+        if _graph.subgraphs(node) or varying.intersection(node.inputs):
+            varying.update(node.outputs)
+    return not varying.issuperset(graph.outputs)
+
+
 def _branch(out: SubgraphWriter, graph: ir.Graph, fixed: Sequence[ir.Value], dynamic: Sequence[ir.Value]) -> int:
     """IF prepares both branches, and the sizes at hand may suit only the one that runs.
 
@@ -24,26 +38,21 @@ def _branch(out: SubgraphWriter, graph: ir.Graph, fixed: Sequence[ir.Value], dyn
     shapes = [out.temp([len(shape_of(value))], ir.DataType.INT32) for value in dynamic]
     for source, shape, value in zip(given, shapes, dynamic):
         branch.reshape(source, shape, value)
+    if _has_constant_output(graph, [*fixed, *dynamic]):
+        # The runtime folds such an output, and with fixed sizes IF then frees its memory twice on a second run.
+        _mark_dynamic(branch, fixed[0])
     branch.write(graph, [*fixed, *given, *shapes], list(graph.outputs))
     return branch.index
 
 
 def _if(out: SubgraphWriter, node: ir.Node) -> None:
-    captured = _graph.captured(node)
+    # The condition goes first, for a branch that has to be marked as dynamic.
+    captured = list(dict.fromkeys([_graph.required(node), *_graph.captured(node)]))
     fixed = [value for value in captured if all(isinstance(size, int) for size in shape_of(value))]
     dynamic = [value for value in captured if value not in fixed]
     then, otherwise = (_branch(out, attr(node, name), fixed, dynamic) for name in ("then_branch", "else_branch"))
     operands = [node.inputs[0], *fixed, *dynamic, *map(out.shape, dynamic)]
     out.op("IF", operands, node.outputs, options("If", thenSubgraphIndex=then, elseSubgraphIndex=otherwise))
-
-
-def _mark_dynamic(body: SubgraphWriter, flag: ir.Value) -> None:
-    """Add a tensor whose size is data, which is the one sure way to tell WHILE that its state changes size.
-
-    Left to guess from the first iteration, it fails on a vector that grows from no element to one.
-    """
-    one = body.int32(flag)
-    body.op("RANGE", [np.array(0, np.int32), one, np.array(1, np.int32)], [body.temp([None], ir.DataType.INT32)])
 
 
 def _while(out: SubgraphWriter, node: ir.Node) -> None:
@@ -52,6 +61,7 @@ def _while(out: SubgraphWriter, node: ir.Node) -> None:
     test = out.model.add_subgraph([], inputs, inputs[:1])
     body = SubgraphWriter(out.model)
     if any(shape_of(before) != shape_of(after) for before, after in zip(graph.inputs, graph.outputs)):
+        # Left to guess from the first iteration, WHILE fails on a vector that grows from no element to one.
         _mark_dynamic(body, inputs[0])
     body.write(graph, inputs, list(graph.outputs))
     # The runtime does not copy a tensor that is both an input of the body and the matching output.
