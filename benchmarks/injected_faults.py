@@ -1,21 +1,24 @@
 """Inject single faults into converted real models, and see what the check makes of them with its default inputs.
 
-    python benchmarks/injected_faults.py MODELS [NAME ...] [--faults 12] [--seed 0] [--bare]
+    python benchmarks/injected_faults.py MODELS [NAME ...] [--faults 12] [--seed 0] [--bare | --before-folding]
 
 MODELS holds folders in ONNX's backend-test layout. A fault changes one weight tensor, one axis or one option of one
 operator. It counts if the file still runs and an output on the stored real inputs moves by more than 0.1% plus
 1e-3 of its range, measured here without the check's code. The right node is the one that the converter recorded for
 the operator, or for a fused bias or activation, a node fused into it. --bare drops that record from the file first.
+--before-folding changes one constant of the ONNX model and converts that; only the node that reads it is then right.
 """
 
 import argparse
 import collections
+import itertools
 import multiprocessing
 import os
 from pathlib import Path
 
 import flatbuffers
 import numpy as np
+import onnx
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from precisions import stored_inputs
@@ -23,6 +26,7 @@ from precisions import stored_inputs
 from onnx2tf_converter import convert
 from onnx2tf_converter._origins import read_origins
 from pytest_onnx2tf import check_parity
+from pytest_onnx2tf._check.graph import Graph, name_of
 
 NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 MODELS = "resnet18 mobilenetv3 convnext_atto fastvit_mci0 ppocr_cls ppocr_det ppocr_rec magika minilm unet3d"
@@ -30,7 +34,7 @@ MODELS = "resnet18 mobilenetv3 convnext_atto fastvit_mci0 ppocr_cls ppocr_det pp
 WEIGHT_FAULTS = {
     "scaled by 1.05": lambda w, rng: w * 1.05,
     "negated": lambda w, rng: -w,
-    "zeroed": lambda w, rng: w * 0,
+    "zeroed": lambda w, rng: np.zeros_like(w),
     "noisy": lambda w, rng: w + rng.normal(0, 0.1 * np.abs(w).mean(), w.shape),
     "axes reversed": lambda w, rng: w.T.reshape(w.shape),
     "flipped": lambda w, rng: np.flip(w, int(np.argmax(w.shape))) if w.ndim else -w,
@@ -131,22 +135,51 @@ def moved(right, wrong):
     return wrong is not None and not all(close(right[name], wrong[name]) for name in right)
 
 
+def faults_in_file(data, rng, bare):
+    """Yield files, each with a description, the node at fault and whether one fused with it would do as well."""
+    nodes = read_origins(data).operators
+    while True:
+        faulty, index, description, fused = inject(data, rng, bare)
+        yield faulty, description, nodes[index], fused
+
+
+def faults_in_model(path, shapes, rng):
+    """The same, by converting a model with one wrong constant, so that the right node is known exactly."""
+    model = onnx.load(path)
+    graph = Graph(model)
+    stored = graph.initializers | {n.output[0]: n.attribute[0].t for n in graph.nodes if n.op_type == "Constant"}
+    owned = [
+        (tensor, readers[0][0])
+        for name, tensor in stored.items()
+        if tensor.data_type == onnx.TensorProto.FLOAT and len(readers := graph.consumers[name]) == 1
+        if readers[0][0].output[0] in graph.live and readers[0][0].op_type != "Resize"
+    ]
+    while True:
+        tensor, node = owned[rng.integers(len(owned))]
+        how, right = rng.choice(list(WEIGHT_FAULTS)), onnx.numpy_helper.to_array(tensor)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(np.float32(WEIGHT_FAULTS[how](right, rng)), tensor.name))
+        with np.errstate(all="ignore"):
+            faulty = convert(model, input_shapes=shapes).tflite
+        tensor.CopyFrom(onnx.numpy_helper.from_array(right, tensor.name))
+        yield faulty, f"{node.op_type} {tensor.name} {how}", name_of(node), False
+
+
 def campaign(case, rng, args):
-    sample = stored_inputs(case)
-    data = convert(case / "model.onnx", input_shapes={name: array.shape for name, array in sample.items()}).tflite
-    nodes, right = read_origins(data).operators, outputs(data, sample)
-    counts = collections.Counter({"false alarms": not check_parity(case / "model.onnx", tflite=data)})
-    while counts["faults"] < args.faults:
-        faulty, index, description, fused = inject(data, rng, args.bare)
-        if not moved(right, outputs(faulty, sample)):
-            continue
-        record = check_parity(case / "model.onnx", tflite=faulty)
+    sample, path = stored_inputs(case), case / "model.onnx"
+    shapes = {name: array.shape for name, array in sample.items()}
+    data = convert(path, input_shapes=shapes).tflite
+    right = outputs(data, sample)
+    counts = collections.Counter({"false alarms": int(not check_parity(path, tflite=data))})
+    faults = faults_in_model(path, shapes, rng) if args.before_folding else faults_in_file(data, rng, args.bare)
+    effective = (fault for fault in faults if moved(right, outputs(fault[0], sample)))
+    for faulty, description, node, fused in itertools.islice(effective, args.faults):
+        record = check_parity(path, tflite=faulty)
         span = record.diagnosis.span if record.diagnosis else ()
-        named = record.culprit == nodes[index] or (fused and nodes[index] in span and record.culprit in span)
-        counts.update(faults=1, caught=record.outcome == "mismatch", named=named, in_span=nodes[index] in span)
+        named = record.culprit == node or (fused and node in span and record.culprit in span)
+        counts.update(faults=1, caught=record.outcome == "mismatch", named=named, in_span=node in span)
         counts.update(misnamed=record.culprit is not None and not named)
         if not named:
-            print(f"  {case.name}: {description} in {nodes[index]}: {record.outcome}, {record.culprit}, {span[:6]}")
+            print(f"  {case.name}: {description} in {node}: {record.outcome}, {record.culprit}, {span[:6]}", flush=True)
     return counts
 
 
@@ -157,6 +190,7 @@ def main():
     parser.add_argument("--faults", type=int, default=12, help="for each model")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--bare", action="store_true")
+    parser.add_argument("--before-folding", action="store_true")
     args = parser.parse_args()
     total = collections.Counter()
     for name in args.names:

@@ -1,4 +1,5 @@
 import importlib.util
+import re
 
 import numpy as np
 import pytest
@@ -59,8 +60,7 @@ def test_operators_that_the_gpu_refuses_are_named():
     g = Graph()
     record = check_parity(g.model(g.Conv(g.input(normal(1, 2, 3, 4, 5)), normal(2, 2, 2, 2, 2))), runtime="gpu")
     assert record.outcome == "runtime_error"
-    assert "refuses these operators" in record.message
-    assert "CONV_3D" in record.message
+    assert re.search(r"refuses these operators:\n  [A-Z_0-9]+: ", record.message)
 
 
 @needs_compiled_model

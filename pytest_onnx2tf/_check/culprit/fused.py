@@ -18,7 +18,7 @@ CLAMPS = frozenset({"Relu", "Clip", "HardSigmoid"})
 _ACTIVATIONS = CLAMPS | {"LeakyRelu", "Tanh", "Sigmoid"}
 _NUDGE = 0.25
 _RESIDUAL = 0.01
-_POINTS_PER_FIT = 4
+_POINTS_PER_FIT, _POINTS_PER_CURVE = 4, 100
 
 Finding = tuple[NodeProto, str]
 """A node, and the evidence against it."""
@@ -85,11 +85,16 @@ def _wrong_activation(span: Span) -> Iterator[Finding]:
     kinds = {node.op_type for node in earlier}
     if kinds.isdisjoint(WEIGHTED) or not kinds.isdisjoint(_ACTIVATIONS):
         return
-    if last.op_type in _ACTIVATIONS and before is not None and before.size >= 2 * _POINTS_PER_FIT:
-        curve = span.actual.ravel()[np.argsort(before, axis=None)]
-        rising = np.diff(curve)
-        if np.count_nonzero(rising > 0) >= _POINTS_PER_FIT and rising.min() >= -1e-5 * np.abs(curve).max():
-            yield last, f"another activation, with results from {curve.min():.4g} to {curve.max():.4g}"
+    if last.op_type not in _ACTIVATIONS or before is None or not before.size:
+        return
+    low, high = span.actual.min(), span.actual.max()
+    if low < high and alike(np.clip(before, low, high), span.actual):
+        yield last, f"the values are clamped to [{low:.4g}, {high:.4g}]"
+    # Few values stay in order under any small error, and a ReLU passes a wrong scale straight through.
+    if last.op_type not in ("Relu", "Clip"):
+        rises = np.diff(span.actual.ravel()[np.argsort(before, axis=None)])
+        if np.count_nonzero(rises > 0) >= _POINTS_PER_CURVE and rises.min() >= -1e-5 * max(-low, high):
+            yield last, "the input is right, and another curve is applied to it"
 
 
 def _effects(span: Span, reference: Reference) -> Iterator[_Effect]:
@@ -112,7 +117,9 @@ def _explaining(span: Span, effects: Sequence[_Effect], channel: int | None) -> 
     """The constants whose effect, times one factor or one for each ``channel``, is the error."""
     axes = tuple(axis for axis in range(span.actual.ndim) if axis != channel)
     fits = 1 if channel is None else span.actual.shape[channel]
-    for effect in (effect for effect in effects if np.count_nonzero(effect.visible) >= _POINTS_PER_FIT * fits):
+    for effect in effects:
+        if span.values[effect.constant].size < fits or np.count_nonzero(effect.visible) < _POINTS_PER_FIT * fits:
+            continue
         error, change = (
             np.where(effect.visible, a, 0).astype(float) for a in (span.actual - span.expected, effect.change)
         )
