@@ -7,7 +7,10 @@ from pathlib import Path
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    target = Path(path)
+    # Renaming over a link would replace the link, and over a device or a pipe would destroy it.
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise OSError(f"{os.fspath(path)} is not a regular file, so it is not replaced")
     target.parent.mkdir(parents=True, exist_ok=True)
     # Not tempfile, whose files are private to the user whatever the umask says.
     partial = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.partial")

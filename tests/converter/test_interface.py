@@ -1,5 +1,7 @@
 """Names, order, dtypes, layouts and sizes at a file's inputs and outputs, and the mapping back to the model."""
 
+import os
+
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
@@ -104,7 +106,7 @@ def test_every_recorded_tensor_is_its_onnx_value_in_the_recorded_layout():
     x = g.Mul(g.Conv(g.input(normal(1, 3, 3, 3)), normal(3, 3, 1, 1)), normal(3, 1, 1))
     rows = g.Reshape(g.Sigmoid(g.Relu(x)), [1, 3, 9])
     y = g.Tanh(g.Add(g.MatMul(g.Add(g.Transpose(rows, perm=[0, 2, 1]), normal(3)), normal(3, 3)), normal(3)))
-    tflite = g.check(y).tflite
+    tflite = g.check(y, g.MatMul(g.Flatten(g.Tanh(g.Conv("x0", normal(4, 3, 1, 1)))), normal(36, 2))).tflite
     origins = read_origins(tflite)
     names = sorted({name for name, _ in origins.tensors.values()} - {"x0"})
     values = dict(zip(names, run_onnx(g.model(*names), g.feeds))) | g.feeds
@@ -124,3 +126,12 @@ def test_save_replaces_the_file_whole(tmp_path):
     (tmp_path / "model.tflite").write_bytes(b"old")
     conversion.save(tmp_path / "model.tflite")
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [conversion.tflite]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_save_leaves_what_is_not_a_regular_file(tmp_path):
+    g = Graph()
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(OSError, match="not a regular file"):
+        g.check(g.Relu(g.input(normal(2)))).save(tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()

@@ -36,7 +36,7 @@ def batch_norm(g, x):
     return g.BatchNormalization(x, normal(4), normal(4, seed=1), normal(4, seed=2), abs(normal(4, seed=3)))
 
 
-def gelu(g, x, root=math.sqrt(2), half=0.5):
+def gelu(g, x, root=2**0.5, half=0.5):
     return g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, root)), 1.0)), half)
 
 

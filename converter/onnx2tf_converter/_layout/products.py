@@ -38,6 +38,9 @@ def with_flags(node: ir.Node, dialect: Dialect) -> Law | None:
     if any(value is not None and value.shape is None for value in node.inputs) or "broadcast" in node.attributes:
         return None
     batch = rank_of(node.outputs[0]) - 2
+    # From opset 29 a Gemm's left operand may have any rank, and then the operands cannot swap.
+    if node.op_type == "Gemm" and batch:
+        return None
     pairs = [(batch + 2 * slot, batch + 2 * slot + 1) for slot in range(3)]
     labels = [[*own, *pair] for own, pair in zip(_batch_labels(node), pairs)]
     addend = broadcast_labels(_graph.operand(node, 2), pairs[2])

@@ -64,8 +64,11 @@ def reshape(node: ir.Node, dialect: Dialect) -> Law | None:
     rows = [before[axis] for axis in flattened]
 
     def rewrite(order: Order) -> None:
-        if weights is not None:
-            _reorder_weights(*weights, [old[axis] for axis in flattened], [rows.index(x) for x in order if x in rows])
+        moved = [rows.index(label) for label in order if label in rows]
+        if weights is not None and moved != sorted(moved):
+            _reorder_weights(*weights, [old[axis] for axis in flattened], moved)
+            # No permutation of axes leads from the ONNX value to this one.
+            _graph.set_origin(node.outputs[0], None)
         target = _graph.reshape_target(shape_of(node.outputs[0]))
         if target is None:
             positions = sorted(range(len(after)), key=lambda axis: order.index(after[axis]))
@@ -114,11 +117,10 @@ def _weights_behind(node: ir.Node) -> tuple[ir.Node, int] | None:
 
 
 def _reorder_weights(reader: ir.Node, axis: int, sizes: Sequence[Size], perm: Sequence[int]) -> None:
-    if list(perm) != sorted(perm):
-        weights = const_of(reader.inputs[1])
-        assert weights is not None
-        positions = np.arange(weights.shape[axis]).reshape(sizes).transpose(perm).reshape(-1)  # type: ignore[arg-type]
-        reader.replace_input_with(1, _graph.constant(weights.take(positions, axis)))
+    weights = const_of(reader.inputs[1])
+    assert weights is not None
+    positions = np.arange(weights.shape[axis]).reshape(sizes).transpose(perm).reshape(-1)  # type: ignore[arg-type]
+    reader.replace_input_with(1, _graph.constant(weights.take(positions, axis)))
 
 
 def unit_axes(node: ir.Node, dialect: Dialect) -> Law | None:

@@ -21,10 +21,12 @@ def Gemm(
     transA: int = 0,
     transB: int = 0,
     broadcast: int = 0,
+    opset: int,
 ) -> Tensor:
-    if (a.rank, b.rank) != (2, 2) or (addend is not None and addend.rank > 2):
+    if b.rank != 2 or (a.rank != 2 and opset < 29) or (addend is not None and addend.rank > a.rank):
         raise InvalidModelError("its inputs must be matrices")
-    result = _scaled(c.move_axis(a, 0, int(bool(transA))) @ c.move_axis(b, 0, int(bool(transB))), alpha)
+    a = c.move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    result = _scaled(a @ (c.move_axis(b, 0, 1) if transB else b), alpha)
     return result if addend is None or beta == 0 else result + _scaled(addend, beta)
 
 

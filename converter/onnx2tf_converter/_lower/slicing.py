@@ -50,10 +50,22 @@ def Pad(
         raise InvalidModelError(f"it has {len(amounts)} pads for {len(padded)} axes")
     pairs: list[tuple[c.Dim, c.Dim]] = [(0, 0)] * x.rank
     for axis, before, after in zip(padded, amounts, amounts[len(padded) :]):
-        # Negative pads crop, and do so first.
-        front, back = c.max_dim(-before, 0), c.max_dim(-after, 0)
-        if not c.is_nonnegative(x.shape[axis] - front - back) and c.is_static([x.shape[axis], front, back]):
-            raise InvalidModelError(f"the pads {amounts} crop more than the shape {list(x.shape)} holds")
-        x = c.narrow(x, axis, front, x.shape[axis] - front - back)
-        pairs[axis] = (c.max_dim(before, 0), c.max_dim(after, 0))
-    return c.pad(x, pairs, value if constant_value is None or constant_value.size == 0 else constant_value, mode)
+        pairs[axis] = (before, after)
+    grown = [(c.max_dim(before, 0), c.max_dim(after, 0)) for before, after in pairs]
+    if mode != "constant":
+        return c.pad(_crop(x, pairs), grown, mode=mode)
+    # A crop at one end may reach into the padding at the other.
+    return _crop(
+        c.pad(x, grown, value if constant_value is None or constant_value.size == 0 else constant_value), pairs
+    )
+
+
+def _crop(x: Tensor, pads: Sequence[tuple[c.Dim, c.Dim]]) -> Tensor:
+    """What negative pads leave."""
+    for axis, (before, after) in enumerate(pads):
+        front = c.max_dim(-before, 0)
+        size = x.shape[axis] - front - c.max_dim(-after, 0)
+        if isinstance(size, int) and size < 0:
+            raise InvalidModelError(f"its pads crop more than an axis of size {x.shape[axis]} holds")
+        x = c.narrow(x, axis, front, size)
+    return x

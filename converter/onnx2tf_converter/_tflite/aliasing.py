@@ -1,4 +1,4 @@
-"""A guard against a fault of LiteRT's memory planner, which lets an in-place kernel overwrite data that is still needed.
+"""A guard against a fault of LiteRT's memory planner, by which an in-place kernel overwrites live data.
 
 A reshape shares its input's memory, and an arithmetic kernel reuses that of an input with no other reader. The planner
 counts the readers of that input and of the first tensor in the chain of sharers, but not of those between:
@@ -19,7 +19,7 @@ _IN_PLACE = ("ADD", "DIV", "DYNAMIC_UPDATE_SLICE", "MUL", "SOFTMAX", "SUB")
 
 
 def unsafe_operands(subgraph: Any, names: Sequence[str]) -> Iterator[tuple[int, int]]:
-    """The operands that must be copied first, as positions of the operator and of its input. `names` are the operators'."""
+    """The operands to copy first, as positions of an operator and of its input. `names` are the operators'."""
     readers = Counter([*subgraph.outputs, *(tensor for operator in subgraph.operators for tensor in operator.inputs)])
     computed: set[int] = set()
     sharing: set[int] = set()
