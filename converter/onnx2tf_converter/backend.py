@@ -79,7 +79,7 @@ class TensorflowRep(base.BackendRep):
 
 class TensorflowBackend(base.Backend):
     @classmethod
-    def prepare(  # type: ignore[override]
+    def prepare(
         cls,
         model: ModelSource,
         device: str = "CPU",

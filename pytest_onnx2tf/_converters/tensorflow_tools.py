@@ -31,7 +31,7 @@ def as_onnx(model: Path | bytes) -> Path | bytes:
 def _to_saved_model(request: Request, options: Mapping[str, Any]) -> Any:
     from onnx2tf_converter import convert
 
-    interface = {"io_layout": request.chosen_layout, "input_shapes": request.input_shapes}
+    interface: dict[str, Any] = {"io_layout": request.chosen_layout, "input_shapes": request.input_shapes}
     return convert(request.model, target="saved_model", **interface, **options)
 
 

@@ -45,7 +45,10 @@ MODELS = {
         normal(2, 4, 6, 4, 2),
         lambda: [layers.Conv3D(3, 3, padding="same"), layers.MaxPooling3D(), layers.Conv3DTranspose(2, 2, 2)],
     ),
-    "lstm": (SEQUENCE, lambda: [layers.LSTM(3, return_sequences=True), layers.GRU(3), layers.Dense(2, "softmax")]),
+    "lstm": (
+        SEQUENCE,
+        lambda: [layers.LSTM(3, return_sequences=True), layers.GRU(3, dropout=0.2), layers.Dense(2, "softmax")],
+    ),
     "masked": (
         TOKENS,
         lambda: [layers.Embedding(9, 4, mask_zero=True), layers.Bidirectional(layers.LSTM(3, return_sequences=True))],
@@ -139,6 +142,20 @@ def test_a_function_with_its_own_signature_and_an_output_named_like_its_input():
     assert_same(run_imported(model, normal(3)), [np.int32(2), normal(3)])
 
 
+def test_a_module_with_python_control_flow_and_an_assertion():
+    class Module(tf.Module):
+        scale = tf.Variable(normal(3))
+
+        @tf.function(input_signature=[tf.TensorSpec([None, 3])])
+        def __call__(self, x):
+            tf.debugging.assert_positive(tf.size(x))
+            for _ in tf.range(3):
+                x = x * self.scale
+            return -x if tf.reduce_sum(x) > 0 else x
+
+    assert_same(run_imported(from_tensorflow(Module()), normal(2, 3)), [np.asarray(Module()(normal(2, 3)))])
+
+
 def halve_until_small(x):
     return tf.while_loop(lambda i, x: tf.reduce_max(x) > 0.1, lambda i, x: (i + 1, x / 2), (0, x))
 
@@ -181,8 +198,15 @@ def test_control_flow_matches(name, dynamic):
 
 def test_a_model_that_changes_its_variables_is_refused():
     model = keras.Sequential([keras.Input(batch_shape=(2, 6, 4)), layers.SimpleRNN(3, stateful=True)])
-    with pytest.raises(ConversionError, match="AssignVariableOp"):
+    with pytest.raises(ConversionError, match="a variable that the model changes"):
         from_tensorflow(model)
+
+
+def test_an_assignment_in_a_called_function_is_noticed():
+    total = tf.Variable(0.0)
+    add = tf.function(lambda x: tf.cond(x > 0, lambda: total.assign_add(x), lambda: x))
+    with pytest.raises(ConversionError, match="a variable that the model changes"):
+        from_tensorflow(lambda x: [add(x), total * x][1], input_signature=tf.TensorSpec([]))
 
 
 def test_bad_sources(tmp_path):

@@ -201,6 +201,12 @@ def test_channels_last_leaves_no_transpose_and_the_bytes_repeat():
     assert first.saved_model_pb == second.saved_model_pb
 
 
+def test_a_grouped_convolution_keeps_clear_of_the_fused_kernel():
+    g = Graph()
+    model = g.model(g.Conv(g.input(IMAGE), normal(6, 2, 1, 1), normal(6), group=2))
+    assert convert(model, target="saved_model").operators == {"Transpose": 2, "Conv2D": 1, "AddV2": 1}
+
+
 def test_saving_replaces_a_saved_model_and_nothing_else(tmp_path):
     module = tf.Module()
     module.weight = tf.Variable(1.0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._from_tensorflow.builder import BOOL, I64, Builder, Size, Spec, Value
-from onnx2tf_converter._from_tensorflow.functions import origin, spec_of
+from onnx2tf_converter._from_tensorflow.functions import origin, position, spec_of
 from onnx2tf_converter._from_tensorflow.lists import ItemLog, TensorList, list_from_writes, list_of
 from onnx2tf_converter._tf import tf
 
@@ -23,7 +23,7 @@ def PartitionedCall(g: Builder, arguments: Sequence[Any], *, f: Any, call: Call)
 
 
 def _dense(g: Builder, x: Any) -> Value:
-    if x is None:
+    if not isinstance(x, Value | TensorList):
         raise ConversionError("it passes on a string or a resource that is no variable")
     return x.stacked(g) if isinstance(x, TensorList) else x
 
@@ -84,13 +84,13 @@ class _Loop:
                 reader.outputs[0] is after for reader in write.outputs[0].consumers() if reader.type != "_Retval"
             )
             is_read = not is_only_use or self.cond.inputs[index].consumers()
-            if not is_read and _position(self.body, write.inputs[1]) in self.counters:
+            if not is_read and position(self.body, write.inputs[1]) in self.counters:
                 found[index] = write
         return found
 
     def _constant(self, tensor: Any) -> Any:
-        index = _position(self.body, tensor)
-        return self.initial[index].const if index in self.fixed else tf.get_static_value(tensor)  # type: ignore[index]
+        index = position(self.body, tensor)
+        return self.initial[index].const if index in self.fixed else tf.get_static_value(tensor)
 
     def limits(self, g: Builder, test: Any) -> list[Size] | None:
         """The bounds, if the condition says only that counters are below fixed bounds."""
@@ -98,17 +98,12 @@ class _Loop:
         if op.type == "LogicalAnd":
             left, right = (self.limits(g, tensor) for tensor in op.inputs)
             return None if left is None or right is None else left + right
-        if op.type != "Less" or _position(graph, op.inputs[0]) not in self.counters or op.inputs[1].shape != ():
+        if op.type != "Less" or position(graph, op.inputs[0]) not in self.counters or op.inputs[1].shape != ():
             return None
-        if (index := _position(graph, op.inputs[1])) in self.fixed:
-            return g.entries(self.initial[index])  # type: ignore[index]
+        if (index := position(graph, op.inputs[1])) in self.fixed:
+            return g.entries(self.initial[index])
         bound = tf.get_static_value(op.inputs[1])
         return None if bound is None else [int(bound)]
-
-
-def _position(graph: Any, tensor: Any) -> int | None:
-    """Which argument of a function a tensor is, if it is one."""
-    return next((index for index, argument in enumerate(graph.inputs) if argument is origin(tensor)), None)
 
 
 def _is_number(array: Any, number: int) -> bool:

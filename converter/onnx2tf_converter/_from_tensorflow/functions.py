@@ -8,8 +8,6 @@ import numpy as np
 
 from onnx2tf_converter._from_tensorflow.builder import Spec
 
-# Operators that run only for an effect which changes no result.
-_DIAGNOSTICS = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2", "PrintV2"})
 _READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"})
 
 
@@ -45,9 +43,8 @@ def _graph_from_definition(definition: Any, op: Any) -> Any:
 
 
 def live_operators(graph: Any) -> list[Any]:
-    """Those that the outputs depend on and those that change state, each after the ones that it reads."""
-    operators = graph.get_operations()
-    pending = [(op, False) for op in reversed([*filter(_changes_state, operators), *(x.op for x in graph.outputs)])]
+    """Those that the outputs depend on, each after the ones that it reads."""
+    pending = [(tensor.op, False) for tensor in reversed(graph.outputs)]
     ordered: dict[Any, None] = {}
     while pending:
         op, is_ready = pending.pop()
@@ -58,13 +55,27 @@ def live_operators(graph: Any) -> list[Any]:
     return list(ordered)
 
 
-def _changes_state(op: Any) -> bool:
-    """Such an operator is never skipped: a later read of the variable would be frozen to the wrong value."""
-    if not op.op_def.is_stateful or op.type in _DIAGNOSTICS or op.type in _READS:
-        return False
-    if graphs := callees(op).values():
-        return any(_changes_state(inner) for graph in graphs for inner in graph.get_operations())
-    return any(tensor.dtype.name == "resource" for tensor in op.inputs)
+def changed_arguments(graph: Any) -> set[int]:
+    """The positions of the variables that a function or its callees may assign to."""
+    changed = []
+    for op in graph.get_operations():
+        called = callees(op).values()
+        for function in called:
+            changed += [op.inputs[index - len(function.inputs)] for index in changed_arguments(function)]
+        if op.op_def.is_stateful and not called and op.type not in _READS:
+            changed += filter(_is_resource, op.inputs)
+    found = {position(graph, tensor) for tensor in changed}
+    # A handle of unknown origin may be any of them.
+    return {index for index, x in enumerate(graph.inputs) if _is_resource(x) and (index in found or None in found)}
+
+
+def _is_resource(tensor: Any) -> bool:
+    return tensor.dtype.name == "resource"
+
+
+def position(graph: Any, tensor: Any) -> int | None:
+    """Which argument of a function a tensor is, if it is one."""
+    return next((index for index, argument in enumerate(graph.inputs) if argument is origin(tensor)), None)
 
 
 def origin(tensor: Any) -> Any:

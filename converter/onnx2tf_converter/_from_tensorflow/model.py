@@ -17,11 +17,13 @@ from onnx2tf_converter import _limits
 from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._from_tensorflow import folding
 from onnx2tf_converter._from_tensorflow.builder import UNKNOWN, Builder, Source, Value
-from onnx2tf_converter._from_tensorflow.functions import callees, live_operators, spec_of
+from onnx2tf_converter._from_tensorflow.functions import callees, changed_arguments, live_operators, spec_of
 from onnx2tf_converter._from_tensorflow.registry import HARMLESS_ATTRIBUTES, TRANSLATIONS
 from onnx2tf_converter._from_tensorflow.sources import Traced
 from onnx2tf_converter._tf import quiet, tf
 
+# Stands for a variable that has no one value.
+_STATE = object()
 _IR_VERSION = 8
 _MAX_MODEL_BYTES = 2**31 - 2**24
 
@@ -34,7 +36,10 @@ def translate(traced: Traced) -> onnx.ModelProto:
     g = Builder([*traced.inputs, *traced.outputs])
     inputs = [_input(g, name, spec) for name, spec in traced.inputs.items()]
     with quiet():
-        captured = [_captured(g, tensor) for tensor in traced.function.captured_inputs]
+        # A variable that is only written does no harm, such as the seed of a dropout layer that is switched off.
+        changed = changed_arguments(traced.function.graph)
+        tensors = enumerate(traced.function.captured_inputs, len(inputs))
+        captured = [_STATE if index in changed else _captured(g, tensor) for index, tensor in tensors]
         try:
             results = _call(g, "", traced.function.graph, [*inputs, *captured])
         except _Unsupported as first:
@@ -105,6 +110,11 @@ def _translate(g: Builder, op: Any, inputs: list[Any]) -> Sequence[Any]:
         raise _Unsupported(op.type, g.scope)
     attributes, wanted = _attributes(op), _keywords(translation)
     only_passes_on = op.type == "Identity" or "call" in wanted
+    if not only_passes_on and _STATE in inputs:
+        raise ConversionError(
+            "it reads a variable that the model changes, and ONNX models have no state",
+            hint="Make the state an input and an output, or trace with training=False.",
+        )
     if not only_passes_on and not all(isinstance(x, Value) or (x and "TensorList" in op.type) for x in inputs):
         raise ConversionError("it reads a string, a complex number, a list or a resource that is no variable")
     _refuse_ignored(op, wanted)

@@ -109,7 +109,8 @@ def _trace_callable(model: Any, arguments: Sequence[Any] | None) -> Any:
     if isinstance(model, tf.keras.layers.Layer):
         function, arguments = _keras_call(model, arguments)
     else:
-        function = model if hasattr(model, "get_concrete_function") else tf.function(model)
+        function = model.__call__ if isinstance(model, tf.Module) else model
+        function = function if hasattr(function, "get_concrete_function") else tf.function(function)
     try:
         return function.get_concrete_function(*arguments or ())
     except Exception as error:  # Tracing runs the user's code.
@@ -122,8 +123,6 @@ def _trace_callable(model: Any, arguments: Sequence[Any] | None) -> Any:
 def _keras_call(model: Any, arguments: Sequence[Any] | None) -> tuple[Any, Sequence[Any]]:
     if tf.keras.backend.backend() != "tensorflow":
         raise OptionError("Keras is not running on TensorFlow", hint="Set KERAS_BACKEND=tensorflow.")
-    if not model.built:
-        raise OptionError("the Keras model has no weights yet", hint="Build it, or call it once.")
     declared = getattr(model, "inputs", None)
     # A functional model takes all its inputs as one argument: a tensor, a list or a dictionary.
     structure = declared and (declared[0] if isinstance(model, tf.keras.Sequential) else model.input)

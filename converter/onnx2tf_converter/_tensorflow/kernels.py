@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnx2tf_converter._core import BOOL, F32, I8, I16, I32, I64, U8, U16, U32
 from onnx2tf_converter._core.selection import END
-from onnx2tf_converter._graph import attr, const_of, operand, shape_of
+from onnx2tf_converter._graph import attr, const_of, operand, required, shape_of
 from onnx2tf_converter._tensorflow import spatial
 from onnx2tf_converter._tensorflow.writer import Kernel, Write, Writer, direct, static_shape, tf_dtype
 from onnx2tf_converter._tf import tf
@@ -33,10 +33,8 @@ def _cast(out: Writer, node: ir.Node) -> Any:
 
 
 def _clip(out: Writer, node: ir.Node) -> Any:
-    x, low, high = node.inputs
-    assert x is not None
-    if (const_of(low), const_of(high)) == (0, 6):
-        return tf.nn.relu6(out.tensor(x))
+    if const_of(node.inputs[1]) == 0 and const_of(node.inputs[2]) == 6:
+        return tf.nn.relu6(out.tensor(required(node)))
     return tf.clip_by_value(*out.operands(node))
 
 

@@ -50,7 +50,11 @@ def _explicitly_padded(x: Any, node: ir.Node, extents: Sequence[int]) -> Any:
 
 def _biased(out: Writer, node: ir.Node, x: Any) -> Any:
     bias = operand(node, 2)
-    return x if bias is None else tf.nn.bias_add(x, out.tensor(bias))
+    if bias is None:
+        return x
+    # TensorFlow fuses a BiasAdd into the convolution, and without oneDNN the fused kernel raises on groups.
+    is_grouped = x.op.type == "Conv2D" and attr(node, "group") > 1
+    return x + out.tensor(bias) if is_grouped else tf.nn.bias_add(x, out.tensor(bias))
 
 
 def conv(out: Writer, node: ir.Node) -> Any:
