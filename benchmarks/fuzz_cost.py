@@ -75,13 +75,16 @@ def main():
     parser.add_argument("--rounds", type=int, default=4)
     args = parser.parse_args()
     fuzz(seed=0)
-    ours, theirs = [], []
+    ours, theirs, nodes = [], [], []
     for seed in range(1, args.rounds + 1):
         seconds, cases = fuzz(seed)
         ours.append(seconds)
+        nodes += [len(case.operators) for case in cases]
         theirs += peer_seconds(args.peer_python, cases[:: GRAPHS_PER_ROUND // PEER_GRAPHS_PER_ROUND])
     one, other = statistics.mean(ours), statistics.mean(theirs)
-    print(f"one fuzzed graph:       {1000 * one:6.1f} ms (mean of {GRAPHS_PER_ROUND * args.rounds})")
+    print(
+        f"one fuzzed graph:       {1000 * one:6.1f} ms (mean of {len(nodes)}, of {statistics.mean(nodes):.1f} nodes each)"
+    )
     print(f"one onnx2tf conversion: {1000 * other:6.1f} ms (mean of {len(theirs)})")
     print(f"ratio: {one / other:.3f}")
 

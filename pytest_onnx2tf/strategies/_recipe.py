@@ -22,7 +22,8 @@ from pytest_onnx2tf.strategies._tensor import Tensor, require
 
 _ATTEMPTS = 24
 _ATTEMPTS_FOR_FIRST_NODE = 400
-_MEAN_EXTRA_STEPS = 7
+# The mean number of steps, as a share of the range that is allowed. Some steps add several nodes.
+_MEAN_SHARE = 0.37
 # Ranks with a layout to lose come up most.
 _INPUT_RANKS = (4, 4, 4, 4, 4, 4, 4, 4, 3, 3, 3, 3, 5, 5, 5, 5, 2, 2, 1, 6, 0)
 
@@ -42,7 +43,7 @@ class Recipe:
     def sample(cls, space: Space, rng: random.Random) -> Recipe:
         return cls(
             seed=rng.getrandbits(64),
-            steps=space.min_nodes + int(rng.gammavariate(2, _MEAN_EXTRA_STEPS / 2)),
+            steps=space.min_nodes + int(rng.gammavariate(2, _MEAN_SHARE / 2) * (space.max_nodes - space.min_nodes + 1)),
             opset=rng.choice(space.opset_menu),
             dtype=rng.choice(space.dtype_menu),
             max_side=space.max_side,
@@ -104,8 +105,7 @@ def _extend(g: Sketch, attempt: int) -> Tensor:
     """Most often continue from the newest tensor; otherwise branch off an older one."""
     newest = g.pool[-1]
     x = newest if g.chance(0.75 if newest.dtype == g.dtype else 0.5) else g.one_of(g.pool)
-    producer = next((node.op_type for node in reversed(g.nodes) if x in node.outputs), "")
-    moment = table.Moment.AFTER_LAYOUT_CHANGE if producer in table.CHANGE_LAYOUT else table.Moment.ANY
+    moment = table.Moment.AFTER_LAYOUT_CHANGE if g.producer(x) in table.CHANGE_LAYOUT else table.Moment.ANY
     return _apply(g, table.draw(g, x.rank, x.dtype, moment), x)
 
 

@@ -175,6 +175,14 @@ class Sketch:
         found = [tensor for tensor in self.pool if fits(tensor)][-4:]
         return self.one_of(found) if found else None
 
+    def producer(self, x: Tensor) -> str | None:
+        """The operator that made `x` in the graph or body at hand, if one did."""
+        return next((node.op_type for node in reversed(self.nodes) if x in node.outputs), None)
+
+    def unrelated(self, x: Tensor) -> Tensor:
+        """A tensor like `x` whose values are independent of one another: the graph's first input, or a new one."""
+        return x if not self.nodes and not self.depth else self.input(x.shape, x.dtype)
+
     def within(self, x: Tensor, low: float, high: float) -> Tensor:
         """`x` if it is known to lie in this domain; else `x` clipped to it, or an input that lies in it."""
         if low <= x.bounds[0] and x.bounds[1] <= high:

@@ -144,7 +144,7 @@ def compress(g: Sketch, x: Tensor) -> Tensor:
 
 def non_max_suppression(g: Sketch, x: Tensor) -> Tensor:
     # The spec does not say which of two boxes with one score comes first.
-    scores = g.input(x.shape, x.dtype) if g.nodes else x
+    scores = g.unrelated(x)
     centred = g.maybe(0, 1)
     boxes = g.operand([x.shape[0], x.shape[2], 4], "float32", (0.25, 2), run_time=0.8)
     return g.op(

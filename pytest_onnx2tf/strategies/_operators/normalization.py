@@ -12,11 +12,14 @@ from pytest_onnx2tf.strategies._tensor import FLOAT, Shape, Tensor, around_zero,
 _SCALE = (-1.5, 1.5)
 
 
+def _deviates(g: Sketch, x: Tensor, count: int) -> bool:
+    """Whether `count` neighbours in `x` are far from all equal. After a pool or an Expand they may be copies."""
+    return x.spread and count >= 6 and x.dtype != "float16" and g.producer(x) in (None, "Conv", "MatMul", "Gemm")
+
+
 def _epsilon(g: Sketch, x: Tensor, count: int) -> float | None:
-    """Dividing by the deviation of a few, or of equal, values magnifies their rounding unless epsilon is large."""
-    if x.spread and count >= 6 and x.dtype != "float16":
-        return g.maybe(1e-3, 0.1, 0.5)
-    return g.choose(0.1, 0.5)
+    """Dividing by a deviation near zero magnifies rounding, unless epsilon is large."""
+    return g.maybe(1e-3, 0.1, 0.5) if _deviates(g, x, count) else g.choose(0.1, 0.5)
 
 
 def _standardized(x: Tensor, count: int) -> Tensor:
@@ -60,7 +63,8 @@ def layer_norm(op_type: str, g: Sketch, x: Tensor) -> Tensor:
         op_type,
         x,
         scale,
-        bias if op_type == "LayerNormalization" and g.chance(0.7) else None,
+        # Without a bias, equal values would leave a result of nothing but rounding.
+        None if op_type == "RMSNormalization" or (g.chance(0.5) and _deviates(g, x, count)) else bias,
         out=_standardized(x, count),
         axis=None if axis == x.rank - 1 and g.chance(0.5) else g.written(axis, x.rank),
         epsilon=_epsilon(g, x, count),
@@ -76,7 +80,7 @@ def lp_norm(g: Sketch, x: Tensor) -> Tensor:
 
 def mean_variance_norm(g: Sketch, x: Tensor) -> Tensor:
     # Copies of one element would leave it no variance to divide by.
-    x = g.input(x.shape, x.dtype) if g.nodes else x
+    x = g.unrelated(x)
     # ONNX's checker cannot expand the operator's body without this attribute.
     axes = g.choose([0, 2, 3], [2, 3], [1, 2, 3])
     count = math.prod(x.shape[axis] for axis in axes)
