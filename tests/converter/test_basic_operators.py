@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from converting import Graph, assert_converts, assert_same, normal, run_onnx, run_tflite
 from onnx2tf_converter import ConversionError, convert
@@ -249,3 +249,11 @@ def test_product_of_a_transposed_tensor_with_itself():
     g = Graph()
     x = g.input(normal(2, 3, 3, 3))
     g.check(g.MatMul(x, x), io_layout="channels_last")
+
+
+def test_a_narrow_type_survives_reshaping():
+    g = Graph()
+    g.initializers.append(helper.make_tensor("zero", TensorProto.UINT4, [1, 1], [3]))
+    zero = g.Reshape("zero", np.int64([]))
+    y = g.DequantizeLinear(g.QuantizeLinear(g.input(np.float32([1, 100])), 1.0, zero), 1.0, zero)
+    g.check(y, expected=[np.float32([1, 12])])

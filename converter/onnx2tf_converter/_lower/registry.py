@@ -104,6 +104,8 @@ class Operator:
     required_attributes: frozenset[str]
     required_inputs: tuple[int, ...]
     max_inputs: int
+    keeps_type: bool
+    """Whether its outputs have the element type of its first input."""
 
 
 def _parameters(lowering: Callable[..., Any], schema: onnx.defs.OpSchema) -> list[str]:
@@ -129,8 +131,9 @@ def find(op_type: str, opset: int) -> Operator | None:
         schema,
         lowering,
         frozenset(_parameters(lowering, schema) if lowering else ()),
-        {name: int(attribute.type.value) for name, attribute in schema.attributes.items()},
+        {name: int(attribute.type) for name, attribute in schema.attributes.items()},
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
         tuple(i for i, formal in enumerate(schema.inputs[: schema.min_input]) if formal.option != optional),
         schema.max_input,
+        len({formal.type_str for formal in (*schema.inputs[:1], *schema.outputs)}) == 1,
     )
