@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import struct
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -52,9 +53,12 @@ def content(artifact: Artifact) -> bytes:
 
 def _describe_tflite(artifact: Artifact) -> Candidate:
     data = content(artifact)
-    origins = read_origins(data)
+    try:
+        origins, facts, aliases = read_origins(data), tflite_file.facts(data), tflite_file.signature_names(data)
+    except (struct.error, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise ConverterFailed(f"The TFLite file ({len(data)} bytes) is truncated or damaged.") from error
     layouts = origins and {name: tuple(perm) for name, perm in origins.layouts.items()}
-    return Candidate(artifact, tflite_file.facts(data), *tflite_file.signature_names(data), layouts or None)
+    return Candidate(artifact, facts, *aliases, layouts or None)
 
 
 def _load_tflite(artifact: Artifact, runtime: str) -> Runner:
@@ -141,7 +145,8 @@ def open_tflite(worker: Worker, file: FilePath | bytes) -> Candidate:
     try:
         return worker.call(_describe_tflite, Artifact("tflite", data))
     except TaskFailed as failure:
-        raise UsageError(f"{label} is truncated or damaged ({failure}).") from None
+        detail = "" if isinstance(failure.error, ConverterFailed) else f" ({failure})"
+        raise UsageError(f"{label} is truncated or damaged{detail}.") from None
 
 
 def label_of(file: FilePath | bytes) -> str:

@@ -118,6 +118,7 @@ def compare(
     problems = list(_problems(difference, criterion, wrong, total, keep))
     if criterion.compare is not None:
         problems += _users_verdict(criterion.compare, expected, actual, keep)
+    negligible = difference.largest <= criterion.negligible
     comparison = replace(
         base,
         passed=not problems,
@@ -126,7 +127,8 @@ def compare(
         total=total,
         wrong=wrong,
         max_abs_error=difference.largest,
-        relative_error=difference.relative,
+        # Beside an output that is all but zero, an error that is negligible must not look large to a baseline.
+        relative_error=min(difference.relative, difference.largest) if negligible else difference.relative,
         cosine=difference.cosine,
         snr_db=difference.snr_db,
     )

@@ -92,6 +92,16 @@ def test_a_wrong_constant_is_traced_to_its_node_through_folding(constant, culpri
     assert check_parity(normalized(), tflite=file).culprit == culprit
 
 
+def test_a_normalization_whose_scale_moved_into_the_next_weights_is_told_from_them():
+    def model(epsilon=1e-5, seed=0):
+        g = Graph()
+        x = g.LayerNormalization(g.input(normal(1, 5, 6, 4)), normal(4), normal(4, seed=1), epsilon=epsilon)
+        return g.model(g.Conv(g.Transpose(x, perm=[0, 3, 1, 2]), normal(3, 4, 2, 2, seed=seed)))
+
+    assert check_parity(model(), tflite=convert(model(epsilon=0.5)).tflite).culprit == "layernormalization0"
+    assert check_parity(model(), tflite=convert(model(seed=1)).tflite).culprit == "conv2"
+
+
 @pytest.mark.parametrize("names", [True, False])
 @pytest.mark.parametrize("number", range(3))
 def test_a_bare_file_is_matched_by_name_and_value(number, names):

@@ -10,7 +10,7 @@ from onnx import NodeProto
 
 from pytest_onnx2tf._check.culprit.causes import likely_cause
 from pytest_onnx2tf._check.culprit.fused import CLAMPS, WEIGHTED, Span, findings
-from pytest_onnx2tf._check.culprit.pairing import Pair
+from pytest_onnx2tf._check.culprit.pairing import Insides, Pair
 from pytest_onnx2tf._check.graph import RESHAPING, Graph, name_of
 from pytest_onnx2tf._check.model import Array, Sample
 from pytest_onnx2tf._check.record import Diagnosis
@@ -32,7 +32,7 @@ class Suspect:
     known: Sample
 
 
-def diagnose(graph: Graph, reference: Reference, suspect: Suspect, *, recorded: bool) -> Diagnosis:
+def diagnose(graph: Graph, reference: Reference, suspect: Suspect, insides: Insides, *, recorded: bool) -> Diagnosis:
     """Name the node. For a foreign file give only the span, unless that is plainly one operator."""
     value = suspect.pair.value
     nodes = [graph.nodes[index] for index in graph.upstream([value], suspect.known, live_only=True)]
@@ -42,7 +42,7 @@ def diagnose(graph: Graph, reference: Reference, suspect: Suspect, *, recorded: 
         if len(nodes) <= _MOST_EXAMINED:
             values = _values_within(graph, reference, suspect.known, nodes)
             span = Span(graph, nodes, values, value, suspect.actual)
-            node, evidence = next(findings(span, reference), (None, ""))
+            node, evidence = next(findings(span, reference, insides), (None, ""))
     if not recorded and not _is_fused(graph, nodes):
         node, evidence = None, ""
     elif node is None:

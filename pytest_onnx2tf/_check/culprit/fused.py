@@ -9,7 +9,8 @@ import numpy as np
 from onnx import NodeProto
 
 from pytest_onnx2tf._check.culprit.causes import alike
-from pytest_onnx2tf._check.graph import RESHAPING, Graph
+from pytest_onnx2tf._check.culprit.pairing import Insides, fitting_permutations
+from pytest_onnx2tf._check.graph import RESHAPING, Graph, name_of
 from pytest_onnx2tf._check.model import Array, Sample
 from pytest_onnx2tf._check.references import Reference
 
@@ -17,7 +18,8 @@ WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 CLAMPS = frozenset({"Relu", "Clip", "HardSigmoid"})
 _ACTIVATIONS = CLAMPS | {"LeakyRelu", "Tanh", "Sigmoid"}
 _NUDGE = 0.25
-_RESIDUAL = 0.01
+_RESIDUAL, _ROUNDING = 0.01, 1e-4
+_NORMALIZATIONS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization")
 _POINTS_PER_FIT, _POINTS_PER_CURVE = 4, 100
 
 Finding = tuple[NodeProto, str]
@@ -54,13 +56,14 @@ class _Effect:
     visible: Array
 
 
-def findings(span: Span, reference: Reference) -> Iterator[Finding]:
+def findings(span: Span, reference: Reference, insides: Insides) -> Iterator[Finding]:
     """The explanations that fit the error, the most specific first."""
     actual = span.actual
     if actual.shape != span.expected.shape or actual.dtype.kind != "f" or not np.isfinite(actual - span.expected).all():
         return
     yield from _without_effect(span)
     if len(span.nodes) > 1:
+        yield from _wrong_normalization(span, insides)
         effects = list(_effects(span, reference))
         yield from _explaining(span, effects, None)
         yield from _wrong_activation(span)
@@ -76,6 +79,28 @@ def _without_effect(span: Span) -> Iterator[Finding]:
             return
         if alike(before, span.actual):
             yield node, "the node has no effect: the value is what goes into it"
+
+
+def _wrong_normalization(span: Span, insides: Insides) -> Iterator[Finding]:
+    """A normalization keeps its operators when its scale and bias move into the next weights, so they can be read."""
+    for node in (node for node in span.nodes[:-1] if node.op_type in _NORMALIZATIONS):
+        value, partial = span.values[node.output[0]], insides.last_of(name_of(node))
+        if partial is None or partial.size != value.size:
+            continue
+        layouts = [value.transpose(perm) for perm in fitting_permutations(value.shape, partial.shape)]
+        if not any(_same_but_for_scale(array, partial) for array in layouts or [value.reshape(partial.shape)]):
+            yield node, "the normalized values are wrong, whatever their scale and bias"
+
+
+def _same_but_for_scale(expected: Array, actual: Array) -> bool:
+    """Whether one is the other times a factor plus an offset, both of which may change along one axis."""
+    for channel in range(actual.ndim):
+        axes = tuple(axis for axis in range(actual.ndim) if axis != channel)
+        ours, theirs = (array - array.mean(axes, keepdims=True, dtype=float) for array in (expected, actual))
+        factor = (ours * theirs).sum(axes, keepdims=True) / ((theirs * theirs).sum(axes, keepdims=True) + 1e-300)
+        if np.linalg.norm(ours - factor * theirs) <= _ROUNDING * np.linalg.norm(expected):
+            return True
+    return False
 
 
 def _wrong_activation(span: Span) -> Iterator[Finding]:

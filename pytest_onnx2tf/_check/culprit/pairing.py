@@ -46,7 +46,16 @@ class Insides:
         self._details: dict[int, Any] = {d["index"]: d for d in self._runner.interpreter.get_tensor_details()}
         written = tflite_file.operator_outputs(data)
         self.writer = {tensor: operator for operator, tensors in enumerate(written) for tensor in tensors}
-        self.operator_count = len(written)
+        self.origins = read_origins(data)
+        # A quantizer keeps the tensors where they are, but it inserts operators.
+        nodes = self.origins.operators if self.origins and len(self.origins.operators) == len(written) else ()
+        self.author = {tensor: node for node, tensors in zip(nodes, written) for tensor in tensors}
+        """The ONNX node that the file names for each tensor's operator, in the order of computation."""
+
+    def last_of(self, node: str) -> Array | None:
+        """The last tensor that the node's own operators write."""
+        tensor = next((tensor for tensor, author in reversed(self.author.items()) if author == node), None)
+        return None if tensor is None else self.read(tensor)
 
     def name(self, tensor: int) -> str:
         return self._details[tensor]["name"]
@@ -77,14 +86,11 @@ class Insides:
 
 def recorded_pairs(insides: Insides, graph: Graph) -> list[Pair] | None:
     """What the file says of itself, if it comes from the bundled converter and from this model."""
-    origins = read_origins(insides.data)
-    if origins is None:
+    if insides.origins is None:
         return None
-    # A quantizer keeps the tensors where they are, but it inserts operators.
-    nodes = origins.operators if len(origins.operators) == insides.operator_count else None
     return [
-        Pair(value, tensor, perm, nodes[insides.writer[tensor]] if nodes else None)
-        for tensor, (value, perm) in origins.tensors.items()
+        Pair(value, tensor, perm, insides.author.get(tensor))
+        for tensor, (value, perm) in insides.origins.tensors.items()
         if value in graph.producer and tensor in insides.writer
     ] or None
 
@@ -165,7 +171,7 @@ def _distances(
     if value.ndim != len(shape) or not shape:
         samples = [(value.flat[where], identity(value.ndim))]
     else:
-        samples = [(value.transpose(perm)[index], perm) for perm in _permutations(value.shape, shape)]
+        samples = [(value.transpose(perm)[index], perm) for perm in fitting_permutations(value.shape, shape)]
     for expected, perm in samples:
         with np.errstate(all="ignore"):
             error = np.where(expected == probes, 0, probes - expected)
@@ -174,7 +180,7 @@ def _distances(
         yield (float(distance) if np.isfinite(distance) else np.inf), perm
 
 
-def _permutations(source: tuple[int, ...], target: tuple[int, ...]) -> list[Permutation]:
+def fitting_permutations(source: tuple[int, ...], target: tuple[int, ...]) -> list[Permutation]:
     if sorted(source) != sorted(target):
         return []
     rank = len(source)

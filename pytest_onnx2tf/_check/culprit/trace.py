@@ -61,7 +61,9 @@ def trace(
     if not failing:
         return in_order, None
     suspect = _first_wrong(probe, graph, values, held, failing, precision)
-    return in_order, diagnose(graph, probe.reference, suspect, recorded=recorded is not None) if suspect else None
+    return in_order, diagnose(
+        graph, probe.reference, suspect, insides, recorded=recorded is not None
+    ) if suspect else None
 
 
 def _with_outputs(pairs: list[Pair], outputs: Sequence[Link], insides: Insides, graph: Graph) -> list[Pair]:
