@@ -72,3 +72,15 @@ def test_without_a_driver_the_gpu_check_says_that_it_could_not_run(monkeypatch, 
         pytest.skip("this platform's GPU does not go through Vulkan")
     assert record.outcome == "inconclusive"
     assert "could not run" in record.message
+
+
+@pytest.mark.usefixtures("_gpu")
+def test_the_gpu_preset_steers_clear_of_the_accelerators_faults():
+    g = Graph()
+    x = g.input(normal(1, 4, 5, 6))
+    model = g.model(
+        g.AveragePool(x, kernel_shape=[3, 3], pads=[1, 1, 1, 1], count_include_pad=1),
+        g.Relu(g.ConvTranspose(x, normal(4, 2, 3, 3), strides=[2, 2], pads=[1, 1, 1, 1])),
+        g.PRelu(x, normal(6)),
+    )
+    assert check_parity(model, runtime="gpu", io_layout="channels_last", convert_options={"preset": "gpu"}).passed

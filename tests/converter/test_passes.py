@@ -147,6 +147,7 @@ def test_activations_fuse_unless_the_plain_value_is_needed():
     plain = conv(g, g.Clip(g.Add(x, g.Relu(conv(g, x, **SAME))), 0.0, 6.0))
     assert g.check(g.Relu(plain), io_layout="channels_last").operators == {"CONV_2D": 2, "ADD": 1}
     assert g.check(g.Relu(plain), plain).operators["RELU"] == 1
+    assert "RELU" in g.check(g.Relu(g.ConvTranspose(x, normal(4, 4, 2, 2), strides=[2, 2]))).operators
     assert g.check(g.Clip(plain, 0.0, 5.0)).operators["MINIMUM"] == 1
     assert g.check(g.Relu(plain), disable=["fuse_activations"]).operators["RELU"] == 2
 

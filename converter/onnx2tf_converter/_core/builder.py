@@ -41,6 +41,8 @@ class Target:
     grouped_conv: bool = True
     avoid: frozenset[str] = frozenset()
     """Operators of the target, by its own names, for which a primitive should pick another form if it has one."""
+    gpu: bool = False
+    """Whether to steer clear of the forms that LiteRT's GPU accelerator takes and gets wrong."""
 
 
 class Builder:

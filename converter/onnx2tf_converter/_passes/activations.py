@@ -20,7 +20,8 @@ _MAX_TERM_DEPTH = 6
 _ROUNDING = 2.0**-24
 _TANH_SCALE = math.sqrt(2 / math.pi)
 
-_FUSABLE = ("Add", "AveragePool", "Conv", "ConvTranspose", "Dense", "Div", "MaxPool", "Mul", "Sub")
+# TRANSPOSE_CONV has the option too, but the GPU accelerator ignores it.
+_FUSABLE = ("Add", "AveragePool", "Conv", "Dense", "Div", "MaxPool", "Mul", "Sub")
 _FUSED_CLIPS = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 
 
@@ -135,8 +136,7 @@ def fuse_activations(graph: ir.Graph, dialect: Dialect) -> None:
         host = path[-1].producer()
         if name is None or host is None or host.op_type not in _FUSABLE or not _graph.only_reader(path[-1]):
             continue
-        # The 3-D transposed convolution has the option, and ignores it.
-        if attr(host, "activation") or (host.op_type == "ConvTranspose" and len(_graph.shape_of(path[-1])) > 4):
+        if attr(host, "activation"):
             continue
         _graph.set_attr(host, "activation", name)
         for value in path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ai_edge_litert import schema_py_generated as schema
 
@@ -13,9 +14,9 @@ from onnx2tf_converter._tflite.kernels import KERNELS
 # Convolutions have rank 4, and so has the smallest transpose that every other can be made of.
 _LOWEST_MAX_RANK = 4
 
-_PRESETS = {
-    "gpu": Target(KERNELS, max_rank=4, avoid=frozenset({"BROADCAST_TO", "GATHER_ND", "SCATTER_ND", "WHILE"})),
-}
+# What the accelerator refuses in any form.
+_NOT_ON_THE_GPU = frozenset({"BROADCAST_TO", "GATHER_ND", "IF", "SCATTER_ND", "WHILE"})
+_PRESETS = {"gpu": Target(KERNELS, max_rank=4, avoid=_NOT_ON_THE_GPU, gpu=True)}
 
 
 def tflite_target(preset: str | None, max_rank: int | None, grouped_conv: bool, avoid: str | Iterable[str]) -> Target:
@@ -31,4 +32,4 @@ def tflite_target(preset: str | None, max_rank: int | None, grouped_conv: bool, 
             raise OptionError(f"{name!r}, in avoid, is not a TFLite builtin operator", hint=choices(name, known))
     base = Target(KERNELS) if preset is None else _PRESETS[preset]
     ranks = [rank for rank in (max_rank, base.max_rank) if rank is not None]
-    return Target(base.kernels, min(ranks, default=None), grouped_conv and base.grouped_conv, base.avoid | names)
+    return replace(base, max_rank=min(ranks, default=None), grouped_conv=grouped_conv, avoid=base.avoid | names)

@@ -71,9 +71,17 @@ _EXPANSIONS: dict[str, tuple[str | None, Callable[..., Tensor]]] = {
 }
 
 
+def _has_channel_slope(node: ir.Node) -> bool:
+    shape = _graph.shape_of(node.inputs[0])
+    return len(shape) == 4 and _graph.shape_of(node.inputs[1])[-3:] == (shape[1], 1, 1)
+
+
 def _expansion_of(node: ir.Node, target: c.Target) -> Callable[..., Tensor] | None:
     if node.op_type in ("Conv", "ConvTranspose") and volumes.suits_images(node):
         return volumes.volume_conv if node.op_type == "Conv" else volumes.volume_conv_transpose
+    # The GPU accelerator takes only a slope for each channel, and which axis that is depends on the layout.
+    if node.op_type == "PRelu" and target.gpu and not _has_channel_slope(node):
+        return _leaky
     builtin, expansion = _EXPANSIONS.get(node.op_type, (None, None))
     return expansion if builtin is None or builtin in target.avoid else None
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from onnx2tf_converter._core import Target
+from onnx2tf_converter._core import Target, note
 from onnx2tf_converter._lower.model import CoreModel
 from onnx2tf_converter._origins import METADATA_NAME, Origins
 from onnx2tf_converter._tflite.flatbuffer import serialize
@@ -47,8 +47,18 @@ def write_tflite(core: CoreModel, target: Target) -> tuple[bytes, Counter[str]]:
     model.operatorCodes = writer.operator_codes()
     model.subgraphs = [subgraph.table for subgraph in writer.subgraphs]
     model.signatureDefs, model.metadata = [signature], [metadata]
+    if target.gpu:
+        _note_gpu_obstacles([tensor for subgraph in model.subgraphs for tensor in subgraph.tensors])
     counts = Counter(name for subgraph in writer.subgraphs for name, _ in subgraph.operators)
     return serialize(model, writer.weights), counts
+
+
+def _note_gpu_obstacles(tensors: Sequence[Any]) -> None:
+    """Not errors, as an app can still run most of such a file on the GPU."""
+    if wide := [tensor.name for tensor in tensors if tensor.type == schema.TensorType.INT64]:
+        note(f"The GPU accelerator takes no int64, so the operators around {wide[0]!r} will need the CPU.")
+    if any(tensor.shapeSignature for tensor in tensors):
+        note("The GPU accelerator needs fixed sizes: set them with input_shapes (--shape), or before compiling.")
 
 
 def count_operators(tflite: bytes) -> Counter[str]:

@@ -83,9 +83,11 @@ def _conv_transpose(out: SubgraphWriter, node: ir.Node) -> None:
     # By how much each axis of the uncropped result is longer than the input's times the stride.
     surplus = kernel - strides + attr(node, "output_padding")
     cropped = surplus - before - after
+    # The GPU accelerator takes SAME to mean the input's size times the stride, whatever shape it is given.
+    reach = 1 if out.model.target.gpu else strides
     if not any(map(any, pairs)):
         _write_transposed(out, node, schema.Padding.VALID, surplus, node.outputs[0])
-    elif np.all((cropped <= 0) & (-cropped < strides) & (before == (kernel - strides - cropped) // 2)):
+    elif np.all((cropped <= 0) & (-cropped < reach) & (before == (kernel - strides - cropped) // 2)):
         _write_transposed(out, node, schema.Padding.SAME, cropped, node.outputs[0])
     else:
         batch, *sizes, channels = shape_of(node.outputs[0])
@@ -136,7 +138,14 @@ def _max_pool(out: SubgraphWriter, node: ir.Node) -> None:
 
 
 def _average_pool(out: SubgraphWriter, node: ir.Node) -> None:
-    if attr(node, "count_include_pad"):
+    if attr(node, "count_include_pad") and any(attr(node, "pads", ())) and out.model.target.gpu:
+        # The accelerator would merge the PAD into the pool, which then leaves it out of the count.
+        (height, width), channels = attr(node, "kernel_shape"), shape_of(node.outputs[0])[-1]
+        shares = np.full((1, height, width, channels), 1 / (height * width), np.float32)  # type: ignore[arg-type]
+        fields = _window_fields(node, schema.Padding.VALID) | {"dilationWFactor": 1, "dilationHFactor": 1}
+        chosen = options("DepthwiseConv2D", depthMultiplier=1, **fields)
+        out.op("DEPTHWISE_CONV_2D", [_pad(out, node), shares, shares[0, 0, 0] * 0], node.outputs, chosen)
+    elif attr(node, "count_include_pad"):
         _write_pool(out, node, "AVERAGE_POOL_2D", _pad(out, node), schema.Padding.VALID)
     else:
         x, padding = _padded(out, node, attr(node, "kernel_shape"))
