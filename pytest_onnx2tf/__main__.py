@@ -2,7 +2,7 @@
 
 import sys
 
-from pytest_onnx2tf._cli import main
+from pytest_onnx2tf._cli import run_process
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_process())

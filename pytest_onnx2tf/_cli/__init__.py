@@ -7,6 +7,7 @@ was asked for is imported, so ``convert`` never pays for pytest, Hypothesis or O
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -25,6 +26,16 @@ _COMMANDS = {
 _EXIT_CODES = "Exit 0: passed. 1: a check failed or the model was refused. 2: bad usage or an unreadable file."
 _TRACEBACK_VARIABLE = "PYTEST_ONNX2TF_TRACEBACK"
 _INTERRUPTED = 130
+
+
+def run_process() -> int:
+    """`main`, for a process that exists only to run it."""
+    # Imports and graphs make many objects that last. Scanning them again and again, and once more at exit,
+    # would take a third of a small conversion's time.
+    gc.set_threshold(200_000)
+    code = main()
+    gc.freeze()
+    return code
 
 
 def main(argv: Sequence[str] | None = None) -> int:

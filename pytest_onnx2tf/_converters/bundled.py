@@ -18,8 +18,10 @@ class Bundled(Converter):
         return BOTH_LAYOUTS
 
     def _convert(self, request: Request) -> Artifact:
-        from onnx2tf_converter import convert
+        from onnx2tf_converter import OptionError, convert
 
+        for name in sorted({"io_layout", "input_shapes"} & request.options.keys()):
+            raise OptionError(f"{name} is an option of the check itself", hint="Give it outside convert_options.")
         layout = request.chosen_layout
         result = convert(request.model, io_layout=layout, input_shapes=request.input_shapes, **request.options)
         return Artifact("tflite", result.tflite, tuple(result.notes), layout)
