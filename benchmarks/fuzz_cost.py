@@ -83,7 +83,7 @@ def main():
         theirs += peer_seconds(args.peer_python, cases[:: GRAPHS_PER_ROUND // PEER_GRAPHS_PER_ROUND])
     one, other = statistics.mean(ours), statistics.mean(theirs)
     print(
-        f"one fuzzed graph:       {1000 * one:6.1f} ms (mean of {len(nodes)}, of {statistics.mean(nodes):.1f} nodes each)"
+        f"one fuzzed graph:       {1000 * one:6.1f} ms (mean of {len(nodes)}, {statistics.mean(nodes):.1f} nodes each)"
     )
     print(f"one onnx2tf conversion: {1000 * other:6.1f} ms (mean of {len(theirs)})")
     print(f"ratio: {one / other:.3f}")

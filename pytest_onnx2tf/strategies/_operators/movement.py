@@ -181,6 +181,8 @@ def _slice_of(g: Sketch, size: int) -> tuple[int, int, int]:
 
 def slice_(g: Sketch, x: Tensor) -> Tensor:
     axes = [g.axis(x)] if g.chance(0.5) else g.some(range(x.rank))
+    # At opset 10, ONNX infers that a sliced symbolic size stays as it was, and ONNX Runtime fails on that.
+    require(g.opset != 10 or is_static(*(x.shape[axis] for axis in axes)))
     starts, ends, steps = map(list, zip(*(_slice_of(g, x.shape[axis]) for axis in axes)))
     shape = list(x.shape)
     for axis, start, end, step in zip(axes, starts, ends, steps):
