@@ -260,7 +260,8 @@ def only_reader(value: ir.Value) -> ir.Node | None:
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
-    return [found.value for found in node.attributes.values() if found.type == ir.AttributeType.GRAPH]
+    attributes = node.attributes
+    return [found.value for found in attributes.values() if found.type == ir.AttributeType.GRAPH] if attributes else []
 
 
 def nested_nodes(node: ir.Node) -> Iterator[ir.Node]:

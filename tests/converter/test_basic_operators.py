@@ -257,3 +257,24 @@ def test_a_narrow_type_survives_reshaping():
     zero = g.Reshape("zero", np.int64([]))
     y = g.DequantizeLinear(g.QuantizeLinear(g.input(np.float32([1, 100])), 1.0, zero), 1.0, zero)
     g.check(y, expected=[np.float32([1, 12])])
+
+
+def test_shape_arithmetic_beyond_int32_is_exact():
+    g = Graph()
+    size = g.Shape(g.input(normal(70_000), dynamic=[0]))
+    square = g.Mul(size, size)
+    g.check(g.Mul(size, [10**9]), square, g.Div(square, [7]), g.Mod(square, [1009]), g.Max(square, [9]))
+
+
+def test_sizes_that_nest_through_hundreds_of_layers():
+    g = Graph()
+    x = g.input(normal(900), dynamic=[0])
+    for _ in range(300):
+        x = g.Slice(x, [1], [-1])
+    g.check(g.Shape(x))
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3)])
+def test_celu_keeps_the_shape(shape):
+    g = Graph()
+    g.check(g.Celu(g.input(-abs(normal(*shape))), alpha=0.7))

@@ -2,8 +2,10 @@
 
 import os
 
+import flatbuffers
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from onnx import TensorProto, helper
 
@@ -11,6 +13,7 @@ import onnx2tf_converter
 from converting import Graph, assert_converts, assert_same, normal, run_onnx, run_tflite
 from onnx2tf_converter import ConversionError, convert
 from onnx2tf_converter._origins import read_origins
+from onnx2tf_converter._tflite import tables
 
 
 def test_public_names():
@@ -135,3 +138,19 @@ def test_save_leaves_what_is_not_a_regular_file(tmp_path):
     with pytest.raises(OSError, match="not a regular file"):
         g.check(g.Relu(g.input(normal(2)))).save(tmp_path / "pipe")
     assert (tmp_path / "pipe").is_fifo()
+
+
+def test_tables_read_back_as_the_schemas_own(monkeypatch):
+    def repacked(model):
+        builder = flatbuffers.Builder()
+        builder.Finish(schema.ModelT.InitFromPackedBuf(convert(model).tflite, 0).Pack(builder))
+        return builder.Output()
+
+    g = Graph()
+    y = g.Tanh(g.Conv(g.input(normal(2, 3, 4, 5), dynamic=[0]), normal(2, 3, 3, 3)))
+    model = g.model(y, g.ReduceSum(y, keepdims=0))
+    model.graph.input[0].name = model.graph.node[0].input[0] = "größe"
+    ours = repacked(model)
+    monkeypatch.setattr(tables, "Tensor", schema.TensorT)
+    monkeypatch.setattr(tables, "Operator", schema.OperatorT)
+    assert repacked(model) == ours

@@ -28,6 +28,11 @@ def Elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return elu if alpha == 1 else c.where(x < 0, elu * alpha, x)
 
 
+def Celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    # ONNX's function body gives a scalar the shape [1].
+    return c.relu(x) + c.minimum((c.exp(x / alpha) - 1) * alpha, 0)
+
+
 def PRelu(x: Tensor, slope: Tensor, *, opset: int) -> Tensor:
     if opset < 7 and slope.rank == 1 and x.rank > 1:
         slope = c.reshape(slope, slope.shape + (1,) * (x.rank - 2))

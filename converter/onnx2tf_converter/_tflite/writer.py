@@ -14,6 +14,7 @@ from onnx2tf_converter import _graph
 from onnx2tf_converter._core import DType, Target
 from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._graph import Array, Size
+from onnx2tf_converter._tflite import tables
 from onnx2tf_converter._tflite.aliasing import unsafe_operands
 
 Operand: TypeAlias = "ir.Value | Array | None"
@@ -181,7 +182,7 @@ class SubgraphWriter:
                 f"it cannot be written without {name}, which is to be avoided",
                 hint="Allow that operator, or change the model.",
             )
-        operator = schema.OperatorT()
+        operator = tables.Operator()
         operator.opcodeIndex = self.model.opcodes.setdefault(name, len(self.model.opcodes))
         operator.inputs = [-1 if operand is None else self.tensor(operand) for operand in inputs]
         operator.outputs = [self.tensor(value) for value in outputs]
@@ -263,7 +264,7 @@ class SubgraphWriter:
                 f"{f'the tensor {name!r}' if name else 'a tensor'} has rank {len(shape)}, and the limit is {limit}",
                 hint="Raise max_rank, or change the model.",
             )
-        tensor = schema.TensorT()
+        tensor = tables.Tensor()
         tensor.shape = [size if isinstance(size, int) else 1 for size in shape]
         if tensor.shape != list(shape):
             tensor.shapeSignature = [size if isinstance(size, int) else -1 for size in shape]
