@@ -18,6 +18,9 @@ _Terms: TypeAlias = "dict[tuple[Atom, ...], int]"
 
 STATIC_HINT = "Fix the input sizes with input_shapes (--shape), or export the model with this value constant."
 _MAX_FACTORS = 512
+# The size of an axis for which arithmetic on it is checked against int32.
+_LARGE_SIZE = 2**24
+_INT64_BOUND = 2**63
 
 
 class Atom:
@@ -27,13 +30,21 @@ class Atom:
     `floordiv`, `min`, `max` and `broadcast` have sizes as `args`.
     """
 
-    __slots__ = ("args", "kind", "name", "nonnegative")
+    __slots__ = ("args", "kind", "magnitude", "name", "nonnegative")
 
     def __init__(self, kind: str, args: tuple[Any, ...], nonnegative: bool, name: str | None = None) -> None:
         self.kind, self.args, self.nonnegative = kind, args, nonnegative
         name = name or f"{kind}({', '.join(map(str, args))})"
         # Names of nested atoms would otherwise double in length at each level.
         self.name = name if len(name) < 120 else f"{kind}#{hashlib.sha256(name.encode()).hexdigest()[:24]}"
+        # Worked out once, here: atoms share their arguments, so a walk through them takes exponential time.
+        self.magnitude: int = _LARGE_SIZE
+        if kind == "value":
+            self.magnitude = 2 ** (8 * args[0].dtype.itemsize)
+        elif kind == "floordiv" and isinstance(args[1], int):
+            self.magnitude = magnitude(args[0]) // abs(args[1]) + 1
+        elif kind != "size":
+            self.magnitude = max(map(magnitude, args))
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -167,6 +178,12 @@ def _floordiv(top: Dim, bottom: Dim) -> Dim:
         nonnegative = is_nonnegative(remainder) and is_nonnegative(bottom)
         quotient += Atom("floordiv", (remainder, bottom), nonnegative).dim()
     return as_size(quotient) if is_nonnegative(top) and is_nonnegative(bottom) else quotient
+
+
+def magnitude(dim: Dim) -> int:
+    """How far from 0 it can be when the axes behind it are large."""
+    terms = (abs(factor) * math.prod(atom.magnitude for atom in atoms) for atoms, factor in _terms(dim).items())
+    return min(sum(terms), _INT64_BOUND)
 
 
 def is_nonnegative(dim: Dim) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx2tf_converter._core import arithmetic
 from onnx2tf_converter._core.builder import emit, fold, rank_limit
-from onnx2tf_converter._core.dims import Dim, Expr, as_size, is_nonnegative, is_static, max_dim, min_dim
+from onnx2tf_converter._core.dims import Dim, Expr, as_size, is_nonnegative, is_static, magnitude, max_dim, min_dim
 from onnx2tf_converter._core.shaping import along, arange, around, flatten, full, range_size, reshape, squeeze
 from onnx2tf_converter._core.sizes import vector
 from onnx2tf_converter._core.tensor import I32, I64, Operand, Tensor, as_tensor
@@ -109,15 +109,7 @@ def _view(x: Tensor, key: tuple[slice, ...]) -> Tensor:
 
 def _int32_bounds(bounds: Sequence[Dim]) -> Tensor:
     """A bound that is read from an int64 tensor may be INT64_MAX, which must not wrap."""
-    return vector([bound if _from_sizes(bound) else max_dim(min_dim(bound, END), -END) for bound in bounds])
-
-
-def _from_sizes(dim: Dim) -> bool:
-    return not isinstance(dim, Expr) or all(
-        atom.kind == "size" or (atom.kind != "value" and all(map(_from_sizes, atom.args)))
-        for atoms in dim.terms
-        for atom in atoms
-    )
+    return vector([bound if magnitude(bound) <= END else max_dim(min_dim(bound, END), -END) for bound in bounds])
 
 
 def wrap_negative(indices: Tensor, size: Operand) -> Tensor:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from onnx2tf_converter import _core
 from onnx2tf_converter._core.builder import current, emit
-from onnx2tf_converter._core.dims import Atom, Dim, Expr
+from onnx2tf_converter._core.dims import Atom, Dim, Expr, magnitude
 from onnx2tf_converter._core.tensor import I32, I64, DType, Tensor, constant
 from onnx2tf_converter._errors import InvalidModelError
 
@@ -50,8 +50,9 @@ def compute_sizes(tensor: Tensor) -> Tensor:
     computed = current().computed
     key = (tensor.shape, tensor.dtype, *tensor.data.flat)
     if key not in computed:
-        # Shape arithmetic is int32, as in TFLite's own kernels, unless a number in it needs more.
-        dtype = I32 if all(map(_fits_int32, tensor.data.flat)) else I64
+        # An int32 result may wrap on the way, and is right all the same.
+        wraps = tensor.dtype == I32 and all(map(_has_int32_factors, tensor.data.flat))
+        dtype = I32 if wraps else _dtype_for(tensor.data.flat)
         parts = []
         for symbolic, run in itertools.groupby(tensor.data.flat, lambda dim: isinstance(dim, Expr)):
             dims = list(run)
@@ -60,16 +61,13 @@ def compute_sizes(tensor: Tensor) -> Tensor:
     return computed[key]
 
 
-def _fits_int32(dim: Dim) -> bool:
-    if not isinstance(dim, Expr):
-        return abs(dim) <= _INT32_MAX
-    return all(abs(factor) <= _INT32_MAX and all(map(_atom_fits_int32, atoms)) for atoms, factor in dim.terms.items())
+def _has_int32_factors(dim: Dim) -> bool:
+    return max(map(abs, dim.terms.values() if isinstance(dim, Expr) else [dim])) <= _INT32_MAX
 
 
-def _atom_fits_int32(atom: Atom) -> bool:
-    if atom.kind in ("size", "value"):
-        return atom.kind == "size" or atom.args[0].dtype != I64
-    return all(map(_fits_int32, atom.args))
+def _dtype_for(dims: Iterable[Dim]) -> DType:
+    """Shape arithmetic is int32, as in TFLite's own kernels, unless a number in it may need more."""
+    return I32 if max(map(magnitude, dims)) <= _INT32_MAX else I64
 
 
 def _compute(dim: Dim, dtype: DType) -> Tensor:
@@ -88,18 +86,27 @@ def _compute(dim: Dim, dtype: DType) -> Tensor:
 
 def _compute_atom(atom: Atom, dtype: DType) -> Tensor:
     computed = current().computed
+    # Each layer of a model may nest its size in the last one's, which is too deep for recursion.
+    pending = [atom]
+    while pending:
+        nested = [arg for arg in pending[-1].args if isinstance(arg, Expr)]
+        missing = [part for arg in nested for atoms in arg.terms for part in atoms if part not in computed]
+        if missing:
+            pending += missing
+        elif (ready := pending.pop()) not in computed:
+            computed[ready] = _evaluate(ready)
     if (atom, dtype) not in computed:
-        computed[atom, dtype] = _core.cast(_evaluate(atom, dtype), dtype)
+        computed[atom, dtype] = _core.cast(computed[atom], dtype)
     return computed[atom, dtype]
 
 
-def _evaluate(atom: Atom, dtype: DType) -> Tensor:
+def _evaluate(atom: Atom) -> Tensor:
     if atom.kind == "size":
         return emit("Dim", [atom.args[0]], (1,), I32, data=(), axis=atom.args[1])
     if atom.kind == "value":
         source, position = atom.args
         return _core.reshape(source, [source.size])[position : position + 1]
-    args = [_compute(arg, dtype) for arg in atom.args]
+    args = [_compute(arg, _dtype_for(atom.args)) for arg in atom.args]
     if atom.kind == "floordiv":
         top, bottom = args
         return (top if atom.nonnegative else top - top % bottom) / bottom
