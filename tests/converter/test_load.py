@@ -194,3 +194,13 @@ def test_local_function_takes_its_callers_attributes():
 def test_function_that_calls_itself_hits_the_nesting_limit():
     with pytest.raises(ConversionError, match=r"node 'call' .* nest more than 32 deep"):
         convert(function_model([helper.make_node("F", ["a"], ["b"], domain="local")]))
+
+
+@pytest.mark.parametrize(("depth", "calls", "reason"), [(2000, 1, "nest more than 32"), (30, 2, "500,000 nodes")])
+def test_chain_of_functions_is_refused_before_it_is_inlined(depth, calls, reason):
+    model = function_model([helper.make_node("F0", ["a"], ["b"], domain="local")])
+    for level in range(depth):
+        body = [helper.make_node(f"F{level + 1}", [f"v{at}"], [f"v{at + 1}"], domain="local") for at in range(calls)]
+        model.functions.append(helper.make_function("local", f"F{level}", ["v0"], [f"v{calls}"], body, []))
+    with pytest.raises(ConversionError, match=f"node 'call' .* {reason}"):
+        convert(model)

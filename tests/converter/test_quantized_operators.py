@@ -133,3 +133,9 @@ def test_requantizing_products(stored, channels, op_type):
     operands += [np.uint8(100), *[np.int32([500, -9000, 0, 70000])] * is_conv]
     attributes = {"strides": [2], "pads": [1, 2]} if is_conv else {}
     g.check(getattr(g, op_type)(x, *(operand(g, array, stored) for array in operands), **attributes))
+
+
+def test_infinite_scale_is_refused():
+    g = Graph()
+    with pytest.raises(ConversionError, match=r"QuantizeLinear.* scale is not finite"):
+        convert(g.model(g.QuantizeLinear(g.input(normal(3)), np.inf)))

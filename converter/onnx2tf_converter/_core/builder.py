@@ -86,10 +86,7 @@ class Builder:
 
     def count_node(self) -> None:
         self._nodes += 1
-        if self._nodes > _limits.MAX_NODES:
-            raise ConversionError(
-                f"the model expands to more than {_limits.MAX_NODES:,} nodes", hint="Split it into smaller models."
-            )
+        check_node_count(self._nodes)
 
     def symbol(self, kind: str, tensor: Tensor, position: int, label: str = "") -> Expr:
         name = f"{label or kind}#{next(self._symbols)}"
@@ -155,6 +152,13 @@ def note(text: str) -> None:
 def rank_limit(op_type: str) -> int:
     target = current().target
     return min(target.kernels[op_type].rank, target.max_rank or _limits.MAX_RANK)
+
+
+def check_node_count(count: int) -> None:
+    if count > _limits.MAX_NODES:
+        raise ConversionError(
+            f"the model expands to more than {_limits.MAX_NODES:,} nodes", hint="Split it into smaller models."
+        )
 
 
 def _check_shape(shape: Sequence[Dim]) -> None:

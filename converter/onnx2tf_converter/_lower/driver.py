@@ -18,7 +18,7 @@ from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._load import read_tensor
 from onnx2tf_converter._lower import registry
 from onnx2tf_converter._lower.nested import Branching, Outcome, Subgraph, settled
-from onnx2tf_converter._lower.order import live_nodes, nested_graphs, node_name
+from onnx2tf_converter._lower.order import check_nesting, live_nodes, nested_graphs, node_name
 from onnx2tf_converter._lower.types import stored_constant
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
@@ -114,10 +114,7 @@ class Scope:
         return scope._trace(rest, outputs)
 
     def _nested(self, values: ChainMap[str, Any], **changes: Any) -> Scope:
-        if self.depth > _limits.MAX_NESTING:
-            raise ConversionError(
-                f"subgraphs and functions nest more than {_limits.MAX_NESTING} deep", hint="Flatten the model."
-            )
+        check_nesting(self.depth)
         return dataclasses.replace(self, values=values, depth=self.depth + 1, **changes)
 
     def _bind(self, node: onnx.NodeProto, results: Any) -> None:

@@ -15,7 +15,7 @@ from onnx2tf_converter import _graph
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._interface import InputShapes, IoLayout, input_sizes, io_permutations
 from onnx2tf_converter._lower.driver import Scope, Source, default_opset
-from onnx2tf_converter._lower.order import live_nodes, node_name
+from onnx2tf_converter._lower.order import check_inlined_size, live_nodes, node_name
 from onnx2tf_converter._lower.types import INTERFACE_DTYPES, core_dtype, type_name
 
 
@@ -42,6 +42,7 @@ def lower_model(
     if len(set(input_names)) < len(inputs) or not all(isinstance(n, str) and n for n in input_names + output_names):
         raise InvalidModelError("the names of the inputs and outputs are repeated, empty or not text")
     nodes = live_nodes(graph.node, output_names)
+    check_inlined_size(nodes, source.functions, opset)
     _refuse_unsupported(list(source.unsupported(nodes, opset, set())), opset)
     if produced := set(input_names).intersection(name for node in nodes for name in node.output):
         raise InvalidModelError(f"the input {min(produced)!r} is also a node's output")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 
-from onnx2tf_converter._errors import InvalidModelError
+from onnx2tf_converter._core.builder import check_node_count
+from onnx2tf_converter._errors import ConversionError, InvalidModelError
+from onnx2tf_converter._limits import MAX_NESTING
 
 
 def node_name(node: onnx.NodeProto) -> str:
@@ -16,6 +18,34 @@ def node_name(node: onnx.NodeProto) -> str:
 
 def nested_graphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise ConversionError(f"subgraphs and functions nest more than {MAX_NESTING} deep", hint="Flatten the model.")
+
+
+def check_inlined_size(
+    nodes: Iterable[onnx.NodeProto], functions: Mapping[tuple[str, str, str], onnx.FunctionProto], opset: int
+) -> None:
+    """Refuse before the work starts: a few functions that each call the next twice stand for billions of nodes."""
+    counts: dict[object, int] = {}
+
+    def count(node: onnx.NodeProto, depth: int) -> int:
+        check_nesting(depth)
+        key = (node.domain, node.op_type, node.overload)
+        if key in functions and key not in counts:
+            counts[key] = sum(count(inner, depth + 1) for inner in functions[key].node)
+        nested = (count(inner, depth + 1) for graph in nested_graphs(node) for inner in graph.node)
+        return 1 + counts.get(key, 0) + sum(nested)
+
+    total = 0
+    for node in nodes:
+        try:
+            total += count(node, 0)
+            check_node_count(total)
+        except ConversionError as error:
+            raise error._at(node_name(node), str(node.op_type), opset) from None
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:

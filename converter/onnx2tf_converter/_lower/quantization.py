@@ -83,6 +83,11 @@ def QuantizeLinear(
     name = type_name(declared) if declared or zero_point is None else str(zero_point.dtype)  # type: ignore[arg-type]
     if precision not in (0, TensorProto.FLOAT, TensorProto.FLOAT16):
         raise ConversionError(f"it divides in {type_name(precision)}", hint="Use float32 as its precision.")
+    if scale.const is not None and not np.isfinite(scale.const).all():
+        raise ConversionError(
+            "its scale is not finite, so ONNX does not define the result",
+            hint="Leave tensors that hold Inf, such as attention masks, out of the quantization.",
+        )
 
     def rounded(value: Tensor) -> Tensor:
         value = c.cast(value, c.F32)
