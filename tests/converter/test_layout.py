@@ -191,3 +191,17 @@ def test_without_the_layout_pass_the_file_is_still_right():
     y = g.Conv(g.Tanh(conv(g)), normal(2, 4, 3, 3))
     assert g.check(y, disable=["layout"]).operators["TRANSPOSE"] == 4
     assert g.check(y).operators["TRANSPOSE"] == 2
+
+
+def test_flattened_addend_leaves_the_weights_alone():
+    g = Graph()
+    addend = g.Flatten(g.Transpose(g.input(normal(1, 2, 2, 3)), perm=[0, 3, 1, 2]))
+    model = g.model(g.Gemm(g.input(normal(1, 12)), normal(12, 12), addend))
+    assert_same(run_onnx(optimize(model), g.feeds), run_onnx(model, g.feeds))
+
+
+def test_hardmax_over_several_axes_keeps_its_ties():
+    g = Graph(11)
+    x = g.Transpose(g.input(np.float32([[[0, 1], [1, 0]]])), perm=[0, 2, 1])
+    model = g.model(g.Transpose(g.Hardmax(x), perm=[0, 2, 1]))
+    assert_same(run_onnx(optimize(model), g.feeds), run_onnx(model, g.feeds))

@@ -221,3 +221,34 @@ def test_one_hot_product_is_a_lookup_that_gives_zeros_for_unknown_ids(classes, o
     y = g.Add(g.MatMul(g.Cast(g.Equal(g.Unsqueeze(ids, [2]), classes), to=1), normal(4, 5)), normal(5))
     assert g.check(y).operators.keys() & {"GATHER", "FULLY_CONNECTED"} == {operator}
     assert "FULLY_CONNECTED" in g.check(y, disable=["recognise_lookup"]).operators
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda g, x: g.Resize(x, None, [1.0, 1.0, 0.7, 0.9]),
+        lambda g, x: g.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2], pads=[1] * 4, ceil_mode=1),
+        lambda g, x: g.ConvTranspose(
+            x, normal(1, 1, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER", output_padding=[1, 1]
+        ),
+    ],
+    ids=["resize", "pool", "transposed"],
+)
+def test_sizes_that_inference_rounds_differently_are_not_folded(layer):
+    g = Graph(17)
+    assert optimized(g, g.Shape(layer(g, g.input(normal(1, 1, 10, 5))))).endswith("Shape")
+    g = Graph(17)
+    assert optimized(g, g.Shape(g.Resize(g.input(normal(1, 1, 10, 5)), None, [1.0, 1.0, 2.0, 2.0]))) == "Identity"
+
+
+def test_node_that_only_inference_rejects_is_kept():
+    g = Graph(18)
+    model = g.model(g.STFT(g.input(normal(2, 32)), 4, normal(8), 8))
+    assert_same(run_onnx(optimize(model), g.feeds), run_onnx(model, g.feeds))
+
+
+def test_float64_hard_swish_stays_spelt_out():
+    g = Graph()
+    x = g.input(normal(4).astype(np.float64))
+    zero, three, six = np.float64([0, 3, 6])
+    assert optimized(g, g.Div(g.Mul(x, g.Clip(g.Add(x, three), zero, six)), six)) == "Add Clip Mul Div"

@@ -53,7 +53,9 @@ def _softmax(node: ir.Node, dialect: Dialect) -> Law | None:
     shape = shape_of(node.inputs[0])
     axis = attr(node, "axis", -1 if dialect.has(13) else 1) % len(shape)
     if not dialect.has(13):
-        # These opsets take all the axes from `axis` on as one.
+        # These opsets take all the axes from `axis` on as one. Hardmax breaks ties by their order.
+        if node.op_type == "Hardmax" and axis < len(shape) - 1:
+            return None
         return _same_axes(node, None, repair=ending_with(range(axis, len(shape))))
     if not dialect.core:
         return _same_axes(node, _axis_mover(node, -1))

@@ -111,6 +111,8 @@ def _weights_behind(node: ir.Node) -> tuple[ir.Node, int] | None:
     if reader is None or reader.domain or reader.op_type not in ("Dense", "Gemm", "MatMul") or attr(reader, "transA"):
         return None
     weights = _graph.required(reader, 1)
+    if reader.inputs[0] is not node.outputs[0]:
+        return None
     if const_of(weights) is None or rank_of(weights) != 2 or len(weights.uses()) > 1:
         return None
     return reader, int(reader.op_type == "Dense" or bool(attr(reader, "transB")))

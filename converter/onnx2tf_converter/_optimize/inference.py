@@ -23,6 +23,8 @@ _FOLDED_DTYPES = {
 }
 # Their pattern is how a runtime recognises a quantized operator.
 _NEVER_FOLDED = ("DequantizeLinear", "QuantizeLinear")
+# ONNX's inference and runtimes round their sizes differently: 10 * 0.7, or a last window that starts in the padding.
+_DISPUTED = ("AveragePool", "ConvTranspose", "LpPool", "MaxPool", "Resize", "Upsample")
 _MAX_SHAPE_ENTRIES = 64
 
 
@@ -41,6 +43,8 @@ def _infer_graph(graph: ir.Graph, opset: int, fold: bool, names: Iterator[str]) 
             continue
         proto = ir.serde.serialize_node(node)
         _infer_node(node, proto, opset)
+        if node.op_type in _DISPUTED:
+            _confirm_sizes(node, proto, opset)
         for value in node.outputs:
             if (shape := _graph.sizes(value)) is not None and None in shape:
                 value.shape = ir.Shape([next(names) if size is None else size for size in shape])
@@ -74,7 +78,8 @@ def _infer_node(node: ir.Node, proto: onnx.NodeProto, opset: int) -> None:
     try:
         inferred = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        if not typed:
+        # Runtimes take more than inference does, such as a branch that does not fit the sizes and is never taken.
+        if not typed or (node.op_type != "Transpose" and "[ShapeInferenceError]" in str(error)):
             return
         raise InvalidModelError(str(error), node=node.name, op_type=node.op_type, opset=opset) from None
     for value in node.outputs:
@@ -82,6 +87,29 @@ def _infer_node(node: ir.Node, proto: onnx.NodeProto, opset: int) -> None:
             value.shape = ir.serde.deserialize_type_proto_for_shape(found)
             value.type = ir.serde.deserialize_type_proto_for_type(found) if typed else value.type
     _complete_rank(node)
+
+
+def _confirm_sizes(node: ir.Node, proto: onnx.NodeProto, opset: int) -> None:
+    """Forget the fixed sizes of a result that the converter's lowering does not arrive at too."""
+    if (inferred := _graph.sizes(node.outputs[0])) is None:
+        return
+    try:
+        operands = {name: _stand_in(value) for name, value in zip(proto.input, node.inputs) if value is not None}
+        lowered = Scope(Source(None, {}), opset, ChainMap(operands)).run([proto], proto.output[:1])[0].shape
+    except ConversionError:
+        lowered = ()
+    confirmed = [not isinstance(size, int) or lowered[at : at + 1] == (size,) for at, size in enumerate(inferred)]
+    for value in node.outputs:
+        value.shape = ir.Shape([size if kept else None for size, kept in zip(inferred, confirmed)])
+
+
+def _stand_in(value: ir.Value) -> c.Tensor:
+    """A tensor with the sizes of `value`, and its data only where that may be sizes or scales."""
+    shape, array = _graph.sizes(value), const_of(value)
+    if array is not None and array.ndim == 1 and array.dtype.kind in "if":
+        return c.constant(array, c.I64 if array.dtype.kind == "i" else c.F32)
+    dtype = c.I64 if value.dtype == ir.DataType.INT64 else c.F32
+    return c.current().runtime_tensor([size if isinstance(size, int) else None for size in shape or ()], dtype)
 
 
 def _complete_rank(node: ir.Node) -> None:
@@ -127,7 +155,7 @@ def _fold(node: ir.Node, proto: onnx.NodeProto, opset: int) -> None:
 
 def _known(value: ir.Value, reader: ir.Node) -> c.Tensor | None:
     """As much of an operand as its reader needs, if that is known."""
-    if reader.op_type in ("Shape", "Size") and (shape := _graph.sizes(value)) is not None:
-        return c.current().runtime_tensor([size if isinstance(size, int) else None for size in shape], c.F32)
+    if reader.op_type in ("Shape", "Size") and value.shape is not None:
+        return _stand_in(value)
     array = const_of(value)
     return c.constant(array) if array is not None and value.dtype in _FOLDED_DTYPES else None

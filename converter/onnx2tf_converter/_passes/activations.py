@@ -70,6 +70,9 @@ def _replace_gate(
     gate: ir.Value, factor: float, curve: ir.Node, argument: _Polynomial, op_type: str, **attributes: str
 ) -> None:
     """Replace `factor * x * gate` by `op_type(x)`, if the operand of `curve` is `argument` of that x."""
+    # Constants are matched to float32's precision, and ONNX Runtime has no float64 HardSwish.
+    if gate.dtype == ir.DataType.DOUBLE:
+        return
     found, candidates = 1.0, []
     while (reader := reader_of(gate, "Div", "Mul")) is not None and (
         reader.op_type == "Mul" or reader.inputs[0] is gate
