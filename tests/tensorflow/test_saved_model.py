@@ -80,6 +80,41 @@ def convolutions(g, x):
     return [g.Relu(g.Conv(x, w, normal(len(w)), group=n, **window)) for n, w in weights.items() for window in windows]
 
 
+def near_fusions(g, x):
+    """What TensorFlow's graph optimizer could take for an activation that it fuses, but for one constant."""
+
+    def conv():
+        return g.Conv(x, normal(3, 4, 1, 1, seed=len(g.nodes)), normal(3))
+
+    def hard_swish(y, shift, scale):
+        return g.Mul(g.Mul(y, g.Clip(g.Add(y, shift), 0.0, 6.0)), scale)
+
+    def leaky(y, slope):
+        return g.Max(g.Mul(y, slope), y)
+
+    def gelu(y, inner, outer):
+        return g.Mul(g.Mul(g.Add(g.Erf(g.Mul(y, inner)), 1.0), outer), y)
+
+    def dense():
+        return g.Gemm(g.Flatten(x, axis=3), g.input(normal(10, 3, seed=len(g.nodes))), normal(3))
+
+    scaled = [g.Mul(op(source()), 0.5) for op in (g.HardSwish, g.Gelu) for source in (conv, dense)]
+    swishes = [hard_swish(conv(), 3.0, 0.3), hard_swish(conv(), 2.0, 1 / 6)]
+    slopes = [leaky(source(), slope) for slope in (2.0, -0.5) for source in (conv, dense, lambda: g.Neg(x))]
+    return [*scaled, *swishes, *slopes, gelu(dense(), 0.6, 0.5), gelu(dense(), 0.5**0.5, 0.4)]
+
+
+def monotonic(g, x):
+    """TensorFlow's graph optimizer moves a maximum through such functions, though some of them make ties."""
+
+    def results():
+        return [getattr(g, name)(g.Add(x, 0.01 * len(g.nodes))) for name in ("Floor", "Relu", "Neg")]
+
+    pooled = [g.MaxPool(g.Transpose(y, perm=[0, 3, 1, 2]), kernel_shape=[2, 2]) for y in results()]
+    extremes = [search(y, axis=1) for search in (g.ArgMax, g.ArgMin) for y in results()]
+    return [*pooled, *extremes, *(g.ReduceMax(y, [1]) for y in results())]
+
+
 def volumes(g, x):
     return [
         g.Conv(x, normal(3, 2, 2, 2, 2), normal(3), strides=[2, 1, 2], dilations=[2, 3, 1], pads=[1, 0, 0, 0, 1, 1]),
@@ -126,7 +161,7 @@ def quantized(g, x):
 CASES = [
     *((build, X) for build in (unary, binary, movement, reductions, searching, recurrent, branches, quantized)),
     *((integers, INTEGERS), (suppression, np.array([[[0.9, 0.8, 0.7, 0.6]]], np.float32))),
-    *((convolutions, IMAGE), (volumes, VOLUME), (resampling, IMAGE)),
+    *((convolutions, IMAGE), (near_fusions, IMAGE), (monotonic, IMAGE), (volumes, VOLUME), (resampling, IMAGE)),
 ]
 
 
@@ -156,7 +191,8 @@ def test_kernels_match_onnx_runtime_there_and_back(build, data, is_dynamic, tmp_
     convert(model, target="saved_model").save(tmp_path)
     assert_same(list(map(call(tmp_path, feeds).get, names)), list(expected.values()))
     back = from_tensorflow(tmp_path)
-    assert_same(run_imported(back, *feeds.values()), [expected[info.name] for info in back.graph.output])
+    arrays = [feeds[info.name] for info in back.graph.input]
+    assert_same(run_imported(back, *arrays), [expected[info.name] for info in back.graph.output])
 
 
 def test_random_numbers_have_their_distribution():

@@ -12,7 +12,7 @@ from onnx2tf_converter._core import BOOL, F32, I8, I16, I32, I64, U8, U16, U32
 from onnx2tf_converter._core.selection import END
 from onnx2tf_converter._graph import attr, const_of, operand, required, shape_of
 from onnx2tf_converter._tensorflow import spatial
-from onnx2tf_converter._tensorflow.writer import Kernel, Write, Writer, direct, static_shape, tf_dtype
+from onnx2tf_converter._tensorflow.writer import Kernel, Write, Writer, direct, relu6, static_shape, tf_dtype
 from onnx2tf_converter._tf import tf
 
 _FLOAT, _LOGICAL = frozenset({F32}), frozenset({BOOL})
@@ -34,8 +34,15 @@ def _cast(out: Writer, node: ir.Node) -> Any:
 
 def _clip(out: Writer, node: ir.Node) -> Any:
     if const_of(node.inputs[1]) == 0 and const_of(node.inputs[2]) == 6:
-        return tf.nn.relu6(out.tensor(required(node)))
+        return relu6(out.tensor(required(node)))
     return tf.clip_by_value(*out.operands(node))
+
+
+def _max(out: Writer, node: ir.Node) -> Any:
+    a, b = out.operands(node)
+    # With oneDNN, TensorFlow takes `maximum(x, x * slope)` for a leaky ReLU, which it is not for a slope above 1.
+    could_be_leaky = a.dtype.is_floating and all(const_of(value) is None for value in node.inputs)
+    return -tf.minimum(-a, -b) if could_be_leaky else tf.maximum(a, b)
 
 
 def _prelu(x: Any, slope: Any) -> Any:
@@ -147,13 +154,13 @@ KERNELS: dict[str, Kernel] = {
     **_each(_FLOAT, _ANY_RANK, Ceil=tf.math.ceil, Cos=tf.cos, Elu=tf.nn.elu, Erf=tf.math.erf, Exp=tf.exp),
     **_each(_FLOAT, _ANY_RANK, Floor=tf.floor, Log=tf.math.log, Relu=tf.nn.relu, Round=tf.round, Sin=tf.sin),
     **_each(_FLOAT, _ANY_RANK, Sigmoid=tf.sigmoid, Sqrt=tf.sqrt, Tanh=tf.tanh),
-    **_each(_FLOAT, _ANY_RANK, HardSwish=lambda x: x * tf.nn.relu6(x + 3) * (1 / 6)),
+    **_each(_FLOAT, _ANY_RANK, HardSwish=lambda x: x * relu6(x + 3) * (1 / 6)),
     **_each(_FLOAT, _ANY_RANK, RoundToHalf=lambda x: tf.cast(tf.cast(x, tf.float16), tf.float32)),
     **_each(_FLOAT, _BROADCAST_RANK, Atan2=tf.atan2, Dense=_dense, Pow=tf.pow, PRelu=_prelu),
     **_each(_ARITHMETIC, _ANY_RANK, Abs=tf.abs, Neg=tf.negative, Sign=tf.sign),
     **_each(_ARITHMETIC, _BROADCAST_RANK, Add=tf.add, Sub=tf.subtract, Mul=tf.multiply, Mod=tf.math.floormod),
     **_each(_ARITHMETIC, _BROADCAST_RANK, Div=lambda a, b: a / b if a.dtype.is_floating else tf.truncatediv(a, b)),
-    **_each(_ARITHMETIC, _BROADCAST_RANK, Greater=tf.greater, GreaterOrEqual=tf.greater_equal, Max=tf.maximum),
+    **_each(_ARITHMETIC, _BROADCAST_RANK, Greater=tf.greater, GreaterOrEqual=tf.greater_equal),
     **_each(_ARITHMETIC, _BROADCAST_RANK, Less=tf.less, LessOrEqual=tf.less_equal, Min=tf.minimum),
     **_each(_ARITHMETIC | _LOGICAL, _BROADCAST_RANK, Equal=tf.equal),
     **_each(_ARITHMETIC - _FLOAT, _BROADCAST_RANK, BitwiseXor=tf.bitwise.bitwise_xor),
@@ -180,6 +187,7 @@ KERNELS: dict[str, Kernel] = {
     "If": Kernel(_if, _STORABLE, _ANY_RANK),
     "InterfaceCast": Kernel(_cast, _FLOAT, _ANY_RANK),
     "LeakyRelu": Kernel(_with_attributes(_leaky_relu, "alpha"), _FLOAT, _BROADCAST_RANK),
+    "Max": Kernel(_max, _ARITHMETIC, _BROADCAST_RANK),
     "MaxPool": Kernel(spatial.max_pool, _FLOAT, 4),
     "Pad": Kernel(_pad, _NUMERIC, 5),
     "RandomNormal": Kernel(_random(tf.raw_ops.RandomStandardNormal), _FLOAT, _ANY_RANK),

@@ -17,9 +17,18 @@ from onnx2tf_converter._tf import tf
 
 Write: TypeAlias = Callable[["Writer", ir.Node], Any]
 
+
+def relu6(x: Any) -> Any:
+    """Relu6 itself only on a convolution's result.
+
+    With oneDNN, TensorFlow takes `conv * relu6(conv + a) * b` for a hard-swish whatever `b` is, and drops it.
+    """
+    return tf.nn.relu6(x) if x.op.type == "BiasAdd" else tf.clip_by_value(x, 0, 6)
+
+
 _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "RELU": tf.nn.relu,
-    "RELU6": tf.nn.relu6,
+    "RELU6": relu6,
     "RELU_N1_TO_1": lambda x: tf.clip_by_value(x, -1, 1),
 }
 
