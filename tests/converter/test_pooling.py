@@ -128,3 +128,9 @@ def test_blocks_must_divide_the_input(op_type):
     g = Graph()
     with pytest.raises(ConversionError, match="blocksize of 2"):
         convert(g.model(getattr(g, op_type)(g.input(normal(1, 6, 3, 4)), blocksize=2)))
+
+
+def test_ceil_mode_on_an_open_size_that_is_known_to_be_even():
+    g = Graph()
+    x = g.input(normal(2, 3, 5), dynamic=[2])
+    g.check(g.AveragePool(g.Concat(x, x, axis=2), kernel_shape=[3], strides=[2], ceil_mode=1))

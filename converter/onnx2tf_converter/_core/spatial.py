@@ -83,7 +83,9 @@ class Window:
         if any(pair != (0, 0) for pair in self.pads) and self.is_same(sizes):
             pairs = tuple(map(same_pads, sizes, self.extents, self.strides))
             pads = dataclasses.replace(self, pads=pairs).flat_pads
-            return {"pads": pads} if is_static(pads) else {"auto_pad": "SAME_UPPER"}
+            # An emitter sees no more than that a size is open, so it could not tell that strided pads are SAME's.
+            evident = is_static(pads) and (is_static(sizes) or max(self.strides) == 1)
+            return {"pads": pads} if evident else {"auto_pad": "SAME_UPPER"}
         return {"pads": self.flat_pads} if is_static(self.flat_pads) else None
 
     def on_axes(self, axes: Sequence[int | None]) -> Window:
