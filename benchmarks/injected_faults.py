@@ -104,11 +104,12 @@ def inject(data, rng, bare):
     else:
         how = "changed"
         setattr(operator.builtinOptions, where, OPTION_FAULTS[where](getattr(operator.builtinOptions, where)))
+    fused = where in (3 if name == "TRANSPOSE_CONV" else 2, "fusedActivationFunction")
     if bare:
         model.metadata = None
     builder = flatbuffers.Builder(len(data) * 2)
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output()), index, f"{name} {where} {how}", where in (2, "fusedActivationFunction")
+    return bytes(builder.Output()), index, f"{name} {where} {how}", fused
 
 
 def outputs(data, sample):

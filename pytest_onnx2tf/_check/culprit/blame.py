@@ -66,10 +66,12 @@ def _values_within(graph: Graph, reference: Reference, known: Sample, nodes: Seq
 
 
 def _is_fused(graph: Graph, nodes: Sequence[NodeProto]) -> bool:
-    """One node, or one host with only constants and clamps around it."""
+    """One node, or one host with only constants around it and clamps after it."""
     hosts = [node for node in nodes if node.op_type not in _GUESTS]
     chained = all(sum(name in graph.live for name in node.input) == 1 for node in nodes if node.op_type in _GUESTS)
-    return len(nodes) == 1 or (len(hosts) == 1 and hosts[0].op_type in _HOSTS and chained)
+    if len(hosts) != 1 or hosts[0].op_type not in _HOSTS or not chained:
+        return len(nodes) == 1
+    return not any(node.op_type in CLAMPS for node in nodes[: nodes.index(hosts[0])])  # Those belong further up.
 
 
 def _host(nodes: Sequence[NodeProto], suspect: Suspect) -> NodeProto:

@@ -113,7 +113,10 @@ def _wrong_activation(span: Span) -> Iterator[Finding]:
     if last.op_type not in _ACTIVATIONS or before is None or not before.size:
         return
     low, high = span.actual.min(), span.actual.max()
-    if low < high and alike(np.clip(before, low, high), span.actual):
+    narrower = any(alike(np.clip(array, low, high), span.actual) for array in (before, span.expected))
+    right_low, right_high = span.expected.min(), span.expected.max()
+    wider = right_low < right_high and alike(span.expected, np.clip(span.actual, right_low, right_high))
+    if low < high and (narrower or wider):
         yield last, f"the values are clamped to [{low:.4g}, {high:.4g}]"
     # Few values stay in order under any small error, and a ReLU passes a wrong scale straight through.
     if last.op_type not in ("Relu", "Clip"):
@@ -127,7 +130,9 @@ def _effects(span: Span, reference: Reference) -> Iterator[_Effect]:
     feeds = {name: span.values[name] for node in span.nodes for name in node.input if name and name not in made}
     evaluate = reference.load(span.graph.build(span.nodes, feeds, [span.result]).SerializeToString())
     clamped = span.nodes[-1].op_type in CLAMPS
-    for node in (node for node in span.nodes if node.op_type not in RESHAPING | CLAMPS | {"Resize"}):
+    # A wrong factor before the weights looks just like wrong weights, which are by far the likelier.
+    host = next((index for index, node in enumerate(span.nodes) if node.op_type in WEIGHTED), 0)
+    for node in (node for node in span.nodes[host:] if node.op_type not in RESHAPING | CLAMPS | {"Resize"}):
         for name in (name for name in node.input if name in feeds and name not in span.graph.live):
             constant = feeds[name]
             for changed in (constant * (1 + _NUDGE), constant + _NUDGE) if constant.dtype.kind == "f" else ():
