@@ -278,3 +278,12 @@ def test_sizes_that_nest_through_hundreds_of_layers():
 def test_celu_keeps_the_shape(shape):
     g = Graph()
     g.check(g.Celu(g.input(-abs(normal(*shape))), alpha=0.7))
+
+
+@pytest.mark.parametrize("length", [0, 1, 6, 7])
+def test_size_after_a_stride_stays_symbolic(length):
+    g = Graph()
+    size = g.Add(g.Div(g.Sub(g.Shape(g.input(normal(length), dynamic=[0])), [1]), [2]), [1])
+    # Only while the list stays symbolic is its fixed entry known.
+    fixed = g.Shape(g.ConstantOfShape(g.Concat([3], size, axis=0)), end=1)
+    g.check(size, g.Unsqueeze(normal(2, 2, 2), fixed))

@@ -85,11 +85,20 @@ def _at_least(a: Dim, b: Dim) -> bool | None:
     return None if less is None else not less
 
 
+def _quotient(a: Dim, b: Dim) -> Dim | None:
+    """Rounded toward zero. Exporters write the size after a stride as (n - 1) / 2 + 1."""
+    if b == 0 or not is_nonnegative(b):
+        return None
+    if is_nonnegative(a):
+        return a // b
+    return max_dim(a, 0) // b if is_nonnegative(a + b - 1) else None
+
+
 # On symbolic sizes, an element at a time. None where the answer depends on the sizes.
 _SYMBOLIC: dict[str, Callable[..., Any]] = {
     "Abs": lambda a: a if is_nonnegative(a) else None,
     "Add": lambda a, b: a + b,
-    "Div": lambda a, b: a // b if is_nonnegative(a) and is_nonnegative(b) and b != 0 else None,
+    "Div": _quotient,
     "Equal": lambda a, b: True if a == b else False if _less(a, b) or _less(b, a) else None,
     "Greater": lambda a, b: _less(b, a),
     "GreaterOrEqual": _at_least,
