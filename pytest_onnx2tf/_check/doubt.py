@@ -158,6 +158,12 @@ def _with_noise(
         if rounds and kind in _EPSILON and value in graph.live:
             copy.output[position] = f"{value}/exact"
             nodes += _noise(value, kind, node.op_type, seed + len(nodes))
+    data = node.input[0] if len(nodes) > 1 and node.op_type not in _POINTWISE_OPS else ""
+    if data in graph.live and data in types and types[data].elem_type in _EPSILON:
+        # Where terms cancel inside the operator, as in a normalization, its error follows its input, not its result.
+        copy.input[0] = shaken = f"{copy.output[0]}/input"
+        noise = _noise(shaken, types[data].elem_type, "Mul", seed + len(nodes))
+        return [helper.make_node("Identity", [data], [f"{shaken}/exact"]), *noise, *nodes]
     return nodes
 
 

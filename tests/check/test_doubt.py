@@ -36,6 +36,13 @@ def test_cancellation_is_inconclusive():
     assert record.outcome == "inconclusive"
 
 
+@pytest.mark.parametrize(("error", "outcome"), [(1e-8, "inconclusive"), (1e-2, "mismatch")])
+def test_cancellation_inside_an_operator_excuses_only_what_its_input_explains(error, outcome):
+    normalized = lambda g, x: g.LayerNormalization(x, np.ones(4, np.float32))  # noqa: E731
+    record = check_against(normalized, lambda g, x: g.Mul(x, error), np.full((2, 4), 0.75, np.float32))
+    assert record.outcome == outcome
+
+
 def test_a_given_tolerance_is_never_overruled():
     assert check_against(floor_of_product(3.0), floor_of_product(JUST_UNDER_3), STEPS, atol=0.5).outcome == "mismatch"
 
