@@ -25,7 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    from pytest_onnx2tf._plugin import findings
+    from pytest_onnx2tf._plugin import deadlines, findings
     from pytest_onnx2tf._plugin.checks import Checks
     from pytest_onnx2tf._plugin.collection import Collection
     from pytest_onnx2tf._plugin.configuration import read_configuration
@@ -41,6 +41,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[_CHECKS] = Checks(configuration, collection)
     config.pluginmanager.register(collection, "onnx2tf-collection")
     config.pluginmanager.register(config.stash[_CHECKS], "onnx2tf-checks")
+    config.pluginmanager.register(deadlines, "onnx2tf-deadlines")
     config.pluginmanager.register(findings, "onnx2tf-findings")
     config.pluginmanager.register(Summary(config, configuration, collection), "onnx2tf-summary")
 

@@ -172,3 +172,25 @@ def test_a_hypothesis_test_reports_only_its_last_example(project):
         """
     )
     project.runpytest().stdout.fnmatch_lines(["1 check: 1 pass"])
+
+
+def test_only_the_default_deadline_of_tests_that_may_check_is_lifted(project):
+    import hypothesis.strategies  # noqa: F401
+
+    source = """
+        from datetime import timedelta
+        from hypothesis import given, settings, strategies
+        {imports}
+
+        @settings(settings.get_profile("default"), database=None, {chosen})
+        @given(flag=strategies.none())
+        def test_deadline(flag):
+            assert settings().deadline == {expected}
+        """
+    imports = "from pytest_onnx2tf import assert_parity"
+    project.makepyfile(
+        test_lifted=source.format(imports=imports, chosen="", expected=None),
+        test_chosen=source.format(imports=imports, chosen="deadline=9000", expected="timedelta(seconds=9)"),
+        test_unrelated=source.format(imports="", chosen="", expected="timedelta(seconds=0.2)"),
+    )
+    project.runpytest().assert_outcomes(passed=3)
