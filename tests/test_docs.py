@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from converting import Graph, normal
 
+from converting import Graph, normal
 from onnx2tf_converter import PASSES, convert
 from onnx2tf_converter._lower import registry
 from pytest_onnx2tf._cli import main
@@ -38,8 +38,16 @@ def skip_without_extras(code):
             pytest.skip(f"needs {module}")
 
 
+@pytest.fixture(scope="session")
+def _tensorflow():
+    """pytester forgets the modules that a test imports, and a second import of TensorFlow aborts the process."""
+    if importlib.util.find_spec("tensorflow") is not None:
+        importlib.import_module("onnx2tf_converter._tf")
+        importlib.import_module("keras")
+
+
 @pytest.fixture
-def project(pytester):
+def project(_tensorflow, pytester):
     """The files that the examples name."""
     g = Graph(17)
     pooled = g.GlobalMaxPool(g.Relu(g.Conv(g.input(normal(1, 3, 8, 8), dynamic=[0]), normal(4, 3, 3, 3))))

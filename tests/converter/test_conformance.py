@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from converting import run_onnx, run_tflite
-from node_cases import node_cases
 from onnx import TensorProto
 
+from converting import run_onnx, run_tflite
+from node_cases import node_cases
 from onnx2tf_converter import ConversionError, convert
 
 SHARDS = 8

@@ -252,3 +252,23 @@ def test_float64_hard_swish_stays_spelt_out():
     x = g.input(normal(4).astype(np.float64))
     zero, three, six = np.float64([0, 3, 6])
     assert optimized(g, g.Div(g.Mul(x, g.Clip(g.Add(x, three), zero, six)), six)) == "Add Clip Mul Div"
+
+
+@pytest.mark.parametrize("dynamic", [(), (0, 2)])
+@pytest.mark.parametrize(("ending", "gathers"), [("layers", 0), ("softmax", 1)])
+def test_shuffles_are_carried_to_the_next_weights(dynamic, ending, gathers):
+    g = Graph()
+    x = conv(g, g.input(normal(2, 4, 4, 4), dynamic), 12, **SAME)
+    for _ in range(3):
+        kept, changed = g.Split(x, [6, 6], axis=1, outputs=2)
+        joined = g.Concat(kept, g.Relu(conv(g, changed, 6, 6, **SAME)), axis=1)
+        groups = g.Reshape(joined, g.Concat(g.Shape(joined, end=1), [2, 6], g.Shape(joined, start=2), axis=0))
+        x = g.Reshape(g.Transpose(groups, perm=[0, 2, 1, 3, 4]), g.Shape(joined))
+    if ending == "layers":
+        pooled = g.MaxPool(g.Tanh(conv(g, x, 12, 12, group=12, **SAME)), kernel_shape=[1, 2], strides=[1, 2])
+        outputs = [conv(g, x, 3, 12), conv(g, pooled, 2, 12, **SAME)]
+    else:
+        outputs = [g.Softmax(x, axis=1)]
+    operators = g.check(*outputs, io_layout="channels_last").operators
+    assert "TRANSPOSE" not in operators
+    assert dynamic or operators.get("GATHER", 0) == gathers

@@ -203,7 +203,7 @@ def is_static(dims: Iterable[Dim]) -> bool:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[arg-type]
+    return math.prod(dims)
 
 
 def ceil_div(top: Dim, bottom: Dim) -> Dim:

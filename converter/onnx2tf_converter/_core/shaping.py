@@ -21,7 +21,7 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     if dims == x.shape:
         return x
     if x.data is not None and is_static(dims):
-        return Tensor(dims, x.dtype, x.data.reshape(dims))  # type: ignore[arg-type]
+        return Tensor(dims, x.dtype, x.data.reshape(dims))
     if (empty := fold(np.reshape, [x], dims, x.dtype)) is not None:
         return empty
     dynamic = sum(isinstance(dim, Expr) for dim in dims)

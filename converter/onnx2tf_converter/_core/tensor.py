@@ -102,16 +102,16 @@ class Tensor:
     def __abs__(self) -> Tensor:
         return _core.elementwise("Abs", self)
 
-    def __lt__(self, other: Operand) -> Tensor:
+    def __lt__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return _core.elementwise("Less", self, other)
 
-    def __le__(self, other: Operand) -> Tensor:
+    def __le__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return _core.elementwise("LessOrEqual", self, other)
 
-    def __gt__(self, other: Operand) -> Tensor:
+    def __gt__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return _core.elementwise("Greater", self, other)
 
-    def __ge__(self, other: Operand) -> Tensor:
+    def __ge__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return _core.elementwise("GreaterOrEqual", self, other)
 
     def __and__(self, other: Operand) -> Tensor:

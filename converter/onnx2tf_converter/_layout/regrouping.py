@@ -32,7 +32,7 @@ def axis_groups(old: Sequence[Size], new: Sequence[Size]) -> list[_Group] | None
 
 def _match_runs(old: Sequence[Size], new: Sequence[Size], left: list[int], right: list[int]) -> list[_Group]:
     """Take groups off the fronts of `left` and `right` for as long as their sizes are provably equal."""
-    groups = []
+    groups: list[_Group] = []
     while left and right:
         i = j = 1
         while old[left[0]] is None or old[left[0]] != new[right[0]]:

@@ -155,11 +155,11 @@ class Scope:
         while inputs and inputs[-1] is None:
             inputs.pop()
         results = operator.lowering(*inputs, **keywords)
-        if operator.keeps_type and inputs and getattr(inputs[0], "declared", None) is not None:
+        if operator.keeps_type and inputs and isinstance(first := inputs[0], c.Tensor) and first.declared is not None:
             # A 4-bit zero point stays one, however it is reshaped on its way to the operator that reads its type.
             for result in results if isinstance(results, list) else [results]:
-                if isinstance(result, c.Tensor) and result.const is not None and result.dtype == inputs[0].dtype:
-                    result.declared = inputs[0].declared
+                if isinstance(result, c.Tensor) and result.const is not None and result.dtype == first.dtype:
+                    result.declared = first.declared
         return results
 
     def _attributes(self, node: onnx.NodeProto) -> Iterator[tuple[str, AttributeProto]]:

@@ -131,7 +131,7 @@ def find(op_type: str, opset: int) -> Operator | None:
         schema,
         lowering,
         frozenset(_parameters(lowering, schema) if lowering else ()),
-        {name: int(attribute.type) for name, attribute in schema.attributes.items()},
+        {name: int(formal.type) for name, formal in schema.attributes.items()},  # type: ignore[call-overload]
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
         tuple(i for i, formal in enumerate(schema.inputs[: schema.min_input]) if formal.option != optional),
         schema.max_input,

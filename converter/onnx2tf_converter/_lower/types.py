@@ -29,7 +29,7 @@ INTERFACE_DTYPES: dict[int, c.DType] = {
 
 def type_name(elem_type: int) -> str:
     known = elem_type in TensorProto.DataType.values()
-    return TensorProto.DataType.Name(elem_type).lower() if known else f"number {elem_type}"  # type: ignore[arg-type]
+    return TensorProto.DataType.Name(elem_type).lower() if known else f"number {elem_type}"
 
 
 def core_dtype(elem_type: int) -> c.DType:

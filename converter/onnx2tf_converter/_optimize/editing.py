@@ -53,11 +53,11 @@ def _open(graph: ir.Graph, nested: bool) -> None:
             value.shape = ir.Shape([size if fixed[at] else f"{value.name}[{at}]" for at, size in enumerate(shape)])
     for value in graph.initializers.values():
         if value.const_value is not None and not value.is_graph_input():
-            value.shape, value.dtype = value.const_value.shape, value.const_value.dtype
+            value.shape, value.dtype = ir.Shape(value.const_value.shape.numpy()), value.const_value.dtype
             _cache_array(value)
     for node in graph:
-        for value in node.inputs:
-            if value is not None and value.graph is None and value.const_value is None:
+        for value in filter(None, node.inputs):
+            if value.graph is None and value.const_value is None:
                 raise InvalidModelError(f"nothing produces {value.name!r}", node=node.name, op_type=node.op_type)
         for value in node.outputs:
             value.shape = None
@@ -109,8 +109,8 @@ def _store_constants(graph: ir.Graph) -> None:
                 del inner.initializers[name]
     read = dict.fromkeys(value for inner in graphs for node in inner for value in node.inputs)
     names = (f"constant_{number}" for number in itertools.count())
-    for value in read:
-        if value is not None and value.const_value is not None and not value.is_initializer():
+    for value in filter(None, read):
+        if value.const_value is not None and not value.is_initializer():
             while not value.name or value.name in graph.initializers:
                 value.name = next(names)
             graph.register_initializer(value)

@@ -73,7 +73,8 @@ def _replace_gate(
     # Constants are matched to float32's precision, and ONNX Runtime has no float64 HardSwish.
     if gate.dtype == ir.DataType.DOUBLE:
         return
-    found, candidates = 1.0, []
+    found = 1.0
+    candidates: list[tuple[ir.Value, _Polynomial | None]] = []
     while (reader := reader_of(gate, "Div", "Mul")) is not None and (
         reader.op_type == "Mul" or reader.inputs[0] is gate
     ):

@@ -7,8 +7,10 @@ Gather(Conv(x, w), order, 1)      ->    Conv(x, w[order])
 
 from __future__ import annotations
 
+import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -16,11 +18,10 @@ import onnx_ir as ir
 from onnx2tf_converter import _graph
 from onnx2tf_converter._graph import Array, Dialect, attr, const_of, sizes
 from onnx2tf_converter._layout.regrouping import axis_groups
-from onnx2tf_converter._passes.layers import as_layer
+from onnx2tf_converter._passes import carrying
+from onnx2tf_converter._passes.layers import Layer, as_layer
 from onnx2tf_converter._passes.matching import Weights, is_op, producer_of
 
-# They treat every channel alike, so a reordering passes through them.
-_CHANNELWISE = ("Clip", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh")
 _MAX_CHANNELS = 1 << 16
 
 
@@ -38,13 +39,15 @@ def reorder_channels(graph: ir.Graph, dialect: Dialect) -> None:
     weights = Weights(graph)
     for node in graph:
         found = _shuffle(node) or _gather(node)
-        if found is None or _fold_backward(found, weights, dialect) or _fold_forward(found, weights, dialect):
+        if found is None or _fold_backward(found, weights, dialect):
             continue
-        # Left alone, a shuffle of images is a rank-5 transpose, which keeps a model off the GPU.
-        if dialect.core and node.op_type != "Gather" and found.axis == 1 and len(_graph.shape_of(found.source)) > 2:
-            indices = _graph.constant(found.order.astype(np.int32))
-            gathered = _graph.insert(node, "Gather", [found.source, indices], sizes(found.result), axis=1)
-            _graph.replace(found.result, gathered)
+        if dialect.core and found.axis == 1 and len(_graph.shape_of(found.source)) > 2:
+            if (earlier := _gather(found.source.producer())) is not None and earlier.axis == 1:
+                found = replace(found, source=earlier.source, order=earlier.order[found.order])
+            if not _fold_forward(found, weights, dialect, carry=True):
+                _graph.replace(found.result, carrying.reordered(node, found.source, found.order))
+        else:
+            _fold_forward(found, weights, dialect, carry=False)
 
 
 def _shuffle(node: ir.Node) -> _Reordering | None:
@@ -67,9 +70,9 @@ def _shuffle(node: ir.Node) -> _Reordering | None:
     return None
 
 
-def _gather(node: ir.Node) -> _Reordering | None:
-    order = const_of(node.inputs[1]) if is_op(node, "Gather") else None
-    if order is None or order.ndim != 1 or not (shape := sizes(_graph.required(node))):
+def _gather(node: ir.Node | None) -> _Reordering | None:
+    order = const_of(node.inputs[1]) if node is not None and is_op(node, "Gather") else None
+    if node is None or order is None or order.ndim != 1 or not (shape := sizes(_graph.required(node))):
         return None
     axis = attr(node, "axis", 0) % len(shape)
     if shape[axis] != len(order) or not np.array_equal(np.sort(order), np.arange(len(order))):
@@ -80,13 +83,13 @@ def _gather(node: ir.Node) -> _Reordering | None:
 def _fold_backward(found: _Reordering, weights: Weights, dialect: Dialect) -> bool:
     path = [found.result]
     while (producer := path[-1].producer()) is not None and producer.inputs:
-        if found.source in path and not is_op(producer, *_CHANNELWISE):
+        if found.source in path and not is_op(producer, *carrying.CHANNELWISE):
             break
         path.append(_graph.required(producer))
         if _graph.only_reader(path[-1]) is None:
             return False
     layer = as_layer(path[-1].producer(), dialect)
-    stored = layer and weights.replaceable(layer.node.inputs[1])
+    stored = None if layer is None else weights.replaceable(layer.node.inputs[1])
     if layer is None or stored is None or layer.groups > 1 or layer.axis != found.axis:
         return False
     layer.set_weights(stored.take(found.order, int(layer.inputs_first)))
@@ -98,17 +101,25 @@ def _fold_backward(found: _Reordering, weights: Weights, dialect: Dialect) -> bo
     return True
 
 
-def _fold_forward(found: _Reordering, weights: Weights, dialect: Dialect) -> bool:
-    plans = []
+def _fold_forward(found: _Reordering, weights: Weights, dialect: Dialect, *, carry: bool) -> bool:
+    """Only if every reader can do without the reordered tensor."""
+    steps: list[Callable[[], None] | None] = []
     for reader, index in found.result.uses():
         layer = as_layer(reader, dialect) if index == 0 else None
-        stored = layer and weights.replaceable(reader.inputs[1])
-        if layer is None or stored is None or layer.groups > 1 or layer.axis != found.axis:
+        stored = None if layer is None else weights.replaceable(reader.inputs[1])
+        if layer is not None and stored is not None and layer.groups == 1 and layer.axis == found.axis:
+            steps.append(functools.partial(_take_in, layer, stored, found))
+        elif carry and reader.graph is found.result.graph:
+            steps.append(carrying.carrier(reader, index, found.source, found.order, weights))
+        else:
             return False
-        plans.append((layer, stored))
-    if found.result.is_graph_output():
+    if found.result.is_graph_output() or None in steps:
         return False
-    for layer, stored in plans:
-        layer.set_weights(stored.take(np.argsort(found.order), int(not layer.inputs_first)))
-        layer.node.replace_input_with(0, found.source)
+    for step in filter(None, steps):
+        step()
     return True
+
+
+def _take_in(layer: Layer, stored: Array, found: _Reordering) -> None:
+    layer.set_weights(stored.take(np.argsort(found.order), int(not layer.inputs_first)))
+    layer.node.replace_input_with(0, found.source)

@@ -26,8 +26,9 @@ class Layer:
 
     @property
     def outputs(self) -> int:
-        shape = _graph.shape_of(self.node.inputs[1])
-        return shape[1] * self.groups if self.inputs_first else shape[0]  # type: ignore[return-value]
+        count = _graph.shape_of(self.node.inputs[1])[self.inputs_first]
+        assert isinstance(count, int)
+        return count * self.groups if self.inputs_first else count
 
     @property
     def takes_bias(self) -> bool:

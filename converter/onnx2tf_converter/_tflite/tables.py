@@ -1,7 +1,7 @@
 """The schema's tensor and operator tables, packed in one piece each.
 
-The generated code makes about fifty calls for a table, which comes to a third of a small conversion's time. A test checks
-that these read back as the generated ones do.
+The generated code makes about fifty calls for a table, which comes to a third of a small conversion's time.
+A test checks that these read back as the generated ones do.
 """
 
 from __future__ import annotations

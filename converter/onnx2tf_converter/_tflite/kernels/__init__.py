@@ -4,7 +4,16 @@ Its ranks and dtypes are those that LiteRT 2.1.2 and TensorFlow 2.16 get right, 
 older runtimes, and outside these limits kernels abort or give wrong numbers. The core's primitives stay within them.
 """
 
-from onnx2tf_converter._tflite.kernels import control, elementwise, indexing, linear, movement, quantized, reductions, spatial
+from onnx2tf_converter._tflite.kernels import (
+    control,
+    elementwise,
+    indexing,
+    linear,
+    movement,
+    quantized,
+    reductions,
+    spatial,
+)
 from onnx2tf_converter._tflite.writer import Kernel
 
 KERNELS: dict[str, Kernel] = {

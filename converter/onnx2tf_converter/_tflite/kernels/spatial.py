@@ -141,7 +141,8 @@ def _average_pool(out: SubgraphWriter, node: ir.Node) -> None:
     if attr(node, "count_include_pad") and any(attr(node, "pads", ())) and out.model.target.gpu:
         # The accelerator would merge the PAD into the pool, which then leaves it out of the count.
         (height, width), channels = attr(node, "kernel_shape"), shape_of(node.outputs[0])[-1]
-        shares = np.full((1, height, width, channels), 1 / (height * width), np.float32)  # type: ignore[arg-type]
+        assert isinstance(channels, int)
+        shares = np.full((1, height, width, channels), 1 / (height * width), np.float32)
         fields = _window_fields(node, schema.Padding.VALID) | {"dilationWFactor": 1, "dilationHFactor": 1}
         chosen = options("DepthwiseConv2D", depthMultiplier=1, **fields)
         out.op("DEPTHWISE_CONV_2D", [_pad(out, node), shares, shares[0, 0, 0] * 0], node.outputs, chosen)
