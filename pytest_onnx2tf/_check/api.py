@@ -26,7 +26,7 @@ def check_parity(
     """Check that a converted model computes what ``model`` computes, and return the record.
 
     Args:
-        model: The ONNX model: a path, its bytes or a ``ModelProto``.
+        model: The ONNX model: a path, its bytes or a ``ModelProto``. Or a TensorFlow model (``docs/tensorflow.md``).
         tflite: An existing file to check, as a path or as bytes. Without it, the model is converted.
         inputs: Arrays by name, a list of such samples, an ``.npy``, ``.npz`` or ``.pb`` file, a folder of those, or
             a function. Without it, seeded inputs are generated.

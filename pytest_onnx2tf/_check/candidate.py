@@ -10,8 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pytest_onnx2tf._check.references as references
+import pytest_onnx2tf._check.tensorflow_models as tensorflow_models
+import pytest_onnx2tf._check.tflite_file as tflite_file
 from onnx2tf_converter._origins import read_origins
-from pytest_onnx2tf._check import references, tensorflow_models, tflite_file
 from pytest_onnx2tf._check.model import Array, Model, Source, Spec
 from pytest_onnx2tf._check.options import FilePath, UsageError
 from pytest_onnx2tf._check.record import FileFacts, Port

@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from pytest_onnx2tf._check import candidate as candidates
+import pytest_onnx2tf._check.candidate as candidates
 from pytest_onnx2tf._check.binding import Binding, Link, Misfit, feed
 from pytest_onnx2tf._check.model import Array
 from pytest_onnx2tf._check.options import FilePath, UsageError

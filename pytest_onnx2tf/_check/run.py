@@ -10,9 +10,11 @@ from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
+import pytest_onnx2tf._check.candidate as candidates
+import pytest_onnx2tf._check.doubt as doubt
+import pytest_onnx2tf._check.evidence as evidence
+import pytest_onnx2tf._check.latency as latency
 from onnx2tf_converter._errors import ConversionError, ModelFileError, OptionError
-from pytest_onnx2tf._check import candidate as candidates
-from pytest_onnx2tf._check import doubt, evidence, latency
 from pytest_onnx2tf._check.binding import Binding, Link, Misfit, layout_name
 from pytest_onnx2tf._check.candidate import Candidate
 from pytest_onnx2tf._check.criteria import FLOAT32, check_names

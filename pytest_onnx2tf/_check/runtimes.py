@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_onnx2tf._check import tflite_file
+import pytest_onnx2tf._check.tflite_file as tflite_file
 from pytest_onnx2tf._check.model import Array
 from pytest_onnx2tf._check.record import FileFacts
 from pytest_onnx2tf._check.worker import TaskFailed

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytest_onnx2tf._check import candidate as candidates
+import pytest_onnx2tf._check.candidate as candidates
 from pytest_onnx2tf._check.binding import Binding, Link, feed, layout_name
 from pytest_onnx2tf._check.candidate import Candidate
 from pytest_onnx2tf._check.compare import compare

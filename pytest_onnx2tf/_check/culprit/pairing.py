@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+import pytest_onnx2tf._check.tflite_file as tflite_file
 from onnx2tf_converter._origins import read_origins
-from pytest_onnx2tf._check import tflite_file
 from pytest_onnx2tf._check.binding import channels_last, identity, unpermuted
 from pytest_onnx2tf._check.candidate import Permutation
 from pytest_onnx2tf._check.graph import Graph, name_of

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+import pytest_onnx2tf._check.tflite_file as tflite_file
 from onnx2tf_converter._load import load_model
-from pytest_onnx2tf._check import tflite_file
 from pytest_onnx2tf._check.binding import Link
 from pytest_onnx2tf._check.candidate import content
 from pytest_onnx2tf._check.compare import Difference, compare
