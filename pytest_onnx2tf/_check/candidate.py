@@ -106,7 +106,9 @@ def convert(converter: Converter, source: Source, **request: Any) -> Candidate:
     artifact = converter.convert(source if converter.reads_tensorflow else as_onnx(source), **request)
     if artifact.kind not in FORMATS:
         raise ConverterFailed(f"The converter's result is of a kind that cannot be checked: {artifact.kind}.")
-    return replace(FORMATS[artifact.kind].describe(artifact), versions=dict(converter.versions()))
+    candidate = _describe(artifact)
+    facts = replace(candidate.facts, transpose_reasons=artifact.transpose_reasons)
+    return replace(candidate, facts=facts, versions=dict(converter.versions()))
 
 
 def load(artifact: Artifact, runtime: str) -> Runner:

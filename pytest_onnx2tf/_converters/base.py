@@ -32,6 +32,8 @@ class Artifact:
     notes: tuple[str, ...] = ()
     layout: Layout | None = None
     """The `io_layout` of the result, if the converter is known to keep to one."""
+    transpose_reasons: tuple[str, ...] = ()
+    """Why each transpose remains, if the converter says."""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Bundled(Converter):
             raise OptionError(f"{name} is an option of the check itself", hint="Give it outside convert_options.")
         layout = request.chosen_layout
         result = convert(request.model, io_layout=layout, input_shapes=request.input_shapes, **request.options)
-        return Artifact("tflite", result.tflite, tuple(result.notes), layout)
+        return Artifact("tflite", result.tflite, tuple(result.notes), layout, tuple(map(str, result.transposes)))
 
 
 @dataclass(frozen=True)

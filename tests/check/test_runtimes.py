@@ -84,3 +84,9 @@ def test_the_gpu_preset_steers_clear_of_the_accelerators_faults():
         g.PRelu(x, normal(6)),
     )
     assert check_parity(model, runtime="gpu", io_layout="channels_last", convert_options={"preset": "gpu"}).passed
+
+
+def test_a_transpose_budget_says_what_forces_each():
+    g = Graph()
+    record = check_parity(g.model(g.Conv(g.input(normal(1, 2, 4, 5)), normal(3, 2, 2, 2))), max_transposes=0)
+    assert "between the input 'x0' and Conv 'conv0'" in str(record)

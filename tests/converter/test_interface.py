@@ -123,6 +123,13 @@ def test_every_recorded_tensor_is_its_onnx_value_in_the_recorded_layout():
     assert "conv0" in origins.operators
 
 
+def test_a_remaining_transpose_is_recorded_as_the_models_own():
+    g = Graph()
+    heads = g.Transpose(g.Tanh(g.input(normal(2, 3, 4, 5))), perm=[0, 2, 1, 3])
+    origins = read_origins(g.check(g.MatMul(heads, g.input(normal(2, 4, 5, 3)))).tflite)
+    assert "transpose1" in origins.operators
+
+
 def test_save_replaces_the_file_whole(tmp_path):
     g = Graph()
     conversion = g.check(g.Relu(g.input(normal(2))))

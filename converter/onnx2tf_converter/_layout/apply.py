@@ -89,6 +89,8 @@ class _Copies:
         held = self._held.setdefault(root, {tuple(range(len(layout))): root})
         if layout not in held:
             held[layout] = self._convert(reader, root, layout)
+            if value is not root and held[layout] is not root:
+                _stand_in_for(held[layout], value, perm or tuple(range(len(layout))))
         return held[layout]
 
     def _convert(self, reader: ir.Node, root: ir.Value, layout: Perm) -> ir.Value:
@@ -110,6 +112,14 @@ class _Copies:
         if copy is not held[have]:
             _inherit_origin(copy, held[have], permuted(inverse(have), layout))
         return copy
+
+
+def _stand_in_for(copy: ir.Value, view: ir.Value, perm: Perm) -> None:
+    """A transpose that does the work of one of the model's own goes by that one's names."""
+    ours, theirs = copy.producer(), view.producer()
+    if ours is not None and theirs is not None and FORCED_BY in ours.meta and theirs.doc_string == "Transpose":
+        ours.name, ours.doc_string = theirs.name, theirs.doc_string
+        _inherit_origin(copy, view, perm)
 
 
 def _inherit_origin(value: ir.Value, source: ir.Value, perm: Perm) -> None:

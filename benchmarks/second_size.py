@@ -1,0 +1,52 @@
+"""Convert each model with dynamic sizes once, and check it at its stored size and at others.
+
+    python benchmarks/second_size.py MODELS
+
+The batch is doubled, and then the other dynamic axes, by repeating the stored inputs.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from pytest_onnx2tf import check_parity
+
+
+def samples(case, infos):
+    files = (case / "test_data_set_0" / f"input_{index}.pb" for index in range(len(infos)))
+    stored = {info.name: onnx.numpy_helper.to_array(onnx.load_tensor(file)) for info, file in zip(infos, files)}
+    dynamic = {info.name: [dim.dim_value <= 0 for dim in info.type.tensor_type.shape.dim] for info in infos}
+
+    def doubled(batch):
+        # A batch is an open axis of size 1, wherever it is.
+        return {
+            name: np.tile(
+                array, [1 + (is_open and (size == 1) == batch) for is_open, size in zip(dynamic[name], array.shape)]
+            )
+            for name, array in stored.items()
+        }
+
+    both = {"batch": doubled(True), "other axes": doubled(False)}
+    return {label: new for label, new in both.items() if any(new[n].shape != stored[n].shape for n in stored)}
+
+
+def main(models):
+    for file in sorted(models.glob("*/model.onnx")):
+        graph = onnx.load(file).graph
+        infos = [info for info in graph.input if info.name not in {tensor.name for tensor in graph.initializer}]
+        for label, inputs in samples(file.parent, infos).items():
+            record = check_parity(file, inputs=inputs)
+            print(
+                file.parent.name,
+                label,
+                [list(array.shape) for array in inputs.values()],
+                record.outcome,
+                record.message[:100],
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
