@@ -25,6 +25,7 @@ from pytest_onnx2tf._check.expectation import NoReference, expect
 from pytest_onnx2tf._check.inputs import read_samples, takes_generator
 from pytest_onnx2tf._check.model import Model, ModelLike, Sample
 from pytest_onnx2tf._check.options import Options, UsageError
+from pytest_onnx2tf._check.parts import failing_part
 from pytest_onnx2tf._check.record import Comparison, Outcome, Port, Record
 from pytest_onnx2tf._check.runtimes import explain_failure, why_unavailable
 from pytest_onnx2tf._check.tensorflow_models import open_model
@@ -148,7 +149,11 @@ class _Check:
     def _judge(self, trial: Trial) -> None:
         options, reading = self._options, self._read(trial)
         judged = list(reading.outputs)
-        if not reading.failures:
+        for position, output in enumerate(reading.outputs):
+            if found := failing_part(trial, output):
+                part, judged[position] = found
+                self._notes.append(f"In {output.name!r}, the far smaller values of {part!r} are judged by themselves.")
+        if all(output.passed for output in judged):
             warnings, stand_ins = evidence.weigh(trial, reading)
             self._warnings += warnings
             judged += [stand_in for stand_in in stand_ins if not stand_in.passed]

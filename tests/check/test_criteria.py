@@ -122,3 +122,27 @@ def test_behind_a_weak_output_the_last_informative_value_is_compared(ending, giv
     record = check_parity(model, tflite=file.bytes, inputs=inputs)
     assert (record.outcome, record.culprit) == ("mismatch", "matmul0")
     assert "does NOT agree" in assert_parity(model, tflite=file.bytes, inputs=inputs, atol=1e-3).warnings[0]
+
+
+def detector(gain):
+    """Boxes in pixels, joined with scores of about 0.01."""
+    g = Graph()
+    x = g.input(normal(1, 4, 6), dynamic=[2])
+    scores = g.Sigmoid(g.Add(g.Mul(g.Tanh(x), 0.8 * gain), -5.0))
+    return g.model(g.Transpose(g.Concat(g.Mul(g.Sigmoid(x), 640.0), scores, x, axis=1), perm=[0, 2, 1]))
+
+
+@pytest.mark.parametrize("file_of", [foreign, lambda model: Editable.of(model).bytes], ids=["foreign", "bundled"])
+def test_large_values_do_not_hide_the_small_ones_that_they_are_joined_with(file_of):
+    record = check_parity(detector(1.0), tflite=file_of(detector(-1.0)))
+    assert record.outcome == "mismatch"
+    assert "the far smaller values of 'sigmoid3_0'" in str(record)
+    assert record.culprit == "mul1"
+    assert_parity(detector(1.0), tflite=file_of(detector(1.0003)))
+    assert_parity(detector(1.0), tflite=file_of(detector(-1.0)), atol=0.1)
+
+
+def test_a_small_error_is_not_called_a_permutation():
+    record = check_offset(1e-5, atol=1e-6)
+    assert record.outcome == "mismatch"
+    assert "the values are right" not in str(record)

@@ -78,7 +78,7 @@ def _wrong_broadcast(actual: Array, op_type: str, operands: Sequence[Array | Non
 
 
 def _moved(expected: Array, actual: Array) -> Iterator[str]:
-    if expected.size != actual.size or expected.min() == expected.max():
+    if expected.size != actual.size or expected.min() == expected.max() or alike(expected, actual):
         return
     if not alike(np.sort(expected, None), np.sort(actual, None)):
         return
