@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from converting import Graph, normal
+from onnx2tf_converter import convert
 from pytest_onnx2tf import UsageError, assert_parity, check_parity
 from pytest_onnx2tf._check.compare import compare
 from pytest_onnx2tf._check.criteria import Criterion
@@ -146,3 +147,11 @@ def test_a_small_error_is_not_called_a_permutation():
     record = check_offset(1e-5, atol=1e-6)
     assert record.outcome == "mismatch"
     assert "the values are right" not in str(record)
+
+
+def test_the_far_tail_of_gelu_is_no_mismatch_but_a_wrong_tail_is():
+    g = Graph(20)
+    model = g.model(g.Gelu(g.input(np.float32([-5.25, -5.5, -7]))))
+    assert check_parity(model, inputs=g.feeds).passed
+    wrong = convert(g.model(g.Relu("x0"))).tflite
+    assert check_parity(model, tflite=wrong, inputs={"x0": np.float32([-4, -5.5, -7])}).outcome == "mismatch"
