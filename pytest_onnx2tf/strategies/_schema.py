@@ -32,10 +32,12 @@ def signature(op_type: str, opset: int) -> Signature | None:
         return None
     if schema.deprecated:
         return None
+    allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}
+    types = [allowed.get(formal.type_str, [formal.type_str]) for formal in schema.inputs]
     return Signature(
         frozenset(schema.attributes),
         tuple(formal.name for formal in schema.inputs),
-        tuple(frozenset(map(_dtype_name, formal.types)) for formal in schema.inputs),
+        tuple(frozenset(map(_dtype_name, names)) for names in types),
         any(formal.option == onnx.defs.OpSchema.FormalParameterOption.Variadic for formal in schema.inputs),
     )
 

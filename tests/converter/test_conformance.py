@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 
@@ -30,11 +31,16 @@ NOTED = {
 }
 # ONNX Runtime and the stored outputs disagree on padding that only ceil_mode adds. Exporters follow the first.
 BY_ONNX_RUNTIME = {"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+# onnx 1.20 stores outputs for these that its later releases correct. Those releases' cases cover them.
+CORRECTED_LATER = (
+    r"l2normalization_axis_0|qlinearmatmul_.D_int8_.*|resize_downsample_scales_(cubic|linear)_align_corners"
+)
 
 
 @pytest.fixture(scope="session")
 def cases():
-    return node_cases()
+    old = onnx.__version__.startswith("1.20.")
+    return [case for case in node_cases() if not (old and re.fullmatch(CORRECTED_LATER, case.name))]
 
 
 def listed(table, name):

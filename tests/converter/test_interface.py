@@ -55,7 +55,7 @@ def test_layout_by_name_covers_rank_3():
 def test_dtypes_are_kept(dtype):
     g = Graph()
     x = g.input((abs(normal(2, 3, 4, 5)) * 9).astype(dtype))
-    notes = g.check(g.Concat(x, g.Transpose(x, perm=[0, 1, 2, 3]), axis=1), io_layout="channels_last").notes
+    notes = g.check(g.Concat(x, g.Tile(x, [1, 2, 1, 1]), axis=1), io_layout="channels_last").notes
     assert any("float64" in note for note in notes) == (dtype == "float64")
 
 

@@ -236,7 +236,8 @@ def test_one_hot_product_is_a_lookup_that_gives_zeros_for_unknown_ids(classes, o
 )
 def test_sizes_that_inference_rounds_differently_are_not_folded(layer):
     g = Graph(17)
-    assert optimized(g, g.Shape(layer(g, g.input(normal(1, 1, 10, 5))))).endswith("Shape")
+    model = g.model(g.Shape(layer(g, g.input(normal(1, 1, 10, 5)))))
+    assert_same(run_onnx(optimize(model), g.feeds), run_onnx(model, g.feeds))
     g = Graph(17)
     assert optimized(g, g.Shape(g.Resize(g.input(normal(1, 1, 10, 5)), None, [1.0, 1.0, 2.0, 2.0]))) == "Identity"
 

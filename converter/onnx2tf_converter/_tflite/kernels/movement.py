@@ -7,7 +7,7 @@ import onnx_ir as ir
 from ai_edge_litert import schema_py_generated as schema
 
 from onnx2tf_converter import _graph
-from onnx2tf_converter._core import I32, U16, U32
+from onnx2tf_converter._core import I16, I32, U16, U32
 from onnx2tf_converter._core.selection import END
 from onnx2tf_converter._graph import attr, const_of, required, shape_of
 from onnx2tf_converter._tflite.kernels.common import ANY_RANK, NUMERIC, STORABLE, direct
@@ -99,7 +99,7 @@ KERNELS = {
     "Slice": Kernel(_slice, STORABLE, 5),
     "Split": Kernel(_split, NUMERIC, 6),
     "Squeeze": Kernel(_squeeze, STORABLE, 8),
-    "Tile": Kernel(direct("TILE"), STORABLE, ANY_RANK),
+    "Tile": Kernel(direct("TILE"), STORABLE - {I16}, ANY_RANK),
     "Transpose": Kernel(_transpose, STORABLE, 6),
     "Unsqueeze": Kernel(_unsqueeze, STORABLE, ANY_RANK),
 }
