@@ -26,6 +26,11 @@ def same_pads(size: Dim, extent: int, stride: int) -> tuple[Dim, Dim]:
     return before, total - before
 
 
+def skips_elements(extents: Sequence[int], strides: Sequence[int]) -> bool:
+    """SAME padding may then come out negative, for which the convolutions of LiteRT 2.1.2 give zeros on XNNPACK."""
+    return any(extent < stride for extent, stride in zip(extents, strides))
+
+
 @dataclass(frozen=True)
 class Window:
     kernel: tuple[int, ...]
@@ -126,7 +131,8 @@ def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, group:
     if x.rank == 3:
         return squeeze(conv(unsqueeze(x, [2]), unsqueeze(weights, [2]), bias, window.with_unit_axis(), group), [2])
     sizes = window.output_sizes(x.shape[2:])
-    if (padding := window.padding(x.shape[2:])) is None:
+    padding = window.padding(x.shape[2:])
+    if padding is None or ("auto_pad" in padding and skips_elements(window.extents, window.strides)):
         return conv(pad(x, [(0, 0), (0, 0), *window.pads]), weights, bias, window.unpadded(), group)
     if group > 1 and (x.rank == 5 or not (group == channels or current().target.grouped_conv)):
         shares = [filters // group] * group

@@ -49,7 +49,27 @@ def _clip(out: SubgraphWriter, node: ir.Node) -> None:
     if name is not None and name not in out.model.target.avoid:
         out.op(name, [x], node.outputs)
     else:
+        x = _apart_from_window(out, required(node), _excludes_zero(low, 1) or _excludes_zero(high, -1))
         out.op("MINIMUM", [out.op("MAXIMUM", [x, low], [out.temp(node.outputs[0])]), high], node.outputs)
+
+
+def _extreme(name: str, sign: int) -> Write:
+    def write(out: SubgraphWriter, node: ir.Node) -> None:
+        a, b = required(node, 0), required(node, 1)
+        operands = [_apart_from_window(out, x, _excludes_zero(bound, sign)) for x, bound in ((a, b), (b, a))]
+        out.op(name, operands, node.outputs)
+
+    return write
+
+
+def _excludes_zero(bound: ir.Value | None, sign: int) -> bool:
+    array = const_of(bound)
+    return array is not None and array.size == 1 and array.dtype == F32 and array.item() * sign > 0
+
+
+def _apart_from_window(out: SubgraphWriter, x: ir.Value, needed: bool) -> ir.Value:
+    """On LiteRT 2.1.2, XNNPACK fuses a clamp into a convolution or a pool, and then fails if the range excludes 0."""
+    return out.op("MAXIMUM", [x, x], [out.temp(x)]) if needed and x.producer() is not None else x
 
 
 def _gelu(out: SubgraphWriter, node: ir.Node) -> None:
@@ -99,8 +119,8 @@ KERNELS = {
     "Identity": Kernel(lambda out, node: out.copy(required(node), node.outputs[0]), STORABLE, ANY_RANK),
     "InterfaceCast": Kernel(_cast, FLOAT, ANY_RANK),
     "LeakyRelu": Kernel(_leaky_relu, FLOAT, ANY_RANK),
-    "Max": Kernel(direct("MAXIMUM"), ARITHMETIC, 5),
-    "Min": Kernel(direct("MINIMUM"), ARITHMETIC, 5),
+    "Max": Kernel(_extreme("MAXIMUM", 1), ARITHMETIC, 5),
+    "Min": Kernel(_extreme("MINIMUM", -1), ARITHMETIC, 5),
     "Mod": Kernel(direct("FLOOR_MOD"), ARITHMETIC, 4),
     "Mul": Kernel(_arithmetic("MUL", "Mul"), ARITHMETIC, 6),
     "Neg": Kernel(direct("NEG"), frozenset({F32, I32, I64}), ANY_RANK),

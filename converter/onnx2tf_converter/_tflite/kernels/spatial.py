@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ai_edge_litert import schema_py_generated as schema
 
 from onnx2tf_converter._core import I8, U8
+from onnx2tf_converter._core.spatial import skips_elements
 from onnx2tf_converter._graph import Array, Size, attr, operand, required, shape_of
 from onnx2tf_converter._tflite.kernels.common import ARITHMETIC, FLOAT, Write, activation
 from onnx2tf_converter._tflite.writer import Kernel, Operand, SubgraphWriter, options
@@ -47,7 +48,8 @@ def _padded(out: SubgraphWriter, node: ir.Node, kernel: Sequence[Size], fill: fl
     dilations = attr(node, "dilations", [1] * len(kernel))
     extents = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations)]  # type: ignore[operator]
     same = list(map(_same_pads, shape_of(x)[1:-1], extents, attr(node, "strides")))
-    if attr(node, "auto_pad") == "SAME_UPPER" or (any(map(any, pairs)) and pairs == same):
+    risky = node.op_type == "Conv" and skips_elements(extents, attr(node, "strides"))
+    if attr(node, "auto_pad") == "SAME_UPPER" or (any(map(any, pairs)) and pairs == same and not risky):
         return x, schema.Padding.SAME
     return _pad(out, node, fill), schema.Padding.VALID
 
