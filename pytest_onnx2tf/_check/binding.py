@@ -171,6 +171,9 @@ class Binding:
         links = [Link(specs[name], ports[positions[name]], positions[name]) for name in specs if name in positions]
         if side == "input":
             self.notes += [f"The file has no input {name!r}." for name in specs if name not in positions]
+        elif len(links) == len(specs):
+            extra = (port.name for position, port in enumerate(ports) if position not in positions.values())
+            self.notes += [f"The file's output {name!r} is not in the model, so it is not checked." for name in extra]
         for link in links:
             if link.spec.dtype is not None and link.port.dtype != link.spec.dtype.name and not link.quantized:
                 self.notes.append(f"The {side} {link.spec.name!r} is {link.port.dtype}, not {link.spec.dtype}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -73,26 +74,42 @@ def probes(trial: Trial, links: Sequence[Link], numbers: Sequence[int]) -> list[
     return [Probe(*common, sample, feed(links, sample)) for sample in samples]
 
 
-def weigh(trial: Trial, reading: Reading) -> tuple[list[str], list[Judged]]:
-    """Warnings about weak outputs, and the values before them that are to count as outputs too."""
+@dataclass
+class Evidence:
+    """What the values before the weak outputs say."""
+
+    warnings: list[str] = field(default_factory=list)
+    wrong: dict[str, Judged] = field(default_factory=dict)
+    """Those that fail, and that the file says it holds. They count as outputs."""
+    suspicion: str | None = None
+    """Why the check is no pass, if one fails whose tensor had to be guessed."""
+
+
+def weigh(trial: Trial, reading: Reading) -> Evidence:
+    """Look behind each output that says little."""
     graph, vary = trial.model.graph, _inputs_vary(trial.expectation.samples)
-    warnings = []
-    stand_ins: dict[str, Judged] = {}
+    evidence = Evidence()
     for output in reading.outputs:
         reason = weakness(graph, output.name, output.expected, vary)
         if reason is None:
             continue
         found, recorded = _stand_ins(trial, reading, output.name)
         names = ", ".join(repr(judged.name) for judged in found)
+        failing = {judged.name: judged for judged in found if not judged.passed}
         if not found:
             outcome = "Give inputs that it responds to."
         elif recorded and not output.criterion.given:
             outcome = f"So {names}, before it, is compared too."
-            stand_ins |= {judged.name: judged for judged in found if judged.name not in trial.model.outputs}
-        else:  # A guessed pairing, or the user's own criterion: neither lets an inner value decide the verdict.
-            outcome = f"Before it, {names} {'agrees' if all(j.passed for j in found) else 'does NOT agree'}."
-        warnings.append(f"The output {output.name!r} {reason}, so it proves little. {outcome}")
-    return warnings, list(stand_ins.values())
+            evidence.wrong |= {name: judged for name, judged in failing.items() if name not in trial.model.outputs}
+        else:  # A guessed pairing cannot convict the file, and nothing overrules the user's own criterion.
+            outcome = f"Before it, {names} {'does NOT agree' if failing else 'agrees'}."
+            if not output.criterion.given and failing.keys() - trial.model.outputs.keys():
+                evidence.suspicion = (
+                    f"The outputs agree, but the tensor that seems to hold {next(iter(failing))!r} does not. Make that "
+                    "value an output, or give a criterion such as atol to judge the outputs alone."
+                )
+        evidence.warnings.append(f"The output {output.name!r} {reason}, so it proves little. {outcome}")
+    return evidence
 
 
 def _stand_ins(trial: Trial, reading: Reading, output: str) -> tuple[list[Judged], bool]:
@@ -120,12 +137,14 @@ def _last_informative(probes: Sequence[Probe], output: str) -> tuple[dict[str, t
     vary = _inputs_vary([probe.sample for probe in probes])
     insides = probes[0].insides()
     recorded = recorded_pairs(insides, graph)
-    pairs = {pair.value: pair for pair in recorded or matched_pairs(insides, graph, values[0])}
-    usable = {
-        name
+    # The weak values stay out of the matching, where one that agrees would vouch for all that comes before it.
+    informative = {
+        name: first
         for name, first in values[0].items()
-        if name in pairs and is_float(first.dtype) and not weakness(graph, name, [v[name] for v in values], vary)
+        if is_float(first.dtype) and not weakness(graph, name, [v[name] for v in values], vary)
     }
+    pairs = {pair.value: pair for pair in recorded or matched_pairs(insides, graph, informative)}
+    usable = informative.keys() & pairs.keys()
     behind = graph.upstream([output], usable | (graph.live - set(near)), live_only=True)
     names = [name for index in behind for name in reads(graph.nodes[index]) if name in usable]
     actual: dict[str, list[Array]] = {name: [] for name in names}

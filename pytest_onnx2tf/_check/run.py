@@ -153,12 +153,11 @@ class _Check:
             if found := failing_part(trial, output):
                 part, judged[position] = found
                 self._notes.append(f"In {output.name!r}, the far smaller values of {part!r} are judged by themselves.")
-        if all(output.passed for output in judged):
-            warnings, stand_ins = evidence.weigh(trial, reading)
-            self._warnings += warnings
-            judged += [stand_in for stand_in in stand_ins if not stand_in.passed]
+        behind = evidence.weigh(trial, reading) if all(output.passed for output in judged) else evidence.Evidence()
+        self._warnings += behind.warnings
+        judged += behind.wrong.values()
         failures = [output for output in judged if not output.passed]
-        excuse = doubt.excuse(trial, failures) if failures and self._model.reference is None else None
+        excuse = doubt.excuse(trial, failures) if failures and self._model.reference is None else behind.suspicion
         self._fields |= {
             "outcome": "inconclusive" if excuse else "mismatch" if failures else "pass",
             "message": excuse or "",

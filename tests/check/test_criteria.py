@@ -125,6 +125,19 @@ def test_behind_a_weak_output_the_last_informative_value_is_compared(ending, giv
     assert "does NOT agree" in assert_parity(model, tflite=file.bytes, inputs=inputs, atol=1e-3).warnings[0]
 
 
+@pytest.mark.parametrize("names", [True, False])
+def test_a_foreign_file_that_seems_wrong_behind_a_weak_output_does_not_pass(names):
+    g = Graph()
+    model = g.model(g.ReduceSum(g.Softmax(g.MatMul(g.input(normal(4, 5)), normal(5, 6))), [1]))
+    file = Editable.of(model).foreign(names=names)
+    assert assert_parity(model, tflite=file.bytes).warnings[0].endswith("agrees.")
+    file.constant(file.operators("FULLY_CONNECTED")[0], 1)[...] *= 1.2
+    record = check_parity(model, tflite=file.bytes)
+    assert (record.outcome, record.passed) == ("inconclusive", False)
+    assert "seems to hold 'softmax1_0'" in record.message
+    assert_parity(model, tflite=file.bytes, atol=1e-3)
+
+
 def detector(gain):
     """Boxes in pixels, joined with scores of about 0.01."""
     g = Graph()

@@ -88,6 +88,7 @@ def test_a_missing_output_and_an_extra_input_are_mismatches():
     model, fewer = two_by_two(), two_by_two()
     del fewer.graph.output[1]
     assert "the file has no such output" in str(check_parity(model, tflite=foreign(fewer)))
+    assert "is not in the model, so it is not checked" in str(assert_parity(fewer, tflite=foreign(model)))
     g = Graph()
     record = check_parity(g.model(g.Neg(g.input(normal(2, 3)))), tflite=foreign(model))
     assert (record.outcome, record.message) == ("mismatch", "The file's inputs are 'x0', 'x1'; the model's are 'x0'.")
