@@ -191,6 +191,17 @@ def test_norms_with_dynamic_sizes():
     )
 
 
+@pytest.mark.parametrize("shape", [(3, 6), (3, 6, 4), (3, 6, 2, 4, 5), (2, 6, 2, 3, 2, 4)])
+@pytest.mark.parametrize("dynamic", [(), (0, 1)])
+def test_group_norm_of_any_rank(shape, dynamic):
+    g = Graph()
+    x, scale, bias = normal(*shape), normal(6), normal(6, seed=1)
+    groups = x.reshape(shape[0], 2, -1)
+    normalized = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + np.float32(1e-5))
+    expected = (normalized.reshape(shape[0], 6, -1) * scale[:, None] + bias[:, None]).reshape(shape)
+    g.check(g.GroupNormalization(g.input(x, dynamic), scale, bias, num_groups=2), expected=[expected])
+
+
 AVOIDED = {
     "ABS": lambda g, x: g.Abs(x),
     "BROADCAST_TO": lambda g, x: g.Expand(x, [2, 4, 3]),

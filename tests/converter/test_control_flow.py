@@ -274,3 +274,11 @@ def test_one_interpreter_runs_again_at_other_sizes(runtime):
         feeds = {x: normal(rows, 3), trips: np.array(count)}
         results = run(**feeds)
         assert_same([results[info.name] for info in model.graph.output], run_onnx(model, feeds))
+
+
+@both_ways
+def test_branch_normalizes_groups_that_were_formed_outside(flag):
+    g = Graph()
+    groups = g.Reshape(g.Tanh(g.input(normal(2, 6, 3, 5))), [0, 3, -1])
+    scale, bias = normal(3), normal(3, seed=1)
+    g.check(branch(g, g.input(flag), lambda: [g.InstanceNormalization(groups, scale, bias)], lambda: [g.Neg(groups)]))

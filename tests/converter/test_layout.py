@@ -177,6 +177,28 @@ def test_no_transpose_remains(name, dynamic):
     assert (conversion.operators.get("TRANSPOSE", 0), conversion.transposes) == (0, ())
 
 
+def exported_group_norm(g, x, groups, shape=None):
+    """As PyTorch writes it, but with a scale and a bias that matter."""
+    normalized = g.InstanceNormalization(g.Reshape(x, shape or [0, groups, -1]), normal(groups), normal(groups, seed=1))
+    return g.Reshape(normalized, g.Shape(x))
+
+
+@pytest.mark.parametrize("groups", [1, 2, 6])
+@pytest.mark.parametrize("dynamic", [(), (0,), (0, 2, 3)])
+def test_group_norm_keeps_the_layout(groups, dynamic):
+    g = Graph()
+    x = conv(g, 6, dynamic)
+    own = g.GroupNormalization(x, normal(6), normal(6, seed=1), num_groups=groups)
+    y = g.Conv(g.Add(exported_group_norm(g, x, groups), own), normal(2, 6, 1, 1))
+    assert "TRANSPOSE" not in g.check(y, io_layout="channels_last").operators
+
+
+@pytest.mark.parametrize("shape", [[2, 4, 45], [2, 12, 15], [1, 2, 180], [4, 3, 30]])
+def test_groups_that_split_channels_or_samples_are_no_group_norm(shape):
+    g = Graph()
+    g.check(exported_group_norm(g, conv(g, 6), shape[1], shape), io_layout="channels_last")
+
+
 def test_each_remaining_transpose_names_what_forces_it():
     g = Graph()
     conversion = g.check(g.Reshape(g.Tanh(conv(g)), [2, 120]))

@@ -25,9 +25,10 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     if (empty := fold(np.reshape, [x], dims, x.dtype)) is not None:
         return empty
     dynamic = sum(isinstance(dim, Expr) for dim in dims)
-    if dynamic == 0 or (dynamic == 1 and 0 not in dims):
-        return emit("Reshape", [x, vector([-1 if isinstance(dim, Expr) else dim for dim in dims])], dims)
-    return emit("Reshape", [x, vector(dims)], dims)
+    inferable = dynamic == 1 and 0 not in dims
+    result = emit("Reshape", [x, vector([-1 if inferable and isinstance(dim, Expr) else dim for dim in dims])], dims)
+    result.reshaped_from = x
+    return result
 
 
 def _resolve(x: Tensor, dims: list[Dim]) -> tuple[Dim, ...]:

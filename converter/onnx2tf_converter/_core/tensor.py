@@ -26,15 +26,17 @@ class Tensor:
 
     `data` is set where the elements are known. Its dtype is `object` where some of them are symbolic sizes.
     `declared` is the ONNX element type of a stored constant, for the operators that take a meaning from it.
+    `reshaped_from` is the run-time tensor that this one is a reshape of.
     """
 
-    __slots__ = ("data", "declared", "dtype", "shape", "value")
+    __slots__ = ("data", "declared", "dtype", "reshaped_from", "shape", "value")
     # Makes `array * tensor` call __rmul__ once, not once for each element.
     __array_ufunc__ = None
 
     def __init__(self, shape: Shape, dtype: DType, data: Array | None = None, value: ir.Value | None = None) -> None:
         self.shape, self.dtype, self.data, self.value = shape, dtype, data, value
         self.declared: int | None = None
+        self.reshaped_from: Tensor | None = None
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"

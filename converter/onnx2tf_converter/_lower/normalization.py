@@ -49,7 +49,36 @@ def BatchNormalization(
     return [x * _per_channel(factor, x) + _per_channel(bias - mean * factor, x), *updated]
 
 
+def _by_groups(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+    """`scale` and `bias` have a row for each group. Only statistics are regrouped, so `x` may keep any layout."""
+    batch, groups, spatial = x.shape[0], scale.shape[0], range(2, x.rank)
+    members = x.shape[1] // groups
+
+    def group_mean(values: Tensor) -> Tensor:
+        return c.reduce_mean(c.reshape(c.reduce_mean(values, spatial), [batch, groups, members]), [2])
+
+    def by_channel(table: Tensor) -> Tensor:
+        # XNNPACK and the GPU take a product that broadcasts, and no BROADCAST_TO.
+        table = table if table.shape[-1] == members else table * c.full([members], 1)
+        return c.reshape(table, [*table.shape[:-2], x.shape[1], *(1 for _ in spatial)])
+
+    centred = x - by_channel(group_mean(x))
+    return centred * by_channel(scale / c.sqrt(group_mean(centred * centred) + epsilon)) + by_channel(bias)
+
+
+def _ungrouped(x: Tensor) -> Tensor | None:
+    """The feature map behind `x`, if `x` is its channels in groups. PyTorch exports a group norm so."""
+    source = x.reshaped_from
+    if source is None or x.rank != 3 or source.rank < 4 or source.shape[0] != x.shape[0]:
+        return None
+    channels, groups = source.shape[1], x.shape[1]
+    whole = isinstance(channels, int) and isinstance(groups, int) and groups > 0 and channels % groups == 0
+    return source if whole else None
+
+
 def InstanceNormalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    if (source := _ungrouped(x)) is not None:
+        return c.reshape(_by_groups(source, _per_channel(scale, x), _per_channel(bias, x), epsilon), x.shape)
     _, centred, inverse = _moments(x, range(2, x.rank), epsilon)
     return centred * (inverse * _per_channel(scale, x)) + _per_channel(bias, x)
 
@@ -69,11 +98,9 @@ def RMSNormalization(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float
 def GroupNormalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1, opset: int
 ) -> Tensor:
-    grouped = c.reshape(x, [x.shape[0], num_groups, x.shape[1] // num_groups, c.product(x.shape[2:])])
-    _, centred, inverse = _moments(grouped, [2, 3], epsilon)
     # Opset 18 has a scale and a bias for each group, and opset 21 for each channel.
-    shape = [num_groups, grouped.shape[2] if opset >= 21 else 1, 1]
-    return c.reshape(centred * (inverse * c.reshape(scale, shape)) + c.reshape(bias, shape), x.shape)
+    shape = [num_groups, x.shape[1] // num_groups if opset >= 21 else 1]
+    return _by_groups(x, c.reshape(scale, shape), c.reshape(bias, shape), epsilon)
 
 
 def MeanVarianceNormalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
