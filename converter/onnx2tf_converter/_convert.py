@@ -23,6 +23,7 @@ from onnx2tf_converter._lower.model import CoreModel, lower_model
 from onnx2tf_converter._tensorflow.saved_model import SavedModelConversion
 from onnx2tf_converter._tflite.devices import tflite_target
 from onnx2tf_converter._tflite.expansions import expand_operators
+from onnx2tf_converter._tflite.gpu import suit_gpu
 from onnx2tf_converter._tflite.model import count_operators, write_tflite
 
 # Casts fit their own rank, and an Identity is only ever an output.
@@ -134,6 +135,8 @@ def convert(
         core = build_core(model, io_layout, input_shapes, disabled)
         expand_operators(core.graph, builder)
         choose_layouts(core.graph, disabled)
+        if builder.target.gpu:
+            suit_gpu(core.graph, builder)
         tflite, operators = write_tflite(core, builder.target)
     notes = list(builder.notes)
     if quantize is not None:

@@ -124,6 +124,14 @@ def checked_input(
     return reshape(x, [x.shape[0], same_size(x.shape[1], channels), *x.shape[2:]])
 
 
+def _takes_groups(weights: Tensor, group: int) -> bool:
+    target, depthwise = current().target, weights.shape[1] == 1
+    if target.gpu and weights.shape[:2] != (group, 1):
+        # The accelerator is wrong for groups with run-time weights, and for a depth multiplier with a 1x1 kernel.
+        return weights.const is not None and (weights.shape[2:] != (1, 1) if depthwise else target.grouped_conv)
+    return depthwise or target.grouped_conv
+
+
 def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, group: int = 1) -> Tensor:
     """ONNX's Conv. The node is 2-D or 3-D, with fixed pads or SAME_UPPER, and has groups only in 2-D."""
     filters, channels = int(weights.shape[0]), int(weights.shape[1]) * group
@@ -134,11 +142,14 @@ def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, group:
     padding = window.padding(x.shape[2:])
     if padding is None or ("auto_pad" in padding and skips_elements(window.extents, window.strides)):
         return conv(pad(x, [(0, 0), (0, 0), *window.pads]), weights, bias, window.unpadded(), group)
-    if group > 1 and (x.rank == 5 or not (group == channels or current().target.grouped_conv)):
+    if group > 1 and (x.rank == 5 or not _takes_groups(weights, group)):
         shares = [filters // group] * group
         biases = [None] * group if bias is None else split(bias, shares, 0)
         parts = zip(split(x, [channels // group] * group, 1), split(weights, shares, 0), biases)
         return concat([conv(*part, window) for part in parts], 1)
+    if current().target.gpu and bias is not None and bias.const is None:
+        # The accelerator aborts on a run-time bias.
+        return conv(x, weights, None, window, group) + unsqueeze(bias, range(1, x.rank - 1))
     attributes = {"strides": window.strides, "dilations": window.dilations, "group": group, **padding}
     return emit("Conv", [x, weights, bias], [x.shape[0], filters, *sizes], data=(0, 1, 2), **attributes)
 

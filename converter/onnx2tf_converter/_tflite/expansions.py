@@ -35,7 +35,7 @@ def _gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     return x * (step * 0.5 + 0.5)
 
 
-def _leaky(x: Tensor, alpha: c.Operand) -> Tensor:
+def leaky(x: Tensor, alpha: c.Operand) -> Tensor:
     return c.maximum(x, 0) + c.minimum(x, 0) * alpha
 
 
@@ -62,34 +62,33 @@ _EXPANSIONS: dict[str, tuple[str | None, Callable[..., Tensor]]] = {
     "Erf": (None, _erf),
     "Gelu": ("GELU", _gelu),
     "HardSwish": ("HARD_SWISH", lambda x: x * c.clip(x + 3, 0, 6) * (1 / 6)),
-    "LeakyRelu": ("LEAKY_RELU", _leaky),
+    "LeakyRelu": ("LEAKY_RELU", leaky),
     "Neg": ("NEG", lambda x: x * -1),
-    "PRelu": ("PRELU", _leaky),
+    "PRelu": ("PRELU", leaky),
     "Pow": ("POW", _power),
     "Relu": ("RELU", lambda x: c.maximum(x, 0)),
     "Sigmoid": ("LOGISTIC", lambda x: 1 / (c.exp(x * -1) + 1)),
 }
 
 
-def _has_channel_slope(node: ir.Node) -> bool:
-    shape = _graph.shape_of(node.inputs[0])
-    return len(shape) == 4 and _graph.shape_of(node.inputs[1])[-3:] == (shape[1], 1, 1)
-
-
 def _expansion_of(node: ir.Node, target: c.Target) -> Callable[..., Tensor] | None:
     if node.op_type in ("Conv", "ConvTranspose") and volumes.suits_images(node):
         return volumes.volume_conv if node.op_type == "Conv" else volumes.volume_conv_transpose
-    # The GPU accelerator takes only a slope for each channel, and which axis that is depends on the layout.
-    if node.op_type == "PRelu" and target.gpu and not _has_channel_slope(node):
-        return _leaky
     builtin, expansion = _EXPANSIONS.get(node.op_type, (None, None))
     return expansion if builtin is None or builtin in target.avoid else None
 
 
 def expand_operators(graph: ir.Graph, builder: c.Builder) -> None:
+    rewrite_nodes(graph, builder, lambda node: _expansion_of(node, builder.target))
+
+
+def rewrite_nodes(
+    graph: ir.Graph, builder: c.Builder, expansion_of: Callable[[ir.Node], Callable[..., Tensor] | None]
+) -> None:
+    """An expansion takes the node's operands, and its attributes by name."""
     for inner in list(_graph.all_graphs(graph)):
         for node in inner:
-            if (expansion := _expansion_of(node, builder.target)) is not None:
+            if (expansion := expansion_of(node)) is not None:
                 attributes = {name: found.value for name, found in node.attributes.items()}
                 try:
                     builder.rewrite(node, functools.partial(expansion, **attributes))

@@ -146,6 +146,9 @@ class SubgraphWriter:
         for value in outputs:
             if self.tensor(value) in taken or value.const_value is not None:
                 value = self.copy(value, self.temp(value))
+            elif value.uses() and self.on_gpu(value):
+                # The accelerator would fold the one reader into the operator before, and so change this output.
+                value = self.duplicate(value)
             if self.index == 0 and self._may_have_no_memory(value):
                 value = self.op("CAST", [value], [self.temp(value)])
             taken.add(self.tensor(value))
@@ -154,12 +157,11 @@ class SubgraphWriter:
             self._copy_operand(position, slot)
 
     def _copy_operand(self, position: int, slot: int) -> None:
-        """By MAXIMUM(x, x), which never works in place and which every accelerator takes."""
         reader, self._node = self.table.operators[position], self.operators[position][1]
-        value = self._values[reader.inputs[slot]]
-        reader.inputs[slot] = self.tensor(self.op("MAXIMUM", [value, value], [self.temp(value)]))
-        self.table.operators.insert(position, self.table.operators.pop())
-        self.operators.insert(position, self.operators.pop())
+        end = len(self.operators)
+        reader.inputs[slot] = self.tensor(self.duplicate(self._values[reader.inputs[slot]]))
+        for operators in (self.table.operators, self.operators):
+            operators[position:] = operators[end:] + operators[position:end]
 
     def _may_have_no_memory(self, value: ir.Value) -> bool:
         """An empty tensor that its kernel sized while running has none, and the interpreter refuses to return it."""
@@ -208,6 +210,17 @@ class SubgraphWriter:
         shape = _graph.shape_of(value)
         target = _graph.reshape_target(shape)
         return self.reshape(value, self.shape(value) if target is None else target, result)
+
+    def duplicate(self, value: ir.Value, result: ir.Value | None = None) -> ir.Value:
+        """A copy that shares no memory with its source, and that no runtime fuses away."""
+        result = result or self.temp(value)
+        # The GPU accelerator takes no MAXIMUM of a tensor with itself.
+        if self.on_gpu(value):
+            return self.op("NEG", [self.op("NEG", [value], [self.temp(value)])], [result])
+        return self.op("MAXIMUM", [value, value], [result])
+
+    def on_gpu(self, value: ir.Value) -> bool:
+        return self.model.target.gpu and value.dtype == ir.DataType.FLOAT
 
     def shape(self, value: ir.Value) -> ir.Value:
         sizes = self.temp([len(_graph.shape_of(value))], ir.DataType.INT32)

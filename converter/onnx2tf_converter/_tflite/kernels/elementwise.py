@@ -69,7 +69,7 @@ def _excludes_zero(bound: ir.Value | None, sign: int) -> bool:
 
 def _apart_from_window(out: SubgraphWriter, x: ir.Value, needed: bool) -> ir.Value:
     """On LiteRT 2.1.2, XNNPACK fuses a clamp into a convolution or a pool, and then fails if the range excludes 0."""
-    return out.op("MAXIMUM", [x, x], [out.temp(x)]) if needed and x.producer() is not None else x
+    return out.duplicate(x) if needed and x.producer() is not None else x
 
 
 def _gelu(out: SubgraphWriter, node: ir.Node) -> None:

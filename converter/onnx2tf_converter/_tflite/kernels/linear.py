@@ -17,9 +17,10 @@ def _dense(out: SubgraphWriter, node: ir.Node) -> None:
 def _batch_matmul(out: SubgraphWriter, node: ir.Node) -> None:
     chosen = options("BatchMatMul", adjX=bool(attr(node, "transA")), adjY=bool(attr(node, "transB")))
     a, b = required(node, 0), required(node, 1)
-    if a is b and a.producer() is not None:
-        # XNNPACK folds a transpose into the right operand's flag by changing it, and so the left operand too.
-        b = out.op("MAXIMUM", [b, b], [out.temp(b)])
+    if a is b and (a.producer() is not None or out.on_gpu(a)):
+        # XNNPACK folds a transpose into the right operand's flag by changing it, and so the left operand too. The
+        # GPU accelerator aborts.
+        b = out.duplicate(b)
     out.op("BATCH_MATMUL", [a, b], node.outputs, chosen)
 
 

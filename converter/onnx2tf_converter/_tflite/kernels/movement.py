@@ -73,10 +73,16 @@ def _pad(out: SubgraphWriter, node: ir.Node) -> None:
         amounts = out.op("GATHER", [pads, pairs], [out.temp([rank, 2], ir.DataType.INT32)], options("Gather"))
     if attr(node, "mode") == "reflect":
         out.op("MIRROR_PAD", [x, amounts], node.outputs, options("MirrorPad", mode=schema.MirrorPadMode.REFLECT))
-    elif (value := const_of(fill)) is not None and not any(value.tobytes()):
-        out.op("PAD", [x, amounts], node.outputs)
+        return
+    zeros = (value := const_of(fill)) is not None and not any(value.tobytes())
+    name, operands = ("PAD", [x, amounts]) if zeros else ("PADV2", [x, amounts, fill])
+    (result,) = node.outputs
+    pooled = any(reader.op_type in ("AveragePool", "MaxPool") for reader in result.consumers())
+    if out.on_gpu(result) and (pooled or not zeros):
+        # The accelerator would merge it into the next operator's own padding, which means something else.
+        out.duplicate(out.op(name, operands, [out.temp(result)]), result)
     else:
-        out.op("PADV2", [x, amounts, fill], node.outputs)
+        out.op(name, operands, [result])
 
 
 def _gather(out: SubgraphWriter, node: ir.Node) -> None:

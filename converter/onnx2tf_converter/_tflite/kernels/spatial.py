@@ -85,11 +85,14 @@ def _conv_transpose(out: SubgraphWriter, node: ir.Node) -> None:
     # By how much each axis of the uncropped result is longer than the input's times the stride.
     surplus = kernel - strides + attr(node, "output_padding")
     cropped = surplus - before - after
-    # The GPU accelerator takes SAME to mean the input's size times the stride, whatever shape it is given.
-    reach = 1 if out.model.target.gpu else strides
+    same = all((cropped <= 0) & (-cropped < strides) & (before == (kernel - strides - cropped) // 2))
+    if out.model.target.gpu:
+        # To the accelerator, SAME is the input's size times the stride, cropped as a convolution of that input pads.
+        assumed = map(_same_pads, shape_of(node.inputs[0])[1:-1], kernel, strides)
+        same = same and not cropped.any() and all(pair and pair[0] == own for pair, own in zip(assumed, before))
     if not any(map(any, pairs)):
         _write_transposed(out, node, schema.Padding.VALID, surplus, node.outputs[0])
-    elif np.all((cropped <= 0) & (-cropped < reach) & (before == (kernel - strides - cropped) // 2)):
+    elif same:
         _write_transposed(out, node, schema.Padding.SAME, cropped, node.outputs[0])
     else:
         batch, *sizes, channels = shape_of(node.outputs[0])
@@ -140,16 +143,11 @@ def _max_pool(out: SubgraphWriter, node: ir.Node) -> None:
 
 
 def _average_pool(out: SubgraphWriter, node: ir.Node) -> None:
-    if attr(node, "count_include_pad") and any(attr(node, "pads", ())) and out.model.target.gpu:
-        # The accelerator would merge the PAD into the pool, which then leaves it out of the count.
-        (height, width), channels = attr(node, "kernel_shape"), shape_of(node.outputs[0])[-1]
-        assert isinstance(channels, int)
-        shares = np.full((1, height, width, channels), 1 / (height * width), np.float32)
-        fields = _window_fields(node, schema.Padding.VALID) | {"dilationWFactor": 1, "dilationHFactor": 1}
-        chosen = options("DepthwiseConv2D", depthMultiplier=1, **fields)
-        out.op("DEPTHWISE_CONV_2D", [_pad(out, node), shares, shares[0, 0, 0] * 0], node.outputs, chosen)
-    elif attr(node, "count_include_pad"):
-        _write_pool(out, node, "AVERAGE_POOL_2D", _pad(out, node), schema.Padding.VALID)
+    if attr(node, "count_include_pad"):
+        x = _pad(out, node)
+        # The GPU accelerator would merge the PAD into the pool, which then leaves it out of the count.
+        x = out.duplicate(x) if out.on_gpu(x) and x is not node.inputs[0] else x
+        _write_pool(out, node, "AVERAGE_POOL_2D", x, schema.Padding.VALID)
     else:
         x, padding = _padded(out, node, attr(node, "kernel_shape"))
         assert x is node.inputs[0], "only SAME's pads can be left out of the count"
