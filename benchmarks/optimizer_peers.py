@@ -2,12 +2,13 @@
 
     python benchmarks/optimizer_peers.py --examples 10000        (needs tf2onnx in the same environment)
 
-A peer handles a graph if it returns a model that runs and gives the same results. Exits 1 if `optimize` changes a
-result or adds a transpose.
+A peer handles a graph if it returns, within 10 seconds, a model that runs and gives the same results. Exits 1 if
+`optimize` changes a result or adds a transpose.
 """
 
 import argparse
 import logging
+import signal
 import sys
 import tempfile
 from collections import Counter
@@ -27,7 +28,7 @@ def session(model, level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL, save_to="")
     options = ort.SessionOptions()
     options.graph_optimization_level, options.optimized_model_filepath = level, save_to
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return ort.InferenceSession(model.SerializeToString(), options)
+    return ort.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
 
 
 def by_onnxruntime(model):
@@ -54,13 +55,22 @@ def same(got, wanted):
     return np.allclose(got, wanted, rtol=share, atol=share * scale + 1e-6, equal_nan=True)
 
 
+def give_up(*_):
+    raise TimeoutError
+
+
 def transposes_after(optimizer, case, expected):
     """None if the optimizer failed or changed a result."""
+    # tf2onnx's optimizer never ends on some graphs.
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(10)
     try:
         model = optimizer(case.model)
         results = session(model).run([output.name for output in case.model.graph.output], dict(case.inputs))
     except Exception:  # Any optimizer may fail in any way: that is what is counted.
         return None
+    finally:
+        signal.alarm(0)
     return transposes(model.graph) if all(map(same, results, expected)) else None
 
 
