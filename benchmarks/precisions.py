@@ -33,7 +33,7 @@ def main() -> None:
         model, sample = args.models / name / "model.onnx", stored_inputs(args.models / name)
         full = convert(model, input_shapes={key: array.shape for key, array in sample.items()}).tflite
         for mode in MODES:
-            file = quantize(full, mode, [sample] if mode == "int8" else None)
+            file, _ = quantize(full, mode, [sample] if mode == "int8" else None)
             record = check_parity(model, tflite=file, inputs=sample)
             if not record.outputs:
                 print(record)

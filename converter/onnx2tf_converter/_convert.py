@@ -140,9 +140,9 @@ def convert(
         tflite, operators = write_tflite(core, builder.target)
     notes = list(builder.notes)
     if quantize is not None:
-        tflite = _quantize.quantize(tflite, quantize, _quantize.in_file_layout(calibration, core.layouts))
+        tflite, losses = _quantize.quantize(tflite, quantize, _quantize.in_file_layout(calibration, core.layouts))
         operators = count_operators(tflite)
-        notes.append(f"The file is quantized to {quantize}, so it is less precise than the model.")
+        notes += losses
     return Conversion(tflite, dict(operators), remaining_transposes(core.graph), tuple(notes))
 
 

@@ -54,6 +54,12 @@ def load_model(source: ModelSource, *, weights: bool = True) -> onnx.ModelProto:
     return model
 
 
+def external_files(path: Path) -> set[Path]:
+    """The files that hold the model's external data."""
+    tensors = _tensors(load_model(path, weights=False))
+    return {_external_span(tensor, path)[0] for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL}
+
+
 def path_of(source: ModelSource) -> Path | None:
     return Path(source) if isinstance(source, str | os.PathLike) else None
 

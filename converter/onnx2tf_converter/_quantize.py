@@ -6,8 +6,6 @@ import contextlib
 import importlib.util
 import io
 import math
-import subprocess
-import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -16,6 +14,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from onnx2tf_converter._errors import ConversionError, OptionError, choices
+from onnx2tf_converter._quantized_trial import TrialFailed, try_file
 
 MODES = ("float16", "dynamic_int8", "int8")
 
@@ -27,9 +26,8 @@ _OPS = schema.BuiltinOperator
 _ADDING = (_OPS.ADD, _OPS.SUB)
 _MULTIPLYING = (_OPS.MUL, _OPS.CONV_2D, _OPS.DEPTHWISE_CONV_2D, _OPS.TRANSPOSE_CONV, _OPS.FULLY_CONNECTED)
 _FINEST_RATIO = 200
-_LOAD = """import sys
-from ai_edge_litert.interpreter import Interpreter
-Interpreter(model_content=sys.stdin.buffer.read()).allocate_tensors()"""
+# In dB. It is also what the check asks of an int8 file by default.
+_USABLE_SNR = 15
 
 
 def check_request(mode: str, samples: object) -> None:
@@ -58,8 +56,8 @@ def in_file_layout(samples: Samples | None, layouts: Mapping[str, tuple[int, ...
     )
 
 
-def quantize(tflite: bytes, mode: str, samples: Samples | None = None) -> bytes:
-    """Return the file in the precision `mode`.
+def quantize(tflite: bytes, mode: str, samples: Samples | None = None) -> tuple[bytes, list[str]]:
+    """Return the file in the precision `mode`, and notes on what it loses.
 
     "int8" also makes the real inputs and outputs int8. It takes the range of each tensor from `samples`, which
     hold arrays by input name, in the file's layout.
@@ -76,19 +74,24 @@ def quantize(tflite: bytes, mode: str, samples: Samples | None = None) -> bytes:
         try:
             quantizer = Quantizer(bytearray(tflite))
             _configure(quantizer, mode)
-            ranges = None if samples is None else _ranges(quantizer, tflite, samples)
+            ranges, first = (None, None) if samples is None else _ranges(quantizer, tflite, samples)
             result = bytes(quantizer.quantize(ranges, enable_progress_report=False).quantized_model)
         except OptionError:
             raise
         except (ValueError, RuntimeError, KeyError, IndexError) as error:
-            raise ConversionError(
-                f"the quantizer could not write {mode}: {error}", hint="Try another precision."
-            ) from error
+            hint = "Try another precision."
+            if mode == "int8" and schema.Model.GetRootAs(tflite, 0).SubgraphsLength() > 1:
+                hint = (
+                    "It cannot calibrate loops and branches. Do without them by fixed input_shapes and "
+                    "avoid=['WHILE'], or use dynamic_int8."
+                )
+            raise ConversionError(f"the quantizer could not write {mode}: {error}", hint=hint) from error
+    notes = [f"The file is quantized to {mode}, so it is less precise than the model."]
     if mode == "float16":
         _refuse_overflow(result)
-    elif (failure := _why_unloadable(result)) and not _why_unloadable(tflite):
-        raise ConversionError(f"LiteRT cannot load the {mode} file: {failure}", hint="Try another precision.")
-    return result
+    else:
+        notes += _try_out(result, tflite, mode, first)
+    return result, notes
 
 
 def _configure(quantizer: Any, mode: str) -> None:
@@ -96,6 +99,8 @@ def _configure(quantizer: Any, mode: str) -> None:
 
     if mode != "float16":
         quantizer.load_quantization_recipe(recipe.static_wi8_ai8() if mode == "int8" else recipe.dynamic_wi8_afp32())
+        # The int8 kernel raises whenever a divisor is small enough to round to zero.
+        quantizer.update_quantization_recipe(".*", qtyping.TFLOperationName.DIV, algorithm_key="no_quantize")
         return
     half = qtyping.TensorQuantizationConfig(num_bits=16, dtype=qtyping.TensorDataType.FLOAT)
     config = qtyping.OpQuantizationConfig(
@@ -104,8 +109,8 @@ def _configure(quantizer: Any, mode: str) -> None:
     quantizer.update_quantization_recipe(".*", qtyping.TFLOperationName.ALL_SUPPORTED, config, "float_casting")
 
 
-def _ranges(quantizer: Any, tflite: bytes, samples: Samples) -> dict[str, dict[str, Any]]:
-    """The least and the greatest value of each tensor over all the samples.
+def _ranges(quantizer: Any, tflite: bytes, samples: Samples) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
+    """The least and the greatest value of each tensor over all the samples, and the first sample.
 
     Given them all at once, the quantizer keeps a moving average instead, in which the first sample dominates.
     """
@@ -113,8 +118,10 @@ def _ranges(quantizer: Any, tflite: bytes, samples: Samples) -> dict[str, dict[s
 
     inputs = Interpreter(model_content=tflite).get_signature_runner(_SIGNATURE).get_input_details()
     ranges: dict[str, dict[str, Any]] = {}
+    first: dict[str, Any] = {}
     for number, sample in enumerate(samples):
         arrays = _conformed(sample, inputs, f"calibration sample {number}")
+        first = first or arrays
         for name, seen in quantizer.calibrate({_SIGNATURE: [arrays]}, num_threads=1).items():
             known = ranges.setdefault(name, seen)
             if "min" in known and "min" in seen:
@@ -124,7 +131,7 @@ def _ranges(quantizer: Any, tflite: bytes, samples: Samples) -> dict[str, dict[s
     if not ranges:
         raise OptionError("there are no calibration samples", hint="Give at least one.")
     _widen_narrow_ranges(ranges, schema.ModelT.InitFromPackedBuf(tflite, 0))
-    return ranges
+    return ranges, first
 
 
 def _widen_narrow_ranges(ranges: dict[str, dict[str, Any]], model: Any) -> None:
@@ -143,7 +150,8 @@ def _widen_narrow_ranges(ranges: dict[str, dict[str, Any]], model: Any) -> None:
             reals = (graph.tensors[index] for index in operator.inputs if index >= 0)
             widths = [width(tensor) for tensor in reals if tensor.type == schema.TensorType.FLOAT32]
             code = model.operatorCodes[operator.opcodeIndex].builtinCode
-            least = math.prod(widths[:2]) / 127 if code in _MULTIPLYING else max(widths) if code in _ADDING else 0
+            least = max(widths, default=0) if code in _ADDING else 0
+            least = math.prod(widths[:2]) / 127 if code in _MULTIPLYING else least
             for output in (graph.tensors[index] for index in operator.outputs):
                 seen = ranges.get(output.name.decode(), {})
                 if "min" in seen and output.type == schema.TensorType.FLOAT32:
@@ -172,11 +180,24 @@ def _conformed(sample: Mapping[str, Any], inputs: Mapping[str, Any], label: str)
     return {name: array.astype(inputs[name]["dtype"], order="C") for name, array in arrays.items()}
 
 
-def _why_unloadable(tflite: bytes) -> str | None:
-    """Tried in another process, since XNNPACK aborts on scales that it cannot take."""
-    done = subprocess.run([sys.executable, "-P", "-c", _LOAD], input=tflite, capture_output=True, check=False)
-    last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    return (last_words or f"exit status {done.returncode}") if done.returncode else None
+def _try_out(result: bytes, source: bytes, mode: str, sample: Mapping[str, Any] | None) -> list[str]:
+    """Refuse a file that LiteRT cannot run, and return a note for each output of which little is left."""
+    try:
+        ratios = try_file(result, source if sample else None, sample)
+    except TrialFailed as failure:
+        with contextlib.suppress(TrialFailed):
+            try_file(source)
+            raise ConversionError(
+                f"LiteRT cannot load or run the {mode} file: {failure}",
+                hint="Fix any dynamic sizes with input_shapes, or try another precision.",
+            ) from None
+        return []  # The float32 file does not load at its placeholder sizes either.
+    return [
+        f"The output {name!r} is mostly lost in {mode}: on the first calibration sample its SNR is {ratio:.1f} dB. "
+        "Use dynamic_int8 or float16."
+        for name, ratio in ratios.items()
+        if not ratio >= _USABLE_SNR
+    ]
 
 
 def _refuse_overflow(tflite: bytes) -> None:

@@ -59,6 +59,8 @@ class Link:
     """A second layout that fits the shapes just as well."""
     either: bool = False
     """The user accepts that one too."""
+    inner: Port | None = None
+    """What a float input becomes, if the file quantizes it first thing."""
 
     def flipped(self) -> Link:
         return self if self.other is None else replace(self, perm=self.other, other=self.perm)
@@ -69,14 +71,9 @@ class Link:
         return self.port.scale is not None and self.spec.dtype is not None and is_float(self.spec.dtype)
 
     @property
-    def real_range(self) -> tuple[float, float]:
-        """What a quantized port can hold."""
-        limits = np.iinfo(self.port.dtype)
-        low, high = self._dequantized(np.array([limits.min, limits.max]))
-        return float(low), float(high)
-
-    def _dequantized(self, array: Array) -> Array:
-        return (array.astype(np.float32) - (self.port.zero_point or 0)) * np.float32(self.port.scale or 1)
+    def grid(self) -> Port | None:
+        """The integers in which the file holds this input's real numbers, if it does."""
+        return self.port if self.quantized else self.inner if self.inner and self.inner.scale else None
 
     def to_file(self, array: Array) -> Array:
         """Lay out, quantize and cast an input as the file wants it."""
@@ -105,7 +102,7 @@ class Link:
     def from_file(self, array: Array, rank: int) -> Array:
         """Bring an output to real numbers in the model's layout, where it has ``rank`` axes."""
         if self.quantized:
-            array = self._dequantized(array)
+            array = _dequantized(self.port, array)
         if rank == 0 and array.shape == (1,) and not self.stated:
             return array.reshape(())  # Several converters cannot write a scalar.
         return unpermuted(array, self.perm)
@@ -139,6 +136,17 @@ def _pair(names: Sequence[str], ports: Sequence[Port], aliases: Sequence[str | N
     return found | dict(zip(names_left, ports_left)), len(names_left) > 1
 
 
+def real_range(port: Port) -> tuple[float, float]:
+    """What a quantized port can hold."""
+    limits = np.iinfo(port.dtype)
+    low, high = _dequantized(port, np.array([limits.min, limits.max]))
+    return float(low), float(high)
+
+
+def _dequantized(port: Port, array: Array) -> Array:
+    return (array.astype(np.float32) - (port.zero_point or 0)) * np.float32(port.scale or 1)
+
+
 class Binding:
     """The links between a model and a candidate. Shapes decide a layout only where nobody has stated it."""
 
@@ -147,6 +155,7 @@ class Binding:
         self.notes: list[str] = []
         facts = candidate.facts
         inputs = self._links("input", model.inputs, facts.inputs, candidate.input_aliases)
+        inputs = [replace(link, inner=candidate.inner_ports.get(link.position)) for link in inputs]
         if len(inputs) < len(facts.inputs):
             theirs = ", ".join(repr(port.name) for port in facts.inputs)
             raise Misfit(f"The file's inputs are {theirs}; the model's are {', '.join(map(repr, model.inputs))}.")

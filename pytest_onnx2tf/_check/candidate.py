@@ -15,7 +15,7 @@ import pytest_onnx2tf._check.tensorflow_models as tensorflow_models
 import pytest_onnx2tf._check.tflite_file as tflite_file
 from onnx2tf_converter._origins import read_origins
 from pytest_onnx2tf._check.model import Array, Model, Source, Spec
-from pytest_onnx2tf._check.options import FilePath, UsageError
+from pytest_onnx2tf._check.options import FilePath, Options, UsageError
 from pytest_onnx2tf._check.record import FileFacts, Port
 from pytest_onnx2tf._check.runtimes import RUNTIMES, Runner
 from pytest_onnx2tf._check.worker import TaskFailed, Worker
@@ -37,6 +37,8 @@ class Candidate:
     layouts: Mapping[str, Permutation] | None = None
     """By ONNX name, if the file records them. It then records its intermediate values too."""
     versions: Mapping[str, str] = field(default_factory=dict)
+    inner_ports: Mapping[int, Port] = field(default_factory=dict)
+    """By position, what an input becomes where the file quantizes it first thing."""
 
 
 @dataclass(frozen=True)
@@ -57,10 +59,11 @@ def _describe_tflite(artifact: Artifact) -> Candidate:
     data = content(artifact)
     try:
         origins, facts, aliases = read_origins(data), tflite_file.facts(data), tflite_file.signature_names(data)
+        inner_ports = tflite_file.quantized_at_once(data)
     except (struct.error, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise ConverterFailed(f"The TFLite file ({len(data)} bytes) is truncated or damaged.") from error
     layouts = origins and {name: tuple(perm) for name, perm in origins.layouts.items()}
-    return Candidate(artifact, facts, *aliases, layouts or None)
+    return Candidate(artifact, facts, *aliases, layouts or None, inner_ports=inner_ports)
 
 
 def _load_tflite(artifact: Artifact, runtime: str) -> Runner:
@@ -99,6 +102,12 @@ FORMATS: Mapping[str, Format] = {
 
 def runtime_label(candidate: Candidate, runtime: str) -> str:
     return FORMATS[candidate.artifact.kind].runtime_label or RUNTIMES[runtime].label
+
+
+def can_run_on(candidate: Candidate, runtime: str) -> bool:
+    """Other formats have one runtime each, which stands in for the default and for no other."""
+    kind = candidate.artifact.kind
+    return kind == "tflite" or runtime == Options.runtime or (kind, runtime) == ("saved_model", "tensorflow")
 
 
 def convert(converter: Converter, source: Source, **request: Any) -> Candidate:

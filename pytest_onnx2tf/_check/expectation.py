@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_onnx2tf._check.binding import Link
+from pytest_onnx2tf._check.binding import Link, real_range
 from pytest_onnx2tf._check.explain import shape_text
 from pytest_onnx2tf._check.generate import CannotGenerate, generate, shape_choices
 from pytest_onnx2tf._check.inputs import DEFAULT_SAMPLES
@@ -70,7 +70,7 @@ class _Asker:
         return _accepted(samples, self.worker.call(self.reference.run, self.model.source, samples))
 
     def generated(self) -> list[Run]:
-        ranges = {link.spec.name: link.real_range for link in self.links if link.quantized}
+        ranges = {link.spec.name: real_range(link.grid) for link in self.links if link.grid}
         runs = self._at_every_shape(ranges)
         if _has_nan(runs):  # Somewhere deep inside, the model takes a logarithm or a root of its input.
             positive = self._at_every_shape(dict.fromkeys(self.model.inputs, _POSITIVE) | ranges)

@@ -204,6 +204,8 @@ class Options:
         for name in keywords:
             if name not in KEYWORDS:
                 raise UsageError(f"There is no option {name!r}. {suggest(name, KEYWORDS)}")
+        if keywords.get("max_latency_ratio") is not None and keywords.get("latency_against") is None:
+            raise UsageError("max_latency_ratio needs latency_against: the earlier file to be timed beside this one.")
         return cls(**keywords)
 
 

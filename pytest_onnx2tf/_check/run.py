@@ -97,6 +97,9 @@ class _Check:
         self._notes += candidate.artifact.notes
         self._fields["versions"] |= candidate.versions
         self._fields |= {"facts": candidate.facts, "runtime": candidates.runtime_label(candidate, options.runtime)}
+        if not candidates.can_run_on(candidate, options.runtime):
+            kind = candidate.artifact.kind
+            raise _Ended("inconclusive", f"runtime={options.runtime!r} is for TFLite, and the candidate is {kind!r}.")
         binding = Binding(model, candidate, options.io_layout, given[0] if given else None)
         expectation = expect(self._worker, model, options, given, binding.inputs)
         self._notes += [*binding.notes, *expectation.notes]

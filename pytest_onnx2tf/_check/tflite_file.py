@@ -76,6 +76,24 @@ def _names_of(tensors: list[int], entries: list[Any]) -> Iterator[str | None]:
         yield None if found is None else unused.pop(found)[1]
 
 
+def quantized_at_once(data: bytes) -> dict[int, Port]:
+    """By position, the float inputs that only QUANTIZE reads, each as the tensor that it becomes."""
+    model = root(data)
+    graph, inputs = model.Subgraphs(0), io_indices(model)[0]
+    kinds = [_operator_kind(model.OperatorCodes(index))[0] for index in range(model.OperatorCodesLength())]
+    if "QUANTIZE" not in kinds:
+        return {}
+    readers: dict[int, list[Any]] = {index: [] for index in inputs}
+    for operator in map(graph.Operators, range(graph.OperatorsLength())):
+        for index in set(map(operator.Inputs, range(operator.InputsLength()))) & readers.keys():
+            readers[index].append(operator)
+    return {
+        position: _port(graph.Tensors(readers[index][0].Outputs(0)))
+        for position, index in enumerate(inputs)
+        if [kinds[operator.OpcodeIndex()] for operator in readers[index]] == ["QUANTIZE"]
+    }
+
+
 def operator_outputs(data: bytes) -> list[list[int]]:
     """The tensors that each operator of the main graph writes."""
     graph = root(data).Subgraphs(0)

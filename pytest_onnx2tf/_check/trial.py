@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import pytest_onnx2tf._check.candidate as candidates
-from pytest_onnx2tf._check.binding import Binding, Link, feed, layout_name
+from pytest_onnx2tf._check.binding import Binding, Link, feed, layout_name, real_range
 from pytest_onnx2tf._check.candidate import Candidate
 from pytest_onnx2tf._check.compare import compare
 from pytest_onnx2tf._check.criteria import Criterion, Precision, criterion_for, mask_for, precision_of
@@ -147,8 +147,8 @@ def _input_choices(links: Sequence[Link], explore: bool) -> Iterator[list[Link]]
 
 def clipping_warnings(links: Sequence[Link], samples: Sequence[Sample]) -> Iterator[str]:
     """Point out inputs that a quantized file cannot hold, since the error that follows is not the converter's."""
-    for link in (link for link in links if link.quantized):
-        (low, high), step = link.real_range, link.port.scale or 0
+    for link, grid in ((link, link.grid) for link in links if link.grid):
+        (low, high), step = real_range(grid), grid.scale or 0
         arrays = (sample[link.spec.name] for sample in samples)
         share = max(float(np.mean((array < low - step) | (array > high + step))) for array in arrays)
         if share > 0.01:

@@ -40,10 +40,11 @@ def run(args: argparse.Namespace) -> int:
     check_destinations(reports)
     folder = absolute(settings.get("baseline_dir", DEFAULT_FOLDER), here)
     store = Store(folder, here, args.update, settings.get("require_baselines", False), "--update")
-    jobs = _jobs(args, store)
 
+    jobs: list[Job] = []
     results: list[Result] = []
     try:
+        jobs = _jobs(args, store)
         for job in jobs:
             position = f"[{len(results) + 1}/{len(jobs)}] " if len(jobs) > 1 else ""
             with working(f"{position}checking {job.name}"):
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
             _show(results[-1], position, args.verbose)
     finally:
         # Even an interrupted run replaces the reports, so that an older pass is not taken for this run's.
-        outcome = Run(tuple(results), len(results) == len(jobs), _stale(store, jobs))
+        outcome = Run(tuple(results), 0 < len(results) == len(jobs), _stale(store, jobs))
         write_reports(outcome, reports)
     if len(jobs) > 1 or results[0].record is not None:
         say("")

@@ -77,7 +77,9 @@ def _model(args: argparse.Namespace) -> tuple[Model, dict[str, Any]]:
     own = {name: shape for name, shape in shapes.items() if name in model.inputs}
     proto = load_model(args.i)
     fix_sizes(proto, input_sizes([info for info in proto.graph.input if info.name in own], own))
-    return Model(cut(proto, args.inimc, args.onimc)), {name: shapes[name] for name in shapes.keys() - own.keys()}
+    part = cut(proto, args.inimc, args.onimc)
+    part.graph.name = f"part of {args.i.name}"
+    return Model(part), {name: shapes[name] for name in shapes.keys() - own.keys()}
 
 
 def _rank(spec: Spec) -> int:

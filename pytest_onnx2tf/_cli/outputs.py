@@ -21,10 +21,24 @@ def check_output(output: Path, model: Path, *, folder: bool = False) -> None:
     """Refuse, before any slow work, a destination that is the model itself or is of the wrong kind."""
     if os.path.exists(output) and os.path.exists(model) and output.samefile(model):
         raise UsageError(f"{output} is the model itself, which is never overwritten. Give another name.")
+    if output.is_file() and output.suffix != ".tflite" and _holds_weights(output, model):
+        raise UsageError(f"{output} holds the model's weights, which are never overwritten. Give another name.")
     if not folder:
         check_replaceable(output)
     elif os.path.exists(output) and not output.is_dir():
         raise UsageError(f"{output} is a file, and the output is a folder. Give another name.")
+
+
+def _holds_weights(file: Path, model: Path) -> bool:
+    from onnx2tf_converter import ModelFileError
+    from onnx2tf_converter._load import external_files
+
+    if model.is_dir():
+        return file.resolve().is_relative_to(model.resolve() / "variables")
+    try:
+        return any(map(file.samefile, external_files(model)))
+    except ModelFileError:  # Either it is a Keras file, or the conversion will say what is wrong with it.
+        return False
 
 
 def write_tflite(path: Path, conversion: Conversion) -> None:

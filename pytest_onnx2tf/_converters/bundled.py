@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pytest_onnx2tf._converters.base import BOTH_LAYOUTS, Artifact, Converter, Request
+
+
+def _check_options(function: Callable[..., object], request: Request) -> None:
+    from onnx2tf_converter._errors import OptionError, choices
+
+    known = list(inspect.signature(function).parameters)[1:]
+    for name in request.options:
+        if name not in known:
+            raise OptionError(f"{function.__name__} has no option {name!r}", hint=choices(name, known))
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,7 @@ class Bundled(Converter):
 
         for name in sorted({"io_layout", "input_shapes"} & request.options.keys()):
             raise OptionError(f"{name} is an option of the check itself", hint="Give it outside convert_options.")
+        _check_options(convert, request)
         layout = request.chosen_layout
         result = convert(request.model, io_layout=layout, input_shapes=request.input_shapes, **request.options)
         return Artifact("tflite", result.tflite, tuple(result.notes), layout, tuple(map(str, result.transposes)))
@@ -36,4 +48,5 @@ class BundledOptimizer(Converter):
     def _convert(self, request: Request) -> Artifact:
         from onnx2tf_converter import optimize
 
+        _check_options(optimize, request)
         return Artifact("onnx", optimize(request.model, **request.options).SerializeToString(), layout="onnx")

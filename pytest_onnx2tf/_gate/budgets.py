@@ -9,6 +9,7 @@ from pytest_onnx2tf._check.options import Options, suggest
 from pytest_onnx2tf._check.record import FileFacts, Latency, Record, Violation
 
 _REASONS_SHOWN = 5
+_FORMATS = {"tflite": "a TFLite", "onnx": "an ONNX"}
 
 
 def violations(options: Options, record: Record) -> tuple[Violation, ...]:
@@ -17,6 +18,7 @@ def violations(options: Options, record: Record) -> tuple[Violation, ...]:
     unmeasured: list[str] = []
     if record.facts is not None:
         found += _file_violations(options, record.facts)
+        unmeasured += ["builtin_only"] if options.builtin_only and record.facts.kind != "tflite" else []
     else:
         unmeasured += _file_budgets(options)
     if record.latency is not None:
@@ -54,14 +56,14 @@ def _file_violations(options: Options, facts: FileFacts) -> Iterator[Violation]:
 def _forbidden(pattern: str, facts: FileFacts) -> Iterator[Violation]:
     if present := _matching(pattern, facts.operators):
         yield Violation("forbid_ops", f"the file has {_counted(present, facts)}")
-    elif facts.kind == "tflite" and "*" not in pattern and not _plain(pattern).startswith("flex"):
+    elif facts.kind in _FORMATS and "*" not in pattern and not _plain(pattern).startswith("flex"):
         # A misspelt name would otherwise be a budget that no file can ever break.
-        builtins = _builtin_names()
-        if not _matching(pattern, builtins):
-            advice = suggest(pattern.upper(), builtins)
+        names = _operator_names(facts.kind)
+        if not _matching(pattern, names):
+            advice = suggest(pattern.upper() if facts.kind == "tflite" else pattern, names)
             if not advice.endswith("?"):
                 advice = f"For a custom operator, write '{pattern}*'."
-            yield Violation("forbid_ops", f"{pattern!r} is not the name of a TFLite operator. {advice}")
+            yield Violation("forbid_ops", f"{pattern!r} is not the name of {_FORMATS[facts.kind]} operator. {advice}")
 
 
 def _plain(name: str) -> str:
@@ -72,9 +74,12 @@ def _matching(pattern: str, names: Iterable[str]) -> list[str]:
     return [name for name in names if fnmatch.fnmatchcase(_plain(name), _plain(pattern))]
 
 
-def _builtin_names() -> list[str]:
+def _operator_names(kind: str) -> list[str]:
+    import onnx
     from ai_edge_litert.schema_py_generated import BuiltinOperator
 
+    if kind == "onnx":
+        return [schema.name for schema in onnx.defs.get_all_schemas()]
     # A file's custom operators go by their own names, so "CUSTOM" could never match.
     return [name for name in vars(BuiltinOperator) if name.isupper() and name != "CUSTOM"]
 

@@ -56,6 +56,8 @@ def merge(layers: Sequence[Layer], model: Path | None) -> dict[str, Any]:
             elif given.intersection(rivals):
                 merged.pop(name, None)
         merged.update({name: _resolved(name, value, layer.bases, model) for name, value in layer.keywords.items()})
+    if merged.get("latency_against") is None and "max_latency_ratio" not in layers[-1].keywords:
+        merged.pop("max_latency_ratio", None)  # A default, for those checks that name an earlier file.
     return merged
 
 

@@ -58,7 +58,9 @@ class Checks:
 
     # Outermost, so that xfail has had its say on the report.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         results = item.stash.get(_UNREPORTED, [])
         if results and not (report.when == "setup" and report.passed):
@@ -66,7 +68,8 @@ class Checks:
 
             item.stash[_UNREPORTED] = []
             marked = item.stash.get(_MARKER_RESULT, None)
-            if marked is not None and marked.record is None and hasattr(report, "wasxfail"):
+            misused = call.excinfo is not None and call.excinfo.errisinstance(UsageError)
+            if (misused or (marked is not None and marked.record is None)) and hasattr(report, "wasxfail"):
                 # An xfail expects a faulty model. A check that never started has not shown one.
                 report.outcome = "failed"
                 del report.wasxfail

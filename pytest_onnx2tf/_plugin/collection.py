@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fnmatch
 import os
 import re
 from collections.abc import Iterator
@@ -45,6 +46,12 @@ def node_id(item: pytest.Item) -> str:
     return item.stash.get(_NODE_ID, item.nodeid)
 
 
+def _is_tooling(folder: Path) -> bool:
+    """Whether a folder is hidden or holds installed packages, whose models are not the user's."""
+    is_environment = (folder / "pyvenv.cfg").is_file() or (folder / "conda-meta").is_dir()
+    return is_environment or folder.name.startswith(".") or folder.name == "node_modules"
+
+
 class Collection:
     """The hooks of collection, and what they learn."""
 
@@ -69,6 +76,23 @@ class Collection:
         if pytest.version_tuple < (9,):  # Given a folder and something inside it, these drop the rest of the folder.
             present |= {path for path in paths if (present | set(paths)).intersection(path.parents)}
         config.args += [str(path) for path in dict.fromkeys(paths) if path not in present]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """Look for models, and nothing else, in the folders that pytest skips by name, such as build and dist."""
+        for root in set(self._configuration.model_paths or ()).intersection(collection_path.parents):
+            is_folder = collection_path.is_dir()
+            folders = collection_path.relative_to(root).parts[: None if is_folder else -1]
+            if any(fnmatch.filter(folders, pattern) for pattern in self._config.getini("norecursedirs")):
+                unwanted = _is_tooling(collection_path) if is_folder else collection_path.suffix.lower() != ".onnx"
+                return unwanted or self._is_ignored(collection_path)
+        return None
+
+    def _is_ignored(self, path: Path) -> bool:
+        def named(option: str) -> list[Path]:
+            return [absolute(text, self._config.invocation_params.dir) for text in self._config.getoption(option) or ()]
+
+        return path in named("ignore") or any(fnmatch.fnmatch(str(path), str(glob)) for glob in named("ignore_glob"))
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
         paths = self._configuration.model_paths

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import importlib
 import json
 import os
@@ -24,8 +25,21 @@ def check_destinations(destinations: Mapping[str, Path]) -> None:
         check_replaceable(path)
         if path.suffix in _SOURCE_SUFFIXES:
             raise UsageError(f"The {kind} report would be written to {path}, which is no name for a report.")
+        if _is_binary(path):
+            raise UsageError(f"The {kind} report would replace {path}, which is no report. Give another name.")
     if len(set(destinations.values())) < len(destinations):
         raise UsageError("Two reports would be written to the same file.")
+
+
+def _is_binary(path: Path) -> bool:
+    """Such as a model's external data, which can have any name."""
+    try:
+        with path.open("rb") as file:
+            return "\0" in codecs.getincrementaldecoder("utf-8")().decode(file.read(4096))
+    except UnicodeDecodeError:
+        return True
+    except OSError:
+        return False
 
 
 def check_replaceable(path: Path) -> None:

@@ -7,7 +7,9 @@ from ai_edge_litert import schema_py_generated as schema
 from converting import Graph, normal
 from onnx2tf_converter import ConversionError, OptionError, convert
 from onnx2tf_converter._quantize import MODES, quantize
+from onnx2tf_converter._quantized_trial import TrialFailed, try_file
 from pytest_onnx2tf import assert_parity, check_parity
+from pytest_onnx2tf._cli.float_interface import with_float_interface
 from tampering import Editable, net, unary
 
 HAS_QUANTIZER = importlib.util.find_spec("ai_edge_quantizer") is not None
@@ -56,18 +58,18 @@ def test_a_quantized_model_is_held_far_tighter_than_a_quantized_file():
 @pytest.mark.parametrize("mode", MODES)
 def test_each_precision_passes_and_a_fault_in_it_is_found(mode):
     samples = SAMPLES if mode == "int8" else None
-    record = assert_parity(net(), tflite=quantize(convert(net()).tflite, mode, samples), inputs=SAMPLES)
+    record = assert_parity(net(), tflite=quantize(convert(net()).tflite, mode, samples)[0], inputs=SAMPLES)
     assert record.facts.precision == mode
     assert record.facts.inputs[0].dtype == ("int8" if mode == "int8" else "float32")
     assert [layer.node for layer in record.layers if 15 < layer.snr_db < 90][-1] == "conv4"
-    wrong = quantize(Editable.of(net()).scale_weights(1, -1).bytes, mode, samples)
+    wrong, _ = quantize(Editable.of(net()).scale_weights(1, -1).bytes, mode, samples)
     assert check_parity(net(), tflite=wrong, inputs=SAMPLES).culprit == "conv2"
 
 
 @needs_quantizer
 def test_calibration_covers_every_sample():
     samples = [{"x0": SAMPLES[0]["x0"] / 100}, SAMPLES[1]]
-    file = quantize(convert(net()).tflite, "int8", iter(samples))
+    file, _ = quantize(convert(net()).tflite, "int8", iter(samples))
     assert assert_parity(net(), tflite=file, inputs=SAMPLES[1]).warnings == ()
 
 
@@ -93,7 +95,7 @@ def test_a_relu_that_no_sample_opens_still_gives_a_file_that_runs():
     x = g.input(SAMPLES[0]["x0"])
     dead = g.Relu(g.Conv(x, normal(4, 4, 1, 1), np.full(4, -99, np.float32)))
     model = g.model(g.Add(x, g.Conv(dead, normal(4, 4, 1, 1, seed=1), normal(4))))
-    assert_parity(model, tflite=quantize(convert(model).tflite, "int8", SAMPLES), inputs=SAMPLES, min_snr=25)
+    assert_parity(model, tflite=quantize(convert(model).tflite, "int8", SAMPLES)[0], inputs=SAMPLES, min_snr=25)
 
 
 @needs_quantizer
@@ -115,3 +117,50 @@ def test_without_the_extra_the_message_says_what_to_install(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(OptionError, match=r"pytest-onnx2tf\[quantize\]"):
         quantize(b"", "float16")
+
+
+def test_a_float_input_that_is_quantized_at_once_has_that_range():
+    model, file = int8_tanh()
+    file = with_float_interface(file)
+    assert assert_parity(model, tflite=file).outputs[0].max_abs_error < 0.015
+    assert "-3.3 to 1.8" in check_parity(model, tflite=file, inputs=normal(4, 16) * 9).warnings[0]
+
+
+@needs_quantizer
+def test_int8_takes_index_arithmetic_and_divisors_near_zero():
+    g = Graph()
+    x = g.input(normal(4, 16) * 2)
+    model = g.model(g.Div(x, g.Exp(x)), g.Gather(normal(9, 16), g.input(np.array([1, -2]))))
+    file = convert(model, quantize="int8", calibration=[g.feeds]).tflite
+    record = check_parity(model, tflite=file, inputs=g.feeds)
+    assert record.outcome != "runtime_error"
+    assert record.outputs[1].passed
+
+
+@needs_quantizer
+def test_an_output_that_int8_loses_is_noted():
+    g = Graph()
+    x = g.input(normal(4, 16))
+    model = g.model(g.Tanh(x), g.Softmax(g.Add(x, np.float32([-1e4] + [0] * 15))))
+    lost = [note for note in convert(model, quantize="int8", calibration=[g.feeds]).notes if "mostly lost" in note]
+    assert len(lost) == 1
+    assert model.graph.output[1].name in lost[0]
+
+
+@needs_quantizer
+def test_the_advice_for_a_loop_in_int8_works():
+    g = Graph()
+    model = g.model(g.LSTM(g.input(normal(8, 1, 4)), normal(1, 12, 4), normal(1, 12, 3), hidden_size=3))
+    with pytest.raises(ConversionError, match=r"avoid=\['WHILE'\]"):
+        convert(model, quantize="int8", calibration=[g.feeds])
+    assert_parity(
+        model, inputs=g.feeds, convert_options={"quantize": "int8", "calibration": [g.feeds], "avoid": "WHILE"}
+    )
+
+
+def test_a_file_that_loads_and_cannot_run_fails_its_trial():
+    g = Graph()
+    file = convert(g.model(g.Gather(normal(3, 2), g.input(np.array([1]))))).tflite
+    assert list(try_file(file, file, g.feeds).values()) == [np.inf]
+    with pytest.raises(TrialFailed, match="out of bounds"):
+        try_file(file, file, {"x0": np.array([7])})

@@ -19,6 +19,12 @@ import pytest_onnx2tf
         ("net.onnx --tflite wrong.tflite --atol y=1000", 0, "atol=1e+03"),
         ("net.onnx --forbid-ops tanh", 1, "1 check: 1 over budget"),
         ("net.onnx --require-baselines", 1, "onnx2tf-baselines/net.json is missing. Write it with --update."),
+        ("net.onnx --converter optimize --runtime gpu", 1, "1 check: 1 inconclusive"),
+        ("net.onnx --converter optimize --forbid-ops CONV_2D", 1, "not the name of an ONNX operator"),
+        ("net.onnx --converter optimize --forbid-ops Gemm", 0, "1 check: 1 pass"),
+        ("net.onnx --converter optimize --builtin-only", 1, "could not be measured"),
+        ("net.onnx --max-latency-ratio 0.5", 2, "needs latency_against"),
+        ("net.onnx --convert-option quantise=int8", 2, "Did you mean 'quantize'?"),
         ("odd.onnx", 1, "1 check: 1 conversion error"),
         ("net.onnx --tflite absent.tflite", 2, "absent.tflite"),
         ("net.onnx --inputs double.npy", 2, "float64"),
@@ -75,3 +81,9 @@ def test_an_interrupted_run_leaves_no_passing_report(command, folder, monkeypatc
     assert command("check models --json report.json").code == 130
     report = json.loads((folder / "report.json").read_text())
     assert (report["passed"], len(report["checks"])) == (False, 1)
+
+
+def test_bad_usage_leaves_no_passing_report(command, folder):
+    assert command("check net.onnx --json report.json").code == 0
+    assert command("check net.onnx --json report.json --atol abc").code == 2
+    assert json.loads((folder / "report.json").read_text())["passed"] is False

@@ -114,3 +114,12 @@ def test_onnx_goes_to_a_saved_model_and_back(command):
     assert command("convert saved -o back.tflite").code == 0
     assert_parity("net.onnx", tflite="back.tflite")
     assert_parity("back.onnx", tflite="good.tflite")
+
+
+@pytest.mark.parametrize("line", ["convert split.onnx -o", "optimize split.onnx -o", "check split.onnx --json"])
+def test_external_weights_are_never_overwritten(command, folder, line):
+    onnx.save(gate_project.network(), "split.onnx", save_as_external_data=True, location="weights")
+    before = (folder / "weights").read_bytes()
+    assert command(line, "weights").code == 2
+    assert (folder / "weights").read_bytes() == before
+    assert [command(line, "other").code for _ in range(2)] == [0, 0]

@@ -61,3 +61,15 @@ def test_a_model_that_cannot_be_run_is_written_only_on_request(command, folder):
 @pytest.mark.parametrize("options", ["", "net.onnx", "net.onnx -o net.onnx", "net.onnx -o out --disable nothing"])
 def test_bad_usage_exits_2(command, options):
     assert command(f"optimize {options}").code == 2
+
+
+def test_sparse_initializers_are_refused_as_such(command):
+    model = gate_project.parse(
+        '<ir_version: 10, opset_import: ["": 18]> g (float[2] x) => (float[2] y) {y = Add(x, k)}'
+    )
+    values = onnx.helper.make_tensor("k", onnx.TensorProto.FLOAT, [1], [3])
+    indices = onnx.helper.make_tensor("", onnx.TensorProto.INT64, [1], [0])
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [2]))
+    onnx.save(model, "sparse.onnx")
+    done = command("optimize sparse.onnx -o out.onnx")
+    assert (done.code, "sparse initializers" in done.err) == (1, True)

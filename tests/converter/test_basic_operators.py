@@ -298,3 +298,10 @@ def test_size_after_a_stride_stays_symbolic(length):
     # Only while the list stays symbolic is its fixed entry known.
     fixed = g.Shape(g.ConstantOfShape(g.Concat([3], size, axis=0)), end=1)
     g.check(size, g.Unsqueeze(normal(2, 2, 2), fixed))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_run_time_float_range_has_the_references_length(sign):
+    g = Graph()
+    steps = [g.input(np.float32(sign) / np.float32(count)) for count in range(1, 64)]
+    g.check(*(g.Range(0.0, float(sign), step) for step in steps))

@@ -80,3 +80,8 @@ def test_globs_and_folders_give_their_models_from_the_first_base_that_has_any(tm
     assert find_models("odd[1].onnx", bases) is None
     with pytest.raises(UsageError, match="matches no file"):
         find_models("*.tflite", bases)
+
+
+def test_a_default_latency_ratio_applies_only_where_there_is_an_earlier_file():
+    assert merged({"max_latency_ratio": 2}, {}) == {}
+    assert merged({"max_latency_ratio": 2}, {"latency_against": "old.tflite"})["max_latency_ratio"] == 2

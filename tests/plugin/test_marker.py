@@ -120,14 +120,18 @@ def test_the_marker_checks_wherever_pytest_allows_one(project):
         @pytest.mark.onnx2tf("absent.onnx")
         def test_fails_although_a_fault_is_known(): pass
 
+        @pytest.mark.xfail
+        def test_fails_for_a_misspelt_option(onnx2tf_check):
+            onnx2tf_check("net.onnx", convert_options={"quantise": "int8"})
+
         @pytest.mark.skip
         @wrong
         def test_skipped(): pass
         """
     )
     result = project.runpytest()
-    result.assert_outcomes(failed=4, passed=3, xfailed=1, skipped=1)
-    result.stdout.fnmatch_lines(["8 checks: 3 mismatch, 1 error, 1 mismatch (expected), 3 pass"])
+    result.assert_outcomes(failed=5, passed=3, xfailed=1, skipped=1)
+    result.stdout.fnmatch_lines(["9 checks: 3 mismatch, 2 error, 1 mismatch (expected), 3 pass"])
 
 
 def test_fuzz_shapes_runs_one_conversion_at_several_sizes(project):

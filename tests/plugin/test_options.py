@@ -134,3 +134,15 @@ def test_a_run_that_does_not_use_the_plugin_imports_nothing_heavy_and_prints_not
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["heavy: []"])
     result.stdout.no_fnmatch_line("*= onnx2tf =*")
+
+
+def test_models_in_folders_that_pytest_skips_are_collected(project):
+    model = (project.path / "net.onnx").read_bytes()
+    for folder in ("build/v2", "dist", "dist/old", ".cache", "venv", "build/.git"):
+        (project.path / "models" / folder).mkdir(parents=True)
+        (project.path / "models" / folder / "c.onnx").write_bytes(model)
+    (project.path / "models/venv/pyvenv.cfg").touch()
+    (project.path / "models/build/test_copy.py").write_text("def test_copy(): pass")
+    lines = project.runpytest("--onnx2tf", "models", "--ignore=models/dist/old", "--collect-only", "-q").outlines
+    found = sorted(line.removeprefix("models/").removesuffix("::parity") for line in lines if "::" in line)
+    assert found == ["a.onnx", "b.onnx", "build/v2/c.onnx", "dist/c.onnx"]

@@ -48,12 +48,22 @@ def Range(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -
     elif start.const is not None and limit.const is not None and delta.const is not None:
         count = math.ceil((float(limit.const) - float(start.const)) / float(delta.const))
     elif start.is_float:
-        (count,) = c.dims_of(c.cast(c.ceil((limit - start) / delta), c.I32))
+        (count,) = c.dims_of(_steps_within(limit - start, delta))
     else:
         (count,) = c.dims_of((limit - start + delta - c.sign(delta)) / delta)
     steps = c.arange(count, start.dtype)
     steps = steps if c.is_splat(delta, 1) else steps * delta
     return steps if c.is_splat(start, 0) else steps + start
+
+
+def _steps_within(span: Tensor, delta: Tensor) -> Tensor:
+    """ceil(span / delta), as the references get it in float64.
+
+    In float32, a quotient just above a whole number rounds down to it. The remainder is exact, and shows that.
+    """
+    ratio, excess = span / delta, span % delta / delta
+    rounded_down = c.equal(ratio, c.ceil(ratio)) & (excess > 0) & (excess < 0.5)
+    return c.cast(c.ceil(ratio), c.I32) + c.cast(rounded_down, c.I32)
 
 
 def _offsets(x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx2tf_converter import _passes
-from onnx2tf_converter._errors import InvalidModelError
+from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._graph import Dialect
 from onnx2tf_converter._load import ModelSource, load_model
 from onnx2tf_converter._lower.driver import default_opset
@@ -28,6 +28,8 @@ def optimize(model: ModelSource, *, disable: Iterable[str] = ()) -> onnx.ModelPr
     """
     disabled = _passes.checked_names(disable)
     proto = load_model(model)
+    if proto.graph.sparse_initializer:
+        raise ConversionError("the graph has sparse initializers", hint="Export the weights as dense tensors.")
     dialect = Dialect(default_opset(proto.opset_import))
     try:
         loaded = ir.serde.deserialize_model(proto)
