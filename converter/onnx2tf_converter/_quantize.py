@@ -194,7 +194,7 @@ def _try_out(result: bytes, source: bytes, mode: str, sample: Mapping[str, Any] 
         return []  # The float32 file does not load at its placeholder sizes either.
     return [
         f"The output {name!r} is mostly lost in {mode}: on the first calibration sample its SNR is {ratio:.1f} dB. "
-        "Use dynamic_int8 or float16."
+        "Try dynamic_int8 or float16."
         for name, ratio in ratios.items()
         if not ratio >= _USABLE_SNR
     ]
