@@ -19,6 +19,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 from tf2onnx.graph import GraphUtil
+from tqdm import tqdm
 
 from onnx2tf_converter import optimize
 from pytest_onnx2tf.strategies import graphs
@@ -61,16 +62,16 @@ def give_up(*_):
 
 def transposes_after(optimizer, case, expected):
     """None if the optimizer failed or changed a result."""
-    # tf2onnx's optimizer never ends on some graphs.
+    # tf2onnx's optimizer never ends on some graphs, and can swallow the first interruption.
     signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(10)
+    signal.setitimer(signal.ITIMER_REAL, 10, 1)
     try:
         model = optimizer(case.model)
         results = session(model).run([output.name for output in case.model.graph.output], dict(case.inputs))
     except Exception:  # Any optimizer may fail in any way: that is what is counted.
         return None
     finally:
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
     return transposes(model.graph) if all(map(same, results, expected)) else None
 
 
@@ -82,7 +83,7 @@ def main():
     args = parser.parse_args()
     logging.disable(logging.CRITICAL)
     ort.set_default_logger_severity(4)
-    counts = Counter()
+    counts, progress = Counter(), tqdm(total=args.examples, mininterval=10)
 
     @hypothesis.seed(args.seed)
     @hypothesis.settings(
@@ -91,6 +92,7 @@ def main():
     @hypothesis.given(graphs(focus="transposes", min_nodes=3))
     def compare(case):
         counts["graphs"] += 1
+        progress.update()
         try:
             expected = session(case.model).run(None, dict(case.inputs))
         except Exception:  # ONNX Runtime's errors have no common base class.
