@@ -3,6 +3,7 @@
 import gc
 import random
 import time
+from statistics import mean, median
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -55,8 +56,9 @@ def main():
     for block in (residual_blocks, transposes_that_cancel, transposes_that_conflict):
         small, large = build(block, 2_000), build(block, 20_000)
         for function in (convert, optimize):
-            before = sorted(seconds(function, small) for _ in range(3))[1]
-            after = seconds(function, large)
+            # In turns, so that both sizes meet the same noise.
+            rounds = [(mean(seconds(function, small) for _ in range(5)), seconds(function, large)) for _ in range(3)]
+            before, after = map(median, zip(*rounds))
             print(f"{block.__name__}, {function.__name__}: {before:.2f} s to {after:.1f} s, {after / before:.1f} times")
 
 

@@ -10,6 +10,7 @@ from typing import Literal, overload
 import onnx_ir as ir
 
 from onnx2tf_converter import _graph, _passes, _quantize
+from onnx2tf_converter._collector import collecting_between_runs
 from onnx2tf_converter._core import Builder, Target
 from onnx2tf_converter._core.arithmetic import fit_elementwise_rank
 from onnx2tf_converter._errors import OptionError, choices
@@ -131,7 +132,7 @@ def convert(
     elif calibration is not None:
         raise OptionError("calibration samples are used only with quantize='int8'")
     builder = Builder(tflite_target(preset, max_rank, grouped_conv, avoid))
-    with builder.active():
+    with builder.active(), collecting_between_runs():
         core = build_core(model, io_layout, input_shapes, disabled)
         expand_operators(core.graph, builder)
         choose_layouts(core.graph, disabled)
@@ -158,7 +159,7 @@ def _to_saved_model(
     from onnx2tf_converter._tensorflow.model import write_saved_model
 
     builder = Builder(Target(KERNELS, grouped_conv=grouped_conv))
-    with builder.active():
+    with builder.active(), collecting_between_runs():
         core = build_core(model, io_layout, input_shapes, disabled)
         choose_layouts(core.graph, disabled)
         data, input_keys, operators = write_saved_model(core)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import pickle
@@ -29,6 +30,7 @@ def serve() -> None:
         threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
     for module in _PRELOADED:
         importlib.import_module(module)
+    gc.freeze()  # Spares each full collection the modules' objects.
     reply = pickle.dumps(True)
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:

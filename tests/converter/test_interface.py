@@ -1,6 +1,8 @@
 """Names, order, dtypes, layouts and sizes at a file's inputs and outputs, and the mapping back to the model."""
 
+import gc
 import os
+import weakref
 
 import flatbuffers
 import numpy as np
@@ -11,7 +13,7 @@ from onnx import TensorProto, helper
 
 import onnx2tf_converter
 from converting import Graph, assert_converts, assert_same, normal, run_onnx, run_tflite
-from onnx2tf_converter import ConversionError, convert
+from onnx2tf_converter import ConversionError, _collector, convert
 from onnx2tf_converter._origins import read_origins
 from onnx2tf_converter._tflite import tables
 
@@ -161,3 +163,17 @@ def test_tables_read_back_as_the_schemas_own(monkeypatch):
     monkeypatch.setattr(tables, "Tensor", schema.TensorT)
     monkeypatch.setattr(tables, "Operator", schema.OperatorT)
     assert repacked(model) == ours
+
+
+def test_finished_graphs_are_freed_and_the_collector_is_left_as_it_was(monkeypatch):
+    monkeypatch.setattr(_collector, "_SECONDS_BETWEEN", -1)
+    g, before = Graph(), gc.get_threshold()
+    x = g.input(normal(2, 3))
+    convert(g.model(g.Relu(x)))
+    garbage = Graph()
+    garbage.cycle, watch = garbage, weakref.ref(garbage)
+    gc.collect()  # It is now in the oldest generation, as a finished graph is.
+    del garbage
+    with pytest.raises(ConversionError):
+        convert(g.model(g.Reshape(x, [5])))
+    assert (watch(), gc.get_threshold()) == (None, before)

@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx2tf_converter import _passes
+from onnx2tf_converter._collector import collecting_between_runs
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._graph import Dialect
 from onnx2tf_converter._load import ModelSource, load_model
@@ -32,12 +33,12 @@ def optimize(model: ModelSource, *, disable: Iterable[str] = ()) -> onnx.ModelPr
         raise ConversionError("the graph has sparse initializers", hint="Export the weights as dense tensors.")
     dialect = Dialect(default_opset(proto.opset_import))
     try:
-        loaded = ir.serde.deserialize_model(proto)
-        with editable(loaded), np.errstate(all="ignore"):
-            infer(loaded.graph, dialect.opset, fold=_passes.FOLD_CONSTANTS not in disabled)
-            _passes.run(
-                (*_passes.BEFORE_LAYOUT, _passes.LAYOUT, *_passes.AFTER_LAYOUT), loaded.graph, dialect, disabled
-            )
-        return ir.serde.serialize_model(loaded)
+        with collecting_between_runs():
+            loaded = ir.serde.deserialize_model(proto)
+            with editable(loaded), np.errstate(all="ignore"):
+                infer(loaded.graph, dialect.opset, fold=_passes.FOLD_CONSTANTS not in disabled)
+                passes = (*_passes.BEFORE_LAYOUT, _passes.LAYOUT, *_passes.AFTER_LAYOUT)
+                _passes.run(passes, loaded.graph, dialect, disabled)
+            return ir.serde.serialize_model(loaded)
     except ir.serde.SerdeError as error:
         raise InvalidModelError(f"the model is malformed ({error.__cause__ or error})") from error
