@@ -111,6 +111,10 @@ def required(node: ir.Node, index: int = 0) -> ir.Value:
     return value
 
 
+def attribute_values(node: ir.Node) -> dict[str, Any]:
+    return {name: found.value for name, found in node.attributes.items()}
+
+
 def attr(node: ir.Node, name: str, default: Any = None) -> Any:
     found = node.attributes.get(name)
     return default if found is None else found.value

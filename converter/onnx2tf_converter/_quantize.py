@@ -150,8 +150,10 @@ def _widen_narrow_ranges(ranges: dict[str, dict[str, Any]], model: Any) -> None:
             reals = (graph.tensors[index] for index in operator.inputs if index >= 0)
             widths = [width(tensor) for tensor in reals if tensor.type == schema.TensorType.FLOAT32]
             code = model.operatorCodes[operator.opcodeIndex].builtinCode
-            least = max(widths, default=0) if code in _ADDING else 0
-            least = math.prod(widths[:2]) / 127 if code in _MULTIPLYING else least
+            if code in _MULTIPLYING:
+                least = math.prod(widths[:2]) / 127
+            else:
+                least = max(widths, default=0) if code in _ADDING else 0
             for output in (graph.tensors[index] for index in operator.outputs):
                 seen = ranges.get(output.name.decode(), {})
                 if "min" in seen and output.type == schema.TensorType.FLOAT32:
@@ -185,13 +187,14 @@ def _try_out(result: bytes, source: bytes, mode: str, sample: Mapping[str, Any] 
     try:
         ratios = try_file(result, source if sample else None, sample)
     except TrialFailed as failure:
-        with contextlib.suppress(TrialFailed):
+        try:
             try_file(source)
-            raise ConversionError(
-                f"LiteRT cannot load or run the {mode} file: {failure}",
-                hint="Fix any dynamic sizes with input_shapes, or try another precision.",
-            ) from None
-        return []  # The float32 file does not load at its placeholder sizes either.
+        except TrialFailed:  # The float32 file does not load at its placeholder sizes either.
+            return []
+        raise ConversionError(
+            f"LiteRT cannot load or run the {mode} file: {failure}",
+            hint="Fix any dynamic sizes with input_shapes, or try another precision.",
+        ) from None
     return [
         f"The output {name!r} is mostly lost in {mode}: on the first calibration sample its SNR is {ratio:.1f} dB. "
         "Try dynamic_int8 or float16."

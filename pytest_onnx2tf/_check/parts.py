@@ -28,7 +28,10 @@ def failing_part(trial: Trial, output: Judged) -> tuple[str, Judged] | None:
     if not output.passed or output.criterion.given or not is_float(dtype) or trial.model.reference:
         return None
     parts = _parts(graph, output.name)
-    if len(parts) < 2 or all(_close_at_any_scale(whole) for whole in _differences(output)):
+    if len(parts) < 2:
+        return None
+    wholes = list(_differences(output))
+    if all(map(_close_at_any_scale, wholes)):
         return None
     expectation = trial.expectation
     try:
@@ -37,7 +40,7 @@ def failing_part(trial: Trial, output: Judged) -> tuple[str, Judged] | None:
         )
     except TaskFailed:
         return None
-    scale = max(whole.scale for whole in _differences(output))
+    scale = max(whole.scale for whole in wholes)
     for number, part in enumerate(parts):
         keep = [(found == number) & (True if mask is None else mask) for found, mask in zip(maps, output.keep)]
         alone = replace(output, criterion=default_criterion(graph, part, dtype, trial.precision), keep=keep)

@@ -80,7 +80,9 @@ class Collection:
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         """Look for models, and nothing else, in the folders that pytest skips by name, such as build and dist."""
-        for root in set(self._configuration.model_paths or ()).intersection(collection_path.parents):
+        if not (paths := self._configuration.model_paths):
+            return None
+        for root in set(paths).intersection(collection_path.parents):
             is_folder = collection_path.is_dir()
             folders = collection_path.relative_to(root).parts[: None if is_folder else -1]
             if any(fnmatch.filter(folders, pattern) for pattern in self._config.getini("norecursedirs")):

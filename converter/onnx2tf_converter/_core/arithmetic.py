@@ -157,7 +157,7 @@ def _at_lower_rank(op_type: str, *inputs: Tensor, **attributes: Any) -> Tensor:
 def fit_elementwise_rank(node: ir.Node) -> None:
     """Bring an elementwise node within its kernel's rank. Merged axes pin a layout, so this comes after layout."""
     if len(_graph.shape_of(node.outputs[0])) > _rank_limit(node.op_type, map(_graph.shape_of, node.inputs)):
-        attributes = {name: found.value for name, found in node.attributes.items()}
+        attributes = _graph.attribute_values(node)
         current().rewrite(node, functools.partial(_at_lower_rank, node.op_type, **attributes))
 
 

@@ -62,8 +62,9 @@ def _steps_within(span: Tensor, delta: Tensor) -> Tensor:
     In float32, a quotient just above a whole number rounds down to it. The remainder is exact, and shows that.
     """
     ratio, excess = span / delta, span % delta / delta
-    rounded_down = c.equal(ratio, c.ceil(ratio)) & (excess > 0) & (excess < 0.5)
-    return c.cast(c.ceil(ratio), c.I32) + c.cast(rounded_down, c.I32)
+    whole = c.ceil(ratio)
+    rounded_down = c.equal(ratio, whole) & (excess > 0) & (excess < 0.5)
+    return c.cast(whole, c.I32) + c.cast(rounded_down, c.I32)
 
 
 def _offsets(x: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._load import read_tensor
 from onnx2tf_converter._lower import registry
 from onnx2tf_converter._lower.nested import Branching, Outcome, Subgraph, settled
-from onnx2tf_converter._lower.order import check_nesting, live_nodes, nested_graphs, node_name
+from onnx2tf_converter._lower.order import check_nesting, live_nodes, nested_graphs, node_name, refuse_sparse
 from onnx2tf_converter._lower.types import stored_constant
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
@@ -75,8 +75,7 @@ class Scope:
         raise InvalidModelError(f"nothing produces {name!r}")
 
     def enter(self, graph: onnx.GraphProto, inputs: Mapping[str, Any]) -> Scope:
-        if graph.sparse_initializer:
-            raise ConversionError("the graph has sparse initializers", hint="Export the weights as dense tensors.")
+        refuse_sparse(graph)
         return self._nested(self.values.new_child({tensor.name: tensor for tensor in graph.initializer} | dict(inputs)))
 
     def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Any]:

@@ -20,6 +20,11 @@ def nested_graphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]
 
 
+def refuse_sparse(graph: onnx.GraphProto) -> None:
+    if graph.sparse_initializer:
+        raise ConversionError("the graph has sparse initializers", hint="Export the weights as dense tensors.")
+
+
 def check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
         raise ConversionError(f"subgraphs and functions nest more than {MAX_NESTING} deep", hint="Flatten the model.")

@@ -10,10 +10,11 @@ import onnx_ir as ir
 
 from onnx2tf_converter import _passes
 from onnx2tf_converter._collector import collecting_between_runs
-from onnx2tf_converter._errors import ConversionError, InvalidModelError
+from onnx2tf_converter._errors import InvalidModelError
 from onnx2tf_converter._graph import Dialect
 from onnx2tf_converter._load import ModelSource, load_model
 from onnx2tf_converter._lower.driver import default_opset
+from onnx2tf_converter._lower.order import refuse_sparse
 from onnx2tf_converter._optimize.editing import editable
 from onnx2tf_converter._optimize.inference import infer
 
@@ -29,8 +30,7 @@ def optimize(model: ModelSource, *, disable: Iterable[str] = ()) -> onnx.ModelPr
     """
     disabled = _passes.checked_names(disable)
     proto = load_model(model)
-    if proto.graph.sparse_initializer:
-        raise ConversionError("the graph has sparse initializers", hint="Export the weights as dense tensors.")
+    refuse_sparse(proto.graph)
     dialect = Dialect(default_opset(proto.opset_import))
     try:
         with collecting_between_runs():

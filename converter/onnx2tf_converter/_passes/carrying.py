@@ -65,7 +65,7 @@ def carrier(reader: ir.Node, index: int, source: ir.Value, order: Array, weights
 
 def _pass_through(node: ir.Node, index: int, source: ir.Value, order: Array) -> None:
     inputs = [*node.inputs[:index], source, *node.inputs[index + 1 :]]
-    attributes = {name: found.value for name, found in node.attributes.items()}
+    attributes = _graph.attribute_values(node)
     twin = _graph.insert(node, node.op_type, inputs, shape_of(node.outputs[0]), **attributes)
     _graph.replace(node.outputs[0], reordered(node, twin, order))
     _graph.remove(node)

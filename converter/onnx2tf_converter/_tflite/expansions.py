@@ -89,7 +89,7 @@ def rewrite_nodes(
     for inner in list(_graph.all_graphs(graph)):
         for node in inner:
             if (expansion := expansion_of(node)) is not None:
-                attributes = {name: found.value for name, found in node.attributes.items()}
+                attributes = _graph.attribute_values(node)
                 try:
                     builder.rewrite(node, functools.partial(expansion, **attributes))
                 except ConversionError as error:

@@ -94,7 +94,7 @@ def _operator_form(node: ir.Node) -> Callable[..., Tensor] | None:
 
 
 def _batch_form(node: ir.Node) -> Callable[..., Tensor] | None:
-    if node.op_type in BROADCASTING and node.op_type != "PRelu":
+    if node.op_type in BROADCASTING:
         return _elementwise_form(node)
     if node.op_type == "Pad" and _misreads_pads(node):
         return _pad_off_the_batch
