@@ -21,7 +21,7 @@ from onnx2tf_converter._layout.apply import FORCED_BY
 from onnx2tf_converter._layout.classes import BROADCASTING, UNARY
 from onnx2tf_converter._load import ModelSource, load_model, path_of
 from onnx2tf_converter._lower.model import CoreModel, lower_model
-from onnx2tf_converter._tensorflow.saved_model import SavedModelConversion
+from onnx2tf_converter._saved_model.conversion import SavedModelConversion
 from onnx2tf_converter._tflite.devices import tflite_target
 from onnx2tf_converter._tflite.expansions import expand_operators
 from onnx2tf_converter._tflite.gpu import suit_gpu
@@ -155,8 +155,8 @@ def _to_saved_model(
     grouped_conv: bool,
 ) -> SavedModelConversion:
     # These import TensorFlow.
-    from onnx2tf_converter._tensorflow.kernels import KERNELS
-    from onnx2tf_converter._tensorflow.model import write_saved_model
+    from onnx2tf_converter._saved_model.kernels import KERNELS
+    from onnx2tf_converter._saved_model.model import write_saved_model
 
     builder = Builder(Target(KERNELS, grouped_conv=grouped_conv))
     with builder.active(), collecting_between_runs():

@@ -20,7 +20,7 @@ from onnx2tf_converter._convert import convert
 from onnx2tf_converter._errors import ConversionError, OptionError, choices
 from onnx2tf_converter._graph import Array
 from onnx2tf_converter._load import ModelSource, load_model
-from onnx2tf_converter._tensorflow.saved_model import SavedModelConversion
+from onnx2tf_converter._saved_model.conversion import SavedModelConversion
 
 __all__ = ["TensorflowBackend", "TensorflowRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -32,7 +32,7 @@ class TensorflowRep(base.BackendRep):
 
     def __init__(self, conversion: SavedModelConversion, inputs: Sequence[str], auto_cast: bool) -> None:
         # TensorFlow is imported on first use, so that importing this module is free.
-        from onnx2tf_converter._tensorflow.session import Session
+        from onnx2tf_converter._saved_model.session import Session
 
         self.inputs = list(inputs)
         """The names of the inputs, in the order that `run` takes them."""

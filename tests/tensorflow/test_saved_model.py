@@ -177,7 +177,7 @@ def call(folder, feeds):
 
 
 def test_every_core_operator_has_a_kernel():
-    from onnx2tf_converter._tensorflow.kernels import KERNELS
+    from onnx2tf_converter._saved_model.kernels import KERNELS
 
     assert set(KERNELS) == set(TFLITE_KERNELS)
 

@@ -18,7 +18,7 @@ from typing import Any
 
 import onnx
 
-from onnx2tf_converter._lower import (
+from onnx2tf_converter._lower.ops import (
     activations,
     bitwise,
     blocks,

@@ -12,7 +12,7 @@ from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor, spatial
 from onnx2tf_converter._core.transposed import conv_transpose
 from onnx2tf_converter._errors import InvalidModelError
-from onnx2tf_converter._lower.windows import kernel_of, resolve_window
+from onnx2tf_converter._lower.ops.windows import kernel_of, resolve_window
 
 
 def Conv(

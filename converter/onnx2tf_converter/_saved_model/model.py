@@ -15,8 +15,8 @@ from typing import Any
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._lower.model import CoreModel
-from onnx2tf_converter._tensorflow.kernels import KERNELS
-from onnx2tf_converter._tensorflow.writer import Writer, static_shape, tf_dtype
+from onnx2tf_converter._saved_model.kernels import KERNELS
+from onnx2tf_converter._saved_model.writer import Writer, static_shape, tf_dtype
 from onnx2tf_converter._tf import SIGNATURE, operator_counts, quiet, saved_model_message, tf
 
 

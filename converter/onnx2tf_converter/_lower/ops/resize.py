@@ -14,9 +14,9 @@ from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
 from onnx2tf_converter._core.spatial import by_planes
 from onnx2tf_converter._errors import InvalidModelError
-from onnx2tf_converter._lower import resize_axes
-from onnx2tf_converter._lower.interpolation import RADIUS, lies_within, unrounded, weight_at
-from onnx2tf_converter._lower.resize_axes import Axis, real
+from onnx2tf_converter._lower.ops import resize_axes
+from onnx2tf_converter._lower.ops.interpolation import RADIUS, lies_within, unrounded, weight_at
+from onnx2tf_converter._lower.ops.resize_axes import Axis, real
 
 # How the builtins can lay the result over the input.
 _GRIDS = ("half_pixel", "asymmetric", "align_corners")

@@ -8,9 +8,9 @@ from typing import Any
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
 from onnx2tf_converter._errors import InvalidModelError
-from onnx2tf_converter._lower import containers
-from onnx2tf_converter._lower.containers import Absent, Growing, Listed, Stacked, TensorSequence, items_of, readable
 from onnx2tf_converter._lower.nested import Subgraph, settled
+from onnx2tf_converter._lower.ops import containers
+from onnx2tf_converter._lower.ops.containers import Absent, Growing, Listed, Stacked, TensorSequence, items_of, readable
 
 
 def SequenceEmpty(*, dtype: int = 1) -> Listed:

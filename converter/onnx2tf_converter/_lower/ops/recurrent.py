@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
-from onnx2tf_converter._lower import activations as unary
+from onnx2tf_converter._lower.ops import activations as unary
 
 _Activation: TypeAlias = Callable[[Tensor], Tensor]
 # From one time step of the projected input and the state, to the next state. Its first tensor is the output.

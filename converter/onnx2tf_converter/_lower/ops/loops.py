@@ -10,9 +10,9 @@ from onnx2tf_converter import _limits
 from onnx2tf_converter._core import Iteration, Tensor, branches
 from onnx2tf_converter._core.selection import END
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
-from onnx2tf_converter._lower import containers
-from onnx2tf_converter._lower.containers import Growing, Listed, Stacked, TensorSequence
 from onnx2tf_converter._lower.nested import Subgraph, settled
+from onnx2tf_converter._lower.ops import containers
+from onnx2tf_converter._lower.ops.containers import Growing, Listed, Stacked, TensorSequence
 
 _Result = TypeVar("_Result")
 

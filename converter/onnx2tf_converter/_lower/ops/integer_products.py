@@ -18,7 +18,7 @@ from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
 from onnx2tf_converter._core.quantized import cast_exact, dequantize
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
-from onnx2tf_converter._lower import convolution, quantization
+from onnx2tf_converter._lower.ops import convolution, quantization
 
 _EXACT = 2**24
 # The width of the range of an 8-bit integer. With its zero point taken off, that range includes 0.

@@ -12,8 +12,8 @@ from typing import TypeAlias
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor, spatial
 from onnx2tf_converter._errors import InvalidModelError
-from onnx2tf_converter._lower.interpolation import lies_within, neighbours, unrounded
-from onnx2tf_converter._lower.windows import kernel_of, resolve_window
+from onnx2tf_converter._lower.ops.interpolation import lies_within, neighbours, unrounded
+from onnx2tf_converter._lower.ops.windows import kernel_of, resolve_window
 
 # Along one axis, the elements that a sample blends: an index within the axis and a weight for each.
 Taps: TypeAlias = Sequence[tuple[Tensor, Tensor | None]]

@@ -12,7 +12,7 @@ from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor, indexing, pooling
 from onnx2tf_converter._core.spatial import Window
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
-from onnx2tf_converter._lower.windows import resolve_window
+from onnx2tf_converter._lower.ops.windows import resolve_window
 
 
 def _pool_window(

@@ -15,9 +15,9 @@ from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
 from onnx2tf_converter._core.loops import Iteration, repeat
 from onnx2tf_converter._errors import InvalidModelError
-from onnx2tf_converter._lower.interpolation import neighbours
-from onnx2tf_converter._lower.resize_axes import whole
-from onnx2tf_converter._lower.sampling import pixel_rows, weighted_pixels
+from onnx2tf_converter._lower.ops.interpolation import neighbours
+from onnx2tf_converter._lower.ops.resize_axes import whole
+from onnx2tf_converter._lower.ops.sampling import pixel_rows, weighted_pixels
 
 # Along one axis, the indices and weights of the elements that the samples blend, as [regions, bins, samples].
 _Taps: TypeAlias = Sequence[tuple[Tensor, Tensor]]

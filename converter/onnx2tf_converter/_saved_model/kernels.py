@@ -11,8 +11,8 @@ import onnx_ir as ir
 from onnx2tf_converter._core import BOOL, F32, I8, I16, I32, I64, U8, U16, U32
 from onnx2tf_converter._core.selection import END
 from onnx2tf_converter._graph import attr, const_of, operand, required, shape_of
-from onnx2tf_converter._tensorflow import spatial
-from onnx2tf_converter._tensorflow.writer import Kernel, Write, Writer, direct, relu6, static_shape, tf_dtype
+from onnx2tf_converter._saved_model import spatial
+from onnx2tf_converter._saved_model.writer import Kernel, Write, Writer, direct, relu6, static_shape, tf_dtype
 from onnx2tf_converter._tf import tf
 
 _FLOAT, _LOGICAL = frozenset({F32}), frozenset({BOOL})

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnx2tf_converter._core.spatial import same_pads
 from onnx2tf_converter._graph import attr, operand, required
-from onnx2tf_converter._tensorflow.writer import Writer, static_shape
+from onnx2tf_converter._saved_model.writer import Writer, static_shape
 from onnx2tf_converter._tf import tf
 
 

@@ -17,8 +17,8 @@ import onnx_ir as ir
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor, branches
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
-from onnx2tf_converter._lower.containers import form, tensors_in, with_tensors
 from onnx2tf_converter._lower.nested import Branching, Lowered, Outcome, Subgraph
+from onnx2tf_converter._lower.ops.containers import form, tensors_in, with_tensors
 
 
 @dataclass(frozen=True)
