@@ -16,7 +16,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from onnx2tf_converter import convert
 from pytest_onnx2tf import assert_parity
-from pytest_onnx2tf._check.worker import shut_down
+from pytest_onnx2tf._worker.client import shut_down
 
 GRAPH = """<ir_version: 10, opset_import: ["" : 21]> small (float[1,2,6,5] x) => (float[1,30] y) {
     w = Constant <value = float[2,2,1,1] {0.5, -1, 2, 0.25}> ()

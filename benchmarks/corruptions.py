@@ -20,7 +20,7 @@ import onnx
 
 import onnx2tf_converter  # noqa: F401  (imported once, before the forks)
 import pytest_onnx2tf._cli.convert
-import pytest_onnx2tf._gate.check  # noqa: F401
+import pytest_onnx2tf._gate.job  # noqa: F401
 from pytest_onnx2tf._cli import main as command
 
 SECONDS, MEMORY = 20, 4 * 2**30

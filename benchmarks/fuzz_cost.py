@@ -17,7 +17,7 @@ import hypothesis
 import onnx
 
 from pytest_onnx2tf import check_parity
-from pytest_onnx2tf._check.worker import Worker
+from pytest_onnx2tf._worker.client import Worker
 from pytest_onnx2tf.strategies import graphs
 
 GRAPHS_PER_ROUND, PEER_GRAPHS_PER_ROUND = 300, 20

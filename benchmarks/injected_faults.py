@@ -26,7 +26,7 @@ from precisions import stored_inputs
 from onnx2tf_converter import convert
 from onnx2tf_converter._origins import read_origins
 from pytest_onnx2tf import check_parity
-from pytest_onnx2tf._check.graph import Graph, name_of
+from pytest_onnx2tf._source.graph import Graph, name_of
 
 NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 MODELS = "resnet18 mobilenetv3 convnext_atto fastvit_mci0 ppocr_cls ppocr_det ppocr_rec magika minilm unet3d"

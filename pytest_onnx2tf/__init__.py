@@ -7,19 +7,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pytest_onnx2tf._check.api import assert_parity, check_parity
-    from pytest_onnx2tf._check.options import UsageError
-    from pytest_onnx2tf._check.record import Record
+    from pytest_onnx2tf._errors import UsageError
+    from pytest_onnx2tf._gate.parity import assert_parity, check_parity
+    from pytest_onnx2tf._record.record import Record
 
 __all__ = ["Record", "UsageError", "assert_parity", "check_parity"]
 
-_HOMES = {"Record": "record", "UsageError": "options", "assert_parity": "api", "check_parity": "api"}
+_HOMES = {
+    "Record": "_record.record",
+    "UsageError": "_errors",
+    "assert_parity": "_gate.parity",
+    "check_parity": "_gate.parity",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}._check.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

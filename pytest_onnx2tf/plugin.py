@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from pytest_onnx2tf._check.record import Record
     from pytest_onnx2tf._plugin.checks import Checks
+    from pytest_onnx2tf._record.record import Record
 
 _CHECKS: pytest.StashKey[Checks] = pytest.StashKey()
 

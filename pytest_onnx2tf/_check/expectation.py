@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_onnx2tf._check.binding import Link, real_range
-from pytest_onnx2tf._check.explain import shape_text
-from pytest_onnx2tf._check.generate import CannotGenerate, generate, shape_choices
-from pytest_onnx2tf._check.inputs import DEFAULT_SAMPLES
-from pytest_onnx2tf._check.model import Model, Sample, is_float
-from pytest_onnx2tf._check.options import Options
-from pytest_onnx2tf._check.references import REFERENCES, Reference, ReferenceFailed
-from pytest_onnx2tf._check.worker import TaskFailed, Worker
+from pytest_onnx2tf._candidate.interface import Link, real_range
+from pytest_onnx2tf._inputs.generating import CannotGenerate, generate, shape_choices
+from pytest_onnx2tf._inputs.reading import DEFAULT_SAMPLES
+from pytest_onnx2tf._options.options import Options
+from pytest_onnx2tf._source.model import Model, Sample, is_float
+from pytest_onnx2tf._source.references import REFERENCES, Reference, ReferenceFailed
+from pytest_onnx2tf._text import shape_text
+from pytest_onnx2tf._worker.client import TaskFailed, Worker
 
 _POSITIVE = (0.05, 0.95)
 

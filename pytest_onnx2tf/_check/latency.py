@@ -6,15 +6,16 @@ import statistics
 import time
 from collections.abc import Sequence
 
-import pytest_onnx2tf._check.candidate as candidates
-from pytest_onnx2tf._check.binding import Binding, Link, Misfit, feed
-from pytest_onnx2tf._check.model import Array
-from pytest_onnx2tf._check.options import FilePath, UsageError
-from pytest_onnx2tf._check.record import Latency
-from pytest_onnx2tf._check.runtimes import Runner, explain_failure
+import pytest_onnx2tf._candidate.candidate as candidates
+from pytest_onnx2tf._candidate.artifact import Artifact
+from pytest_onnx2tf._candidate.interface import Binding, Link, Misfit, feed
+from pytest_onnx2tf._candidate.runtimes import Runner, explain_failure
 from pytest_onnx2tf._check.trial import Trial
-from pytest_onnx2tf._check.worker import TaskFailed
-from pytest_onnx2tf._converters import Artifact
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._options.options import FilePath
+from pytest_onnx2tf._record.record import Latency
+from pytest_onnx2tf._source.model import Array
+from pytest_onnx2tf._worker.client import TaskFailed
 
 _SECONDS = 0.5
 _FEWEST_ROUNDS = 7

@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-import pytest_onnx2tf._check.candidate as candidates
-from pytest_onnx2tf._check.binding import Binding, Link, feed, layout_name, real_range
-from pytest_onnx2tf._check.candidate import Candidate
-from pytest_onnx2tf._check.compare import compare
-from pytest_onnx2tf._check.criteria import Criterion, Precision, criterion_for, mask_for, precision_of
+import pytest_onnx2tf._candidate.candidate as candidates
+from pytest_onnx2tf._candidate.candidate import Candidate
+from pytest_onnx2tf._candidate.interface import Binding, Link, feed, layout_name, real_range
 from pytest_onnx2tf._check.expectation import Expectation
-from pytest_onnx2tf._check.model import Array, Model, Sample
-from pytest_onnx2tf._check.options import Options
-from pytest_onnx2tf._check.record import Comparison
-from pytest_onnx2tf._check.worker import Worker
+from pytest_onnx2tf._compare.criteria import Criterion, Precision, criterion_for, mask_for, precision_of
+from pytest_onnx2tf._compare.measures import compare
+from pytest_onnx2tf._options.options import Options
+from pytest_onnx2tf._record.record import Comparison
+from pytest_onnx2tf._source.model import Array, Model, Sample
+from pytest_onnx2tf._worker.client import Worker
 
 _MOST_READINGS = 8
 

@@ -86,7 +86,7 @@ def _dispatch(words: list[str]) -> int:
 
 def _explain(error: Exception) -> int:
     from onnx2tf_converter import ConversionError
-    from pytest_onnx2tf._gate.check import usage_errors
+    from pytest_onnx2tf._gate.job import usage_errors
 
     if isinstance(error, BrokenPipeError):
         # The reader has left, as `head` does. Python would complain again when it flushes at exit.

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pytest_onnx2tf._check.options import UsageError
 from pytest_onnx2tf._cli.console import BAD_USAGE, FAILED, PASSED, say, working
-from pytest_onnx2tf._gate.check import Job, baseline_path, run_job
-from pytest_onnx2tf._gate.keywords import Layer, merge
-from pytest_onnx2tf._gate.paths import absolute, find_models, relative
-from pytest_onnx2tf._gate.settings import CHECK_SETTINGS, RUN_SETTINGS, UPDATE_HELP, Setting, read_settings
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._gate.job import Job, baseline_path, run_job
 from pytest_onnx2tf._gate.store import DEFAULT_FOLDER, Store
+from pytest_onnx2tf._options.layers import Layer, merge
+from pytest_onnx2tf._options.paths import absolute, find_models, relative
+from pytest_onnx2tf._options.settings import CHECK_SETTINGS, RUN_SETTINGS, UPDATE_HELP, Setting, read_settings
+from pytest_onnx2tf._record.results import Result, Run
 from pytest_onnx2tf._report.files import FORMATS, check_destinations, write_reports
-from pytest_onnx2tf._report.results import Result, Run
 from pytest_onnx2tf._report.terminal import summary
 
 

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from pytest_onnx2tf._report.text import one_line, printable
+from pytest_onnx2tf._text import one_line, printable
 
 PROGRAM = "pytest-onnx2tf"
 PASSED, FAILED, BAD_USAGE = 0, 1, 2

@@ -6,12 +6,12 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from pytest_onnx2tf._check.options import UsageError
 from pytest_onnx2tf._cli.console import PASSED, say, working
 from pytest_onnx2tf._cli.outputs import check_output, graph_summary, serialized, write_tflite
-from pytest_onnx2tf._gate.paths import is_saved_model
-from pytest_onnx2tf._gate.settings import read_layout, read_names, read_shapes
-from pytest_onnx2tf._report.files import write_file
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._files import write_file
+from pytest_onnx2tf._options.paths import is_tensorflow_path
+from pytest_onnx2tf._options.settings import read_layout, read_names, read_shapes
 
 _TARGETS = {"tflite": ".tflite", "saved_model": "", "onnx": ".onnx"}
 
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from_tensorflow = args.model.suffix in (".keras", ".h5") or is_saved_model(args.model)
+    from_tensorflow = is_tensorflow_path(args.model)
     target, keywords = _target(args, from_tensorflow), _keywords(args)
     if target == "onnx" and (keywords or args.why_transposes):
         raise UsageError("ONNX is written with the model's own interface and precision, so it takes no options.")
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     with working(f"converting {args.model}"):
         model = onnx2tf_converter.from_tensorflow(args.model) if from_tensorflow else args.model
         if args.calibration is not None:
-            from pytest_onnx2tf._gate.calibration import read_calibration
+            from pytest_onnx2tf._inputs.calibration import read_calibration
 
             keywords["calibration"] = read_calibration(model, args.calibration, keywords.get("input_shapes"))
         conversion = None if target == "onnx" else onnx2tf_converter.convert(model, **keywords)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 from onnx.utils import Extractor
 
-from pytest_onnx2tf._check.options import UsageError, suggest
+from pytest_onnx2tf._errors import UsageError, suggest
 
 
 def fix_sizes(model: onnx.ModelProto, sizes: Mapping[str, Sequence[int | None]]) -> None:

@@ -14,12 +14,12 @@ from typing import Any
 from tqdm import tqdm
 
 from onnx2tf_converter._files import write_atomically
-from pytest_onnx2tf._check.options import UsageError
 from pytest_onnx2tf._cli.console import FAILED, PASSED, say
+from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.campaign import CHECK_KEYWORDS, DEFAULT_EXAMPLES, Budget, fresh_seed, make_plan, run_campaign
 from pytest_onnx2tf._fuzz.manifest import DEFAULT_FOLDER
 from pytest_onnx2tf._fuzz.report import Report
-from pytest_onnx2tf._gate.settings import CHECK_SETTINGS, read_names, read_settings
+from pytest_onnx2tf._options.settings import CHECK_SETTINGS, read_names, read_settings
 from pytest_onnx2tf._report.files import check_destinations
 from pytest_onnx2tf.strategies._space import Focus
 

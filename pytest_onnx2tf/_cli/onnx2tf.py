@@ -15,16 +15,16 @@ from onnx2tf_converter import Conversion, ConversionError, convert
 from onnx2tf_converter._interface import input_sizes, io_permutations
 from onnx2tf_converter._load import load_model
 from onnx2tf_converter._tflite.model import count_operators
-from pytest_onnx2tf._check.inputs import read_samples
-from pytest_onnx2tf._check.model import Model, Sample, Spec
-from pytest_onnx2tf._check.options import UsageError, suggest
 from pytest_onnx2tf._cli.console import FAILED, PASSED, say, working
 from pytest_onnx2tf._cli.cut import cut, fix_sizes
 from pytest_onnx2tf._cli.float_interface import with_float_interface
 from pytest_onnx2tf._cli.onnx2tf_flags import PSEUDO_OPERATORS, WORKAROUNDS, Parser, add_arguments
 from pytest_onnx2tf._cli.outputs import check_output, write_tflite
-from pytest_onnx2tf._gate.calibration import any_batch, read_calibration
-from pytest_onnx2tf._gate.settings import read_layout, read_shapes
+from pytest_onnx2tf._errors import UsageError, suggest
+from pytest_onnx2tf._inputs.calibration import any_batch, read_calibration
+from pytest_onnx2tf._inputs.reading import read_samples
+from pytest_onnx2tf._options.settings import read_layout, read_shapes
+from pytest_onnx2tf._source.model import Model, Sample, Spec
 
 __all__ = ["Parser", "add_arguments", "run"]
 

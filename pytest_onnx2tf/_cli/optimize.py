@@ -11,13 +11,14 @@ from typing import Any
 import onnx2tf_converter
 import pytest_onnx2tf
 from onnx2tf_converter._load import load_model
-from pytest_onnx2tf._check.options import UsageError
-from pytest_onnx2tf._check.record import Record
+from pytest_onnx2tf._candidate.artifact import Artifact
 from pytest_onnx2tf._cli.console import FAILED, PASSED, say, working
 from pytest_onnx2tf._cli.outputs import check_output, graph_summary, serialized
-from pytest_onnx2tf._converters.base import Artifact, Converter, Request
-from pytest_onnx2tf._gate.settings import CHECK_SETTINGS, read_names, read_settings
-from pytest_onnx2tf._report.files import write_file
+from pytest_onnx2tf._converters.base import Converter, Request
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._files import write_file
+from pytest_onnx2tf._options.settings import CHECK_SETTINGS, read_names, read_settings
+from pytest_onnx2tf._record.record import Record
 
 _SETTINGS = [s for s in CHECK_SETTINGS if s.name in ("inputs", "seed", "samples", "run_at", "atol", "rtol", "timeout")]
 

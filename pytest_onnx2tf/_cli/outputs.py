@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_onnx2tf._check.options import UsageError
 from pytest_onnx2tf._cli.console import say
-from pytest_onnx2tf._report.files import check_replaceable, write_file
-from pytest_onnx2tf._report.text import counted, size
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._files import check_replaceable, write_file
+from pytest_onnx2tf._text import counted, size
 
 if TYPE_CHECKING:
     import onnx

@@ -11,14 +11,14 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any, TypeAlias
 
-from pytest_onnx2tf._converters.base import Artifact, Converter, ConverterFailed, ConverterSpecError
+from pytest_onnx2tf._converters.base import Converter, ConverterSpecError
 from pytest_onnx2tf._converters.bundled import Bundled, BundledOptimizer
 from pytest_onnx2tf._converters.command import Command
 from pytest_onnx2tf._converters.function import Function, Imported
 from pytest_onnx2tf._converters.onnx2tf import Onnx2tf
 from pytest_onnx2tf._converters.tensorflow_tools import CONVERTERS as ON_TENSORFLOW
 
-__all__ = ["Artifact", "Converter", "ConverterFailed", "ConverterSpec", "ConverterSpecError", "resolve"]
+__all__ = ["Converter", "ConverterSpec", "ConverterSpecError", "resolve"]
 
 ConverterSpec: TypeAlias = str | Sequence[str | os.PathLike[str]] | Callable[..., Any] | Converter | None
 

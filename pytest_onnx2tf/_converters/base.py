@@ -6,9 +6,10 @@ import abc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
-Layout: TypeAlias = str | Mapping[str, Any]
+from pytest_onnx2tf._candidate.artifact import Artifact, Layout
+
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 BOTH_LAYOUTS = ("onnx", "channels_last")
@@ -16,24 +17,6 @@ BOTH_LAYOUTS = ("onnx", "channels_last")
 
 class ConverterSpecError(ValueError):
     """The converter cannot be found or started. That is the user's set-up, and no verdict on a model."""
-
-
-class ConverterFailed(Exception):
-    """A converter other than the bundled one ran and gave no model."""
-
-
-@dataclass(frozen=True)
-class Artifact:
-    """A converted model."""
-
-    kind: Literal["tflite", "onnx", "saved_model"]
-    data: bytes | Path
-    """The file's content. For a SavedModel its folder, or its `saved_model.pb` if that is all there is."""
-    notes: tuple[str, ...] = ()
-    layout: Layout | None = None
-    """The `io_layout` of the result, if the converter is known to keep to one."""
-    transpose_reasons: tuple[str, ...] = ()
-    """Why each transpose remains, if the converter says."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pytest_onnx2tf._converters.base import BOTH_LAYOUTS, Artifact, Converter, Request
+from pytest_onnx2tf._candidate.artifact import Artifact
+from pytest_onnx2tf._converters.base import BOTH_LAYOUTS, Converter, Request
 
 
 def _check_options(function: Callable[..., object], request: Request) -> None:

@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
 from pytest_onnx2tf._converters import files
-from pytest_onnx2tf._converters.base import Artifact, Converter, ConverterFailed, ConverterSpecError, Request
+from pytest_onnx2tf._converters.base import Converter, ConverterSpecError, Request
 
 _PLACEHOLDER = re.compile(r"\{(input|output)\}")
 _SHELL_OPERATORS = frozenset({"|", "||", "&&", ";", "<", ">", ">>", "2>&1"})

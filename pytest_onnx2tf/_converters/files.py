@@ -12,7 +12,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
-from pytest_onnx2tf._converters.base import Artifact, ConverterFailed
+from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
 
 _LOG_LINES = 12
 _LOG_WIDTH = 400

@@ -21,15 +21,9 @@ from typing import Any
 import cloudpickle
 import onnx
 
+from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
 from pytest_onnx2tf._converters import files
-from pytest_onnx2tf._converters.base import (
-    BOTH_LAYOUTS,
-    Artifact,
-    Converter,
-    ConverterFailed,
-    ConverterSpecError,
-    Request,
-)
+from pytest_onnx2tf._converters.base import BOTH_LAYOUTS, Converter, ConverterSpecError, Request
 
 _OWN_PACKAGES = ("pytest_onnx2tf", "onnx2tf_converter", "onnx2tf_fixtures")
 

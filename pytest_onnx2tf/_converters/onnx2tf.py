@@ -15,8 +15,9 @@ from typing import Any
 
 import onnx
 
+from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
 from pytest_onnx2tf._converters import files
-from pytest_onnx2tf._converters.base import Artifact, Converter, ConverterFailed, ConverterSpecError, Request
+from pytest_onnx2tf._converters.base import Converter, ConverterSpecError, Request
 
 _SERVER_SCRIPT = Path(__file__).with_name("onnx2tf_server.py")
 

@@ -11,14 +11,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, ClassVar
 
+from pytest_onnx2tf._candidate.artifact import Artifact, Layout
 from pytest_onnx2tf._converters import files
-from pytest_onnx2tf._converters.base import BOTH_LAYOUTS, Artifact, Converter, ConverterSpecError, Layout, Request
+from pytest_onnx2tf._converters.base import BOTH_LAYOUTS, Converter, ConverterSpecError, Request
+from pytest_onnx2tf._options.paths import is_tensorflow_path
 
 _TF2ONNX_OPSET = 18
-
-
-def is_tensorflow_path(model: Path | bytes) -> bool:
-    return isinstance(model, Path) and (model.suffix in (".keras", ".h5") or (model / "saved_model.pb").is_file())
 
 
 def as_onnx(model: Path | bytes) -> Path | bytes:

@@ -16,13 +16,14 @@ from typing import Any
 
 from hypothesis.errors import InvalidArgument
 
-from pytest_onnx2tf._check.options import Options, UsageError
 from pytest_onnx2tf._converters import resolve
+from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.cause import Cause
 from pytest_onnx2tf._fuzz.example import Plan, Result, run_example
 from pytest_onnx2tf._fuzz.findings import Findings
 from pytest_onnx2tf._fuzz.manifest import REPLAYED
 from pytest_onnx2tf._fuzz.report import Finding, Report
+from pytest_onnx2tf._options.options import Options
 from pytest_onnx2tf.strategies._graphs import make_space
 from pytest_onnx2tf.strategies._recipe import grow
 

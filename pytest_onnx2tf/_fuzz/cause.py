@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pytest_onnx2tf._check.record import Record
+from pytest_onnx2tf._record.record import Record
 
 SILENT = "mismatch"
 REFUSED = "refused"

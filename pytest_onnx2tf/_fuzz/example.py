@@ -10,8 +10,8 @@ from typing import Any
 
 import pytest_onnx2tf
 from onnx2tf_fixtures import Case
-from pytest_onnx2tf._check.record import Record
 from pytest_onnx2tf._fuzz.cause import REFUSED, Cause
+from pytest_onnx2tf._record.record import Record
 from pytest_onnx2tf.strategies._recipe import Grown, Recipe, grow
 from pytest_onnx2tf.strategies._space import Space
 

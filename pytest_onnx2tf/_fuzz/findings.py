@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 from onnx import numpy_helper
 
-from pytest_onnx2tf._check.options import UsageError
+from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.cause import Cause
 from pytest_onnx2tf._fuzz.example import Reproducer
 from pytest_onnx2tf._fuzz.manifest import FILE_NAME, FORMAT_VERSION, INPUTS_NAME, MODEL_NAME, REPLAYED, Manifest

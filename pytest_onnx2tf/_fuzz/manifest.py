@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_onnx2tf._check.options import UsageError
+from pytest_onnx2tf._errors import UsageError
 
 FILE_NAME = "onnx2tf-finding.json"
 FORMAT_VERSION = 1

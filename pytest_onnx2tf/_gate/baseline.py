@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_onnx2tf._check.options import suggest
-from pytest_onnx2tf._check.record import Comparison, FileFacts, Port, Record
+from pytest_onnx2tf._errors import suggest
+from pytest_onnx2tf._record.record import Comparison, FileFacts, Port, Record
 
 FORMAT_VERSION = 1
 

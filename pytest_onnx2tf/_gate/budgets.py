@@ -5,8 +5,9 @@ from __future__ import annotations
 import fnmatch
 from collections.abc import Iterable, Iterator
 
-from pytest_onnx2tf._check.options import Options, suggest
-from pytest_onnx2tf._check.record import FileFacts, Latency, Record, Violation
+from pytest_onnx2tf._errors import suggest
+from pytest_onnx2tf._options.options import Options
+from pytest_onnx2tf._record.record import FileFacts, Latency, Record, Violation
 
 _REASONS_SHOWN = 5
 _FORMATS = {"tflite": "a TFLite", "onnx": "an ONNX"}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from pytest_onnx2tf._check.record import Port
 from pytest_onnx2tf._gate.baseline import Baseline, PinnedError
+from pytest_onnx2tf._record.record import Port
 
 # Another CPU sums in another order, which moves rounding errors by a small factor. Below the floor, an error is a few
 # units in the last place, and the ratio of two such errors means nothing.

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from pytest_onnx2tf._check.options import UsageError
-from pytest_onnx2tf._check.record import Record, Violation
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._files import write_file
 from pytest_onnx2tf._gate import drift
 from pytest_onnx2tf._gate.baseline import Baseline, BaselineError, read_baseline
-from pytest_onnx2tf._gate.paths import absolute, relative
-from pytest_onnx2tf._report.files import write_file
-from pytest_onnx2tf._report.results import BaselineStatus
+from pytest_onnx2tf._options.paths import absolute, relative
+from pytest_onnx2tf._record.record import Record, Violation
+from pytest_onnx2tf._record.results import BaselineStatus
 
 DEFAULT_FOLDER = "onnx2tf-baselines"
 _LONGEST_NAME = 120

@@ -10,15 +10,15 @@ from typing import Any
 
 import pytest
 
-from pytest_onnx2tf._check.options import UsageError
-from pytest_onnx2tf._check.record import Record
-from pytest_onnx2tf._gate.check import Job, run_job
-from pytest_onnx2tf._gate.keywords import Layer, merge
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._gate.job import Job, run_job
+from pytest_onnx2tf._options.layers import Layer, merge
 from pytest_onnx2tf._plugin import markers
 from pytest_onnx2tf._plugin.collection import Collection, node_id
 from pytest_onnx2tf._plugin.configuration import Configuration
-from pytest_onnx2tf._report.results import Result
-from pytest_onnx2tf._report.text import printable
+from pytest_onnx2tf._record.record import Record
+from pytest_onnx2tf._record.results import Result
+from pytest_onnx2tf._text import printable
 
 REPORT_ATTRIBUTE = "onnx2tf_results"
 """Holds a report's results as JSON text, which xdist carries from a worker to the controller unchanged."""

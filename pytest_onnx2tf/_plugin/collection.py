@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from pytest_onnx2tf._check.options import UsageError
+from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._gate.baseline import Baseline
-from pytest_onnx2tf._gate.check import Job, baseline_path
-from pytest_onnx2tf._gate.keywords import Layer, merge
-from pytest_onnx2tf._gate.paths import absolute, relative
+from pytest_onnx2tf._gate.job import Job, baseline_path
+from pytest_onnx2tf._options.layers import Layer, merge
+from pytest_onnx2tf._options.paths import absolute, relative
 from pytest_onnx2tf._plugin import markers
 from pytest_onnx2tf._plugin.configuration import Configuration
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import pytest
 
-from pytest_onnx2tf._check.options import UsageError
-from pytest_onnx2tf._gate.keywords import Layer, validate
-from pytest_onnx2tf._gate.paths import absolute, find_models
-from pytest_onnx2tf._gate.settings import CHECK_SETTINGS, RUN_SETTINGS, UPDATE_HELP, Setting, read_settings
+from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._gate.store import DEFAULT_FOLDER, Store
+from pytest_onnx2tf._options.layers import Layer, validate
+from pytest_onnx2tf._options.paths import absolute, find_models
+from pytest_onnx2tf._options.settings import CHECK_SETTINGS, RUN_SETTINGS, UPDATE_HELP, Setting, read_settings
 from pytest_onnx2tf._report.files import FORMATS, check_destinations
 
 # pyproject.toml's native table is typed, and only newer versions of pytest let a key be either a string or a number.

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_onnx2tf._check.options import UsageError
+from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.manifest import DEFAULT_FOLDER, FILE_NAME, INPUTS_NAME, MODEL_NAME, Manifest
-from pytest_onnx2tf._gate.paths import relative
+from pytest_onnx2tf._options.paths import relative
 from pytest_onnx2tf._plugin.checks import CheckFailed
 from pytest_onnx2tf._plugin.collection import ModelItem, node_id
 from pytest_onnx2tf._plugin.configuration import read_configuration

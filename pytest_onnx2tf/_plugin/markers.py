@@ -10,9 +10,9 @@ from typing import Any
 
 import pytest
 
-from pytest_onnx2tf._check.options import UsageError
-from pytest_onnx2tf._gate.keywords import Layer
-from pytest_onnx2tf._gate.paths import find_models, locate
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._options.layers import Layer
+from pytest_onnx2tf._options.paths import find_models, locate
 
 MARKER = "onnx2tf"
 CASE_FIXTURE = "_onnx2tf_case"

@@ -7,12 +7,12 @@ from typing import Any
 
 import pytest
 
-from pytest_onnx2tf._check.options import UsageError
+from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._plugin.checks import REPORT_ATTRIBUTE
 from pytest_onnx2tf._plugin.collection import Collection
 from pytest_onnx2tf._plugin.configuration import Configuration
+from pytest_onnx2tf._record.results import Result, Run
 from pytest_onnx2tf._report.files import write_reports
-from pytest_onnx2tf._report.results import Result, Run
 from pytest_onnx2tf._report.terminal import summary
 
 _STALE = "onnx2tf_stale_baselines"

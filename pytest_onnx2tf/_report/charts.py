@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from pytest_onnx2tf._check.record import Comparison, Diagnosis, Layer
+from pytest_onnx2tf._record.record import Comparison, Diagnosis, Layer
 from pytest_onnx2tf._report.markup import Markup, tag
-from pytest_onnx2tf._report.text import figure
+from pytest_onnx2tf._text import figure
 
 _WIDTH, _HEIGHT = 920, 240
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 904, 30, 212

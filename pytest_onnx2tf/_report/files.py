@@ -5,15 +5,15 @@ from __future__ import annotations
 import codecs
 import importlib
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_onnx2tf._check.options import UsageError
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._files import check_replaceable, write_file
 
 if TYPE_CHECKING:
-    from pytest_onnx2tf._report.results import Run
+    from pytest_onnx2tf._record.results import Run
 
 FORMATS = ("json", "markdown", "html", "junit")
 _SOURCE_SUFFIXES = (".onnx", ".tflite", ".keras", ".npy", ".npz", ".pb", ".py", ".ini", ".toml", ".cfg")
@@ -42,13 +42,6 @@ def _is_binary(path: Path) -> bool:
         return False
 
 
-def check_replaceable(path: Path) -> None:
-    """Refuse what is no regular file: an atomic write would put one in the place of a device or a pipe."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        what = "a folder" if os.path.isdir(path) else "a device or a pipe"
-        raise UsageError(f"{path} is {what}, and the output is a file. Give another name.")
-
-
 def write_reports(run: Run, destinations: Mapping[str, Path]) -> None:
     """Write ``run`` in each of the ``FORMATS`` that has a destination."""
     for kind, path in destinations.items():
@@ -57,14 +50,3 @@ def write_reports(run: Run, destinations: Mapping[str, Path]) -> None:
         else:
             text = importlib.import_module(f"{__package__}.{kind}").render(run)
         write_file(path, text.encode())
-
-
-def write_file(path: Path, data: bytes) -> None:
-    """Write all of ``data`` or nothing, making the folders on the way."""
-    from onnx2tf_converter._files import write_atomically
-
-    check_replaceable(path)
-    try:
-        write_atomically(os.path.realpath(path), data)  # A link stays a link.
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None

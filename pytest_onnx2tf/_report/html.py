@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from importlib import resources
 
-from pytest_onnx2tf._check.explain import shape_text
-from pytest_onnx2tf._check.record import FileFacts, Record
+from pytest_onnx2tf._record.record import FileFacts, Record
+from pytest_onnx2tf._record.results import Result, Run
 from pytest_onnx2tf._report import charts
 from pytest_onnx2tf._report.markup import Content, Markup, tag
-from pytest_onnx2tf._report.results import Result, Run
-from pytest_onnx2tf._report.text import NUMERIC, figure, table
+from pytest_onnx2tf._report.table import NUMERIC, table
+from pytest_onnx2tf._text import figure, shape_text
 
 _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'

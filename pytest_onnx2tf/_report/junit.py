@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
-from pytest_onnx2tf._report.results import Result, Run
-from pytest_onnx2tf._report.text import one_line, printable
+from pytest_onnx2tf._record.results import Result, Run
+from pytest_onnx2tf._text import one_line, printable
 
 
 def properties(result: Result) -> list[tuple[str, str]]:

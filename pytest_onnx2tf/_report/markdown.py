@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from pytest_onnx2tf._report.results import Result, Run
-from pytest_onnx2tf._report.text import NUMERIC, one_line, printable, table
+from pytest_onnx2tf._record.results import Result, Run
+from pytest_onnx2tf._report.table import NUMERIC, table
+from pytest_onnx2tf._text import one_line, printable
 
 # GitHub drops a step's summary that is over 1 MiB.
 _ROWS = 300

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable
 
-from pytest_onnx2tf._report.text import printable
+from pytest_onnx2tf._text import printable
 
 
 class Markup(str):

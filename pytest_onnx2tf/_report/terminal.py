@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal
 
-from pytest_onnx2tf._report.results import Result, Run
-from pytest_onnx2tf._report.text import NUMERIC, one_line, table
+from pytest_onnx2tf._record.results import Result, Run
+from pytest_onnx2tf._report.table import NUMERIC, table
+from pytest_onnx2tf._text import one_line
 
 Colour = Literal["", "bold", "red", "yellow", "green"]
 _ROWS = 25

@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from pytest_onnx2tf._check.expectation import Expectation, NoReference, expect
-from pytest_onnx2tf._check.generate import generate
-from pytest_onnx2tf._check.model import Model, ModelLike, Sample
-from pytest_onnx2tf._check.options import Options, UsageError
-from pytest_onnx2tf._check.worker import TaskFailed, Worker
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._inputs.generating import generate
+from pytest_onnx2tf._options.options import Options
+from pytest_onnx2tf._source.model import Model, ModelLike, Sample
+from pytest_onnx2tf._worker.client import TaskFailed, Worker
 
 Sizes = tuple[int, ...]
 """One size for each of the model's open dimensions."""

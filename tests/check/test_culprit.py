@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from converting import Graph, normal
 from onnx2tf_converter import convert
 from pytest_onnx2tf import assert_parity, check_parity
-from pytest_onnx2tf._check.culprit.causes import likely_cause
+from pytest_onnx2tf._check.diagnose.causes import likely_cause
 from tampering import Editable, net
 
 CONVOLUTIONS = ["conv0", "conv2", "conv4"]

@@ -4,9 +4,9 @@ import pytest
 
 from converting import Graph, normal
 from pytest_onnx2tf import UsageError, assert_parity, check_parity
-from pytest_onnx2tf._check.generate import generate, shape_choices
-from pytest_onnx2tf._check.inputs import read_samples
-from pytest_onnx2tf._check.model import Model
+from pytest_onnx2tf._inputs.generating import generate, shape_choices
+from pytest_onnx2tf._inputs.reading import read_samples
+from pytest_onnx2tf._source.model import Model
 from tampering import Editable, foreign, net
 
 A, B = normal(1, 3, 4, 5), np.array([1, 2])

@@ -6,8 +6,8 @@ import pytest
 
 from converting import Graph, normal
 from pytest_onnx2tf import assert_parity, check_parity
-from pytest_onnx2tf._check.options import RUNTIMES
-from pytest_onnx2tf._check.runtimes import RUNTIMES as IMPLEMENTED
+from pytest_onnx2tf._candidate.runtimes import RUNTIMES as IMPLEMENTED
+from pytest_onnx2tf._options.options import RUNTIMES
 from tampering import Editable, net, unary
 
 needs_compiled_model = pytest.mark.skipif(

@@ -7,7 +7,7 @@ import pytest
 import gate_project
 from gate_project import interface, needs, operators
 from pytest_onnx2tf import UsageError, assert_parity
-from pytest_onnx2tf._gate.calibration import read_calibration
+from pytest_onnx2tf._inputs.calibration import read_calibration
 
 IMAGES = np.random.default_rng(0).standard_normal((6, 3, 8, 8), np.float32)
 

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from onnx2tf_fixtures import prelu
-from pytest_onnx2tf._converters import ConverterFailed, ConverterSpecError, onnx2tf, resolve
+from pytest_onnx2tf._candidate.artifact import ConverterFailed
+from pytest_onnx2tf._converters import ConverterSpecError, onnx2tf, resolve
 
 MODEL = prelu().model.SerializeToString()
 

@@ -10,7 +10,8 @@ import pytest
 from onnx2tf_converter import convert
 from onnx2tf_fixtures import channel_scale
 from pytest_onnx2tf import check_parity
-from pytest_onnx2tf._converters import ConverterFailed, ConverterSpecError, resolve
+from pytest_onnx2tf._candidate.artifact import ConverterFailed
+from pytest_onnx2tf._converters import ConverterSpecError, resolve
 
 CASE = channel_scale()
 MODEL = CASE.model.SerializeToString()

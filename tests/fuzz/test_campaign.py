@@ -3,10 +3,10 @@ import json
 import onnx
 import pytest
 
-from pytest_onnx2tf._check.record import Comparison, Record
 from pytest_onnx2tf._cli import main
 from pytest_onnx2tf._fuzz import campaign
 from pytest_onnx2tf._fuzz.cause import Cause
+from pytest_onnx2tf._record.record import Comparison, Record
 
 SMALL = ("--operators", "Add,Tanh,Neg,Erf,Transpose", "--dtypes", "float32", "--examples", "30", "--max-nodes", "5")
 

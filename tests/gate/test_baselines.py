@@ -7,9 +7,9 @@ import pytest
 
 from gate_records import FACTS, failing, passing
 from pytest_onnx2tf import UsageError
-from pytest_onnx2tf._check.record import Port, Violation
 from pytest_onnx2tf._gate.baseline import read_baseline
 from pytest_onnx2tf._gate.store import Store
+from pytest_onnx2tf._record.record import Port, Violation
 
 SAMPLE = Path(__file__).parent / "data" / "baseline-v1.json"
 TEXT = SAMPLE.read_text()

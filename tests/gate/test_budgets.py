@@ -3,9 +3,9 @@ import dataclasses
 import pytest
 
 from gate_records import passing
-from pytest_onnx2tf._check.options import Options
-from pytest_onnx2tf._check.record import Latency, Record
 from pytest_onnx2tf._gate.budgets import violations
+from pytest_onnx2tf._options.options import Options
+from pytest_onnx2tf._record.record import Latency, Record
 
 FOREIGN = {"operators": {"FlexErf": 2, "Warp": 1}, "flex_ops": ("FlexErf",), "custom_ops": ("Warp",)}
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from pytest_onnx2tf import UsageError
-from pytest_onnx2tf._gate.keywords import Layer, merge
-from pytest_onnx2tf._gate.paths import find_models
-from pytest_onnx2tf._gate.settings import CHECK_SETTINGS, read_settings
+from pytest_onnx2tf._options.layers import Layer, merge
+from pytest_onnx2tf._options.paths import find_models
+from pytest_onnx2tf._options.settings import CHECK_SETTINGS, read_settings
 
 
 def read(name, *texts):

@@ -135,7 +135,7 @@ def test_the_marker_checks_wherever_pytest_allows_one(project):
 
 
 def test_fuzz_shapes_runs_one_conversion_at_several_sizes(project):
-    import pytest_onnx2tf._gate.sizes  # noqa: F401  (Hypothesis does not survive being forgotten by pytester)
+    import pytest_onnx2tf._gate.drawn_sizes  # noqa: F401  (Hypothesis does not survive being forgotten by pytester)
 
     marked(project, "'net.onnx', fuzz_shapes=8, seed=3", "parity", "assert len(parity.input_shapes) > 1 < parity.seed")
     project.runpytest().assert_outcomes(passed=1)

@@ -9,10 +9,10 @@ import pytest
 
 from gate_records import failing, passing
 from pytest_onnx2tf import UsageError
-from pytest_onnx2tf._check.record import Diagnosis, Layer, Violation
+from pytest_onnx2tf._record.record import Diagnosis, Layer, Violation
+from pytest_onnx2tf._record.results import Result, Run
 from pytest_onnx2tf._report import charts, html, junit, markdown, terminal
 from pytest_onnx2tf._report.files import check_destinations, write_reports
-from pytest_onnx2tf._report.results import Result, Run
 
 HOSTILE = "</pre><img src=x onerror=\"alert('1')\"> | `a` ``` **b** [c](d) &amp; @e ]]> \\"
 GOOD, BAD = Result("good", passing(), baseline="holds"), Result("bad", failing())

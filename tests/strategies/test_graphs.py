@@ -7,7 +7,7 @@ import pytest
 from hypothesis.errors import InvalidArgument
 
 from hypothesis_examples import QUIET, examples
-from pytest_onnx2tf._check.references import ONNXRUNTIME
+from pytest_onnx2tf._source.references import ONNXRUNTIME
 from pytest_onnx2tf.strategies import OPERATORS, graphs, single_operators
 from pytest_onnx2tf.strategies._graphs import make_space
 from pytest_onnx2tf.strategies._recipe import Recipe, grow

@@ -8,7 +8,7 @@ from hypothesis.errors import InvalidArgument
 from hypothesis_examples import examples
 from onnx2tf_fixtures import BUILDERS
 from pytest_onnx2tf import UsageError
-from pytest_onnx2tf._check.references import ONNXRUNTIME
+from pytest_onnx2tf._source.references import ONNXRUNTIME
 from pytest_onnx2tf.strategies import broadcast_pairs, builder_arguments, fixture_cases, model_inputs, shapes
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from pytest_onnx2tf._check.record import Comparison, Diagnosis, FileFacts, Layer, Port, Record
+from pytest_onnx2tf._record.record import Comparison, Diagnosis, FileFacts, Layer, Port, Record
 
 FACTS = FileFacts(
     size=100_000,

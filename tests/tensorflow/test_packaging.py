@@ -14,7 +14,7 @@ from converting import Graph, normal
 WITHOUT_TENSORFLOW = """
 import sys
 from onnx2tf_converter import ConversionError, backend, convert, from_tensorflow
-import pytest_onnx2tf._check.run
+import pytest_onnx2tf._check.stages
 
 convert("model.onnx")
 assert "tensorflow" not in sys.modules

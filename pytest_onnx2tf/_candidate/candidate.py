@@ -1,0 +1,175 @@
+"""The converted model, whatever its format. The functions that touch its content run in the worker."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pytest_onnx2tf._candidate.saved_model as saved_model
+import pytest_onnx2tf._candidate.tflite_file as tflite_file
+import pytest_onnx2tf._source.references as references
+from onnx2tf_converter._origins import read_origins
+from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
+from pytest_onnx2tf._candidate.runtimes import RUNTIMES, Runner
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._options.options import FilePath, Options
+from pytest_onnx2tf._record.record import FileFacts, Port
+from pytest_onnx2tf._source.model import Array, Model, Spec
+from pytest_onnx2tf._worker.client import TaskFailed, Worker
+
+Permutation = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A converted model, with what can be read from it."""
+
+    artifact: Artifact
+    facts: FileFacts
+    input_aliases: Sequence[str | None] = ()
+    output_aliases: Sequence[str | None] = ()
+    """The ports' names in the signature, where they have one."""
+    layouts: Mapping[str, Permutation] | None = None
+    """By ONNX name, if the file records them. It then records its intermediate values too."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    inner_ports: Mapping[int, Port] = field(default_factory=dict)
+    """By position, what an input becomes where the file quantizes it first thing."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """One row of ``FORMATS``."""
+
+    describe: Callable[[Artifact], Candidate]
+    load: Callable[[Artifact, str], Runner]
+    runtime_label: str | None = None
+    """Set where the ``runtime`` option has no say."""
+
+
+def content(artifact: Artifact) -> bytes:
+    return artifact.data if isinstance(artifact.data, bytes) else artifact.data.read_bytes()
+
+
+def _describe_tflite(artifact: Artifact) -> Candidate:
+    data = content(artifact)
+    try:
+        origins, facts, aliases = read_origins(data), tflite_file.facts(data), tflite_file.signature_names(data)
+        inner_ports = tflite_file.quantized_at_once(data)
+    except (struct.error, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise ConverterFailed(f"The TFLite file ({len(data)} bytes) is truncated or damaged.") from error
+    layouts = origins and {name: tuple(perm) for name, perm in origins.layouts.items()}
+    return Candidate(artifact, facts, *aliases, layouts or None, inner_ports=inner_ports)
+
+
+def _load_tflite(artifact: Artifact, runtime: str) -> Runner:
+    return RUNTIMES[runtime].load(content(artifact))
+
+
+def _onnx_port(spec: Spec) -> Port:
+    return Port(spec.name, tuple(dim if isinstance(dim, int) else -1 for dim in spec.dims or ()), str(spec.dtype))
+
+
+def _describe_onnx(artifact: Artifact) -> Candidate:
+    model = Model(artifact.data)
+    inputs, outputs = (tuple(map(_onnx_port, specs.values())) for specs in (model.inputs, model.outputs))
+    widest = max(inputs + outputs, key=lambda port: len(port.shape))
+    operators = dict(sorted(Counter(node.op_type for node in model.graph.every_node).items()))
+    facts = FileFacts("onnx", len(content(artifact)), inputs, outputs, operators)
+    return Candidate(artifact, replace(facts, max_rank=len(widest.shape), max_rank_tensor=widest.name))
+
+
+def _load_onnx(artifact: Artifact, runtime: str) -> Runner:
+    evaluate = references.onnxruntime(artifact.data)
+    names = list(Model(artifact.data).inputs)
+    return lambda arrays: list(evaluate(dict(zip(names, arrays))).values())
+
+
+FORMATS: Mapping[str, Format] = {
+    "tflite": Format(_describe_tflite, _load_tflite),
+    "onnx": Format(_describe_onnx, _load_onnx, "ONNX Runtime"),
+    "saved_model": Format(
+        lambda artifact: Candidate(artifact, saved_model.saved_model_facts(artifact.data)),
+        lambda artifact, _: saved_model.load_saved_model(artifact.data),
+        "TensorFlow",
+    ),
+}
+
+
+def runtime_label(candidate: Candidate, runtime: str) -> str:
+    return FORMATS[candidate.artifact.kind].runtime_label or RUNTIMES[runtime].label
+
+
+def can_run_on(candidate: Candidate, runtime: str) -> bool:
+    """Other formats have one runtime each, which stands in for the default and for no other."""
+    kind = candidate.artifact.kind
+    return kind == "tflite" or runtime == Options.runtime or (kind, runtime) == ("saved_model", "tensorflow")
+
+
+def load(artifact: Artifact, runtime: str) -> Runner:
+    return FORMATS[artifact.kind].load(artifact, runtime)
+
+
+def run(artifact: Artifact, runtime: str, samples: Sequence[Sequence[Array]]) -> list[list[Array]]:
+    """For the worker: the outputs for each sample, all in the file's order."""
+    return list(map(load(artifact, runtime), samples))
+
+
+def describe(artifact: Artifact) -> Candidate:
+    return FORMATS[artifact.kind].describe(artifact)
+
+
+def open_finished(worker: Worker, file: FilePath | bytes, model: Model) -> Candidate:
+    """A TFLite file, a SavedModel's folder, or the ONNX file that was made of a model that is not ONNX."""
+    path = Path(file).absolute() if isinstance(file, str | os.PathLike) else None
+    if path is not None and (path / "saved_model.pb").is_file():
+        artifact = Artifact("saved_model", path)
+    elif path is not None and path.suffix == ".onnx" and model.reference is not None:
+        artifact = Artifact("onnx", path)
+    else:
+        return open_tflite(worker, file)
+    try:
+        return worker.call(describe, artifact)
+    except TaskFailed as failure:
+        raise UsageError(f"{label_of(file)} cannot be checked: {failure}") from None
+
+
+def open_tflite(worker: Worker, file: FilePath | bytes) -> Candidate:
+    """Describe a file that the user gave, or say why it is no TFLite file."""
+    data = Path(file).absolute() if isinstance(file, str | os.PathLike) else bytes(file)
+    label = label_of(file)
+    head = _head(data, label)
+    if head[4:8] != b"TFL3":
+        raise UsageError(f"{label} {_what_instead(head)}.")
+    try:
+        return worker.call(_describe_tflite, Artifact("tflite", data))
+    except TaskFailed as failure:
+        detail = "" if isinstance(failure.error, ConverterFailed) else f" ({failure})"
+        raise UsageError(f"{label} is truncated or damaged{detail}.") from None
+
+
+def label_of(file: FilePath | bytes) -> str:
+    return os.fspath(file) if isinstance(file, str | os.PathLike) else "the given TFLite file"
+
+
+def _head(data: Path | bytes, label: str) -> bytes:
+    if isinstance(data, bytes):
+        return data[:64]
+    try:
+        with data.open("rb") as stream:
+            return stream.read(64)
+    except FileNotFoundError:
+        raise UsageError(f"{label} does not exist.") from None
+    except OSError as error:
+        raise UsageError(f"{label} cannot be read: {error.strerror}.") from None
+
+
+def _what_instead(head: bytes) -> str:
+    if not head:
+        return "is empty"
+    if head.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the file itself. Run `git lfs pull`"
+    return "is not a TFLite file" + (". It looks like an ONNX model" if head[0] == 8 else "")

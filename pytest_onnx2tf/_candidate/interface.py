@@ -1,0 +1,270 @@
+"""Which of the candidate's inputs and outputs is which of the model's, and in what layout."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pytest_onnx2tf._candidate.candidate import Candidate, Permutation
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._record.record import Outcome, Port
+from pytest_onnx2tf._source.model import Array, Dimension, Model, Sample, Spec, is_float
+from pytest_onnx2tf._text import shape_text
+
+Layout = str | Mapping[str, Any] | None
+
+
+class Misfit(Exception):
+    """The candidate cannot be given the model's inputs."""
+
+    def __init__(self, message: str, outcome: Outcome = "mismatch") -> None:
+        super().__init__(message)
+        self.outcome = outcome
+
+
+def identity(rank: int) -> Permutation:
+    return tuple(range(rank))
+
+
+def channels_last(rank: int) -> Permutation:
+    return (0, *range(2, rank), 1) if rank >= 3 else identity(rank)
+
+
+def layout_name(perm: Permutation) -> str:
+    if perm == identity(len(perm)):
+        return "onnx"
+    return "channels_last" if perm == channels_last(len(perm)) else ",".join(map(str, perm))
+
+
+def unpermuted(array: Array, perm: Permutation) -> Array:
+    """Undo ``transpose(perm)``."""
+    return array.transpose(np.argsort(perm)) if len(perm) == array.ndim and perm != identity(len(perm)) else array
+
+
+@dataclass(frozen=True)
+class Link:
+    """A model's input or output, and the port that stands for it. The file holds ``array.transpose(perm)``."""
+
+    spec: Spec
+    port: Port
+    position: int
+    perm: Permutation = ()
+    stated: bool = False
+    """Someone has said what the layout is: the user, the file or the converter."""
+    other: Permutation | None = None
+    """A second layout that fits the shapes just as well."""
+    either: bool = False
+    """The user accepts that one too."""
+    inner: Port | None = None
+    """What a float input becomes, if the file quantizes it first thing."""
+
+    def flipped(self) -> Link:
+        return self if self.other is None else replace(self, perm=self.other, other=self.perm)
+
+    @property
+    def quantized(self) -> bool:
+        """The model has real numbers here, and the file has integers that stand for them."""
+        return self.port.scale is not None and self.spec.dtype is not None and is_float(self.spec.dtype)
+
+    @property
+    def grid(self) -> Port | None:
+        """The integers in which the file holds this input's real numbers, if it does."""
+        return self.port if self.quantized else self.inner if self.inner and self.inner.scale else None
+
+    def to_file(self, array: Array) -> Array:
+        """Lay out, quantize and cast an input as the file wants it."""
+        if array.ndim == 0 and self.port.shape == (1,):
+            array = array.reshape(1)
+        elif array.ndim == len(self.perm):
+            array = array.transpose(self.perm)
+        if self.spec.dims is not None and not _fits(array.shape, self.port.shape):
+            raise Misfit(
+                f"The file takes {self.spec.name!r} as {shape_text(self.port.shape)}, so it cannot be given "
+                f"{shape_text(array.shape)}.",
+                "runtime_error",
+            )
+        if self.quantized:
+            limits = np.iinfo(self.port.dtype)
+            array = np.clip(np.rint(array / np.float32(self.port.scale)) + self.port.zero_point, limits.min, limits.max)
+        if array.dtype.kind in "OSU":
+            return array
+        cast = array.astype(self.port.dtype, order="C", copy=False)
+        if cast.dtype != array.dtype and not is_float(cast.dtype) and not np.array_equal(cast, array):
+            raise Misfit(
+                f"The file takes {self.spec.name!r} as {cast.dtype}, which cannot hold its {array.dtype} values."
+            )
+        return cast
+
+    def from_file(self, array: Array, rank: int) -> Array:
+        """Bring an output to real numbers in the model's layout, where it has ``rank`` axes."""
+        if self.quantized:
+            array = _dequantized(self.port, array)
+        if rank == 0 and array.shape == (1,) and not self.stated:
+            return array.reshape(())  # Several converters cannot write a scalar.
+        return unpermuted(array, self.perm)
+
+
+def _fits(sizes: Sequence[Dimension], declared: Sequence[int]) -> bool:
+    clashes = (isinstance(size, int) and wanted not in (-1, size) for size, wanted in zip(sizes, declared))
+    return len(sizes) == len(declared) and not any(clashes)
+
+
+def _respelt(name: str) -> str:
+    """A name without what converters add to it or replace in it."""
+    return re.sub(r"[\W_]", "", re.sub(r"^serving_default_|:0$", "", name))
+
+
+def _pair(names: Sequence[str], ports: Sequence[Port], aliases: Sequence[str | None]) -> tuple[dict[str, int], bool]:
+    """The position of each name's port, and whether any had to be found by order."""
+    found: dict[str, int] = {}
+    spellings: tuple[Callable[[str], str], ...] = (str, _respelt)
+    for spell in spellings:
+        for labels in (aliases, [port.name for port in ports]):
+            for name in (name for name in names if name not in found):
+                free = ((i, label) for i, label in enumerate(labels) if label and i not in found.values())
+                matches = [i for i, label in free if spell(label) == spell(name)]
+                if len(matches) == 1 or (matches and spell is str):
+                    found[name] = matches[0]
+    names_left = [name for name in names if name not in found]
+    ports_left = [position for position in range(len(ports)) if position not in found.values()]
+    if len(names_left) != len(ports_left):
+        return found, False
+    return found | dict(zip(names_left, ports_left)), len(names_left) > 1
+
+
+def real_range(port: Port) -> tuple[float, float]:
+    """What a quantized port can hold."""
+    limits = np.iinfo(port.dtype)
+    low, high = _dequantized(port, np.array([limits.min, limits.max]))
+    return float(low), float(high)
+
+
+def _dequantized(port: Port, array: Array) -> Array:
+    return (array.astype(np.float32) - (port.zero_point or 0)) * np.float32(port.scale or 1)
+
+
+class Binding:
+    """The links between a model and a candidate. Shapes decide a layout only where nobody has stated it."""
+
+    def __init__(self, model: Model, candidate: Candidate, declared: Layout, sample: Sample | None) -> None:
+        self._candidate, self._declared = candidate, declared
+        self.notes: list[str] = []
+        facts = candidate.facts
+        inputs = self._links("input", model.inputs, facts.inputs, candidate.input_aliases)
+        inputs = [replace(link, inner=candidate.inner_ports.get(link.position)) for link in inputs]
+        if len(inputs) < len(facts.inputs):
+            theirs = ", ".join(repr(port.name) for port in facts.inputs)
+            raise Misfit(f"The file's inputs are {theirs}; the model's are {', '.join(map(repr, model.inputs))}.")
+        self._outputs = self._links("output", model.outputs, facts.outputs, candidate.output_aliases)
+        dims = [_best_known_sizes(link, sample) for link in inputs]
+        self.inputs, self._inputs_last = self._laid_out(inputs, dims, [link.port.shape for link in inputs], None)
+        for link in self.inputs:
+            self._check_input(link)
+
+    def outputs(self, expected: Sample, actual: Sequence[Array]) -> list[Link]:
+        """The outputs' links. Their layouts follow from one run, since declared output shapes are often stale."""
+        dims = [expected[link.spec.name].shape for link in self._outputs]
+        shapes = [actual[link.position].shape for link in self._outputs]
+        return self._laid_out(self._outputs, dims, shapes, self._inputs_last, outputs=True)[0]
+
+    def _links(
+        self, side: str, specs: Mapping[str, Spec], ports: Sequence[Port], aliases: Sequence[str | None]
+    ) -> list[Link]:
+        positions, by_order = _pair(list(specs), ports, aliases)
+        if by_order:
+            self.notes.append(f"The file's {side}s have other names than the model's, so they are paired in order.")
+        links = [Link(specs[name], ports[positions[name]], positions[name]) for name in specs if name in positions]
+        if side == "input":
+            self.notes += [f"The file has no input {name!r}." for name in specs if name not in positions]
+        elif len(links) == len(specs):
+            extra = (port.name for position, port in enumerate(ports) if position not in positions.values())
+            self.notes += [f"The file's output {name!r} is not in the model, so it is not checked." for name in extra]
+        for link in links:
+            if link.spec.dtype is not None and link.port.dtype != link.spec.dtype.name and not link.quantized:
+                self.notes.append(f"The {side} {link.spec.name!r} is {link.port.dtype}, not {link.spec.dtype}.")
+        return links
+
+    def _check_input(self, link: Link) -> None:
+        dims, shape = link.spec.dims, link.port.shape
+        if dims is None or (dims == () and shape == (1,) and not link.stated):
+            return
+        if len(dims) != len(link.perm) or not _fits([dims[axis] for axis in link.perm], shape):
+            layout = f"the {layout_name(link.perm)} layout" if link.stated else "either layout"
+            raise Misfit(
+                f"The input {link.spec.name!r} is {link.spec.shape_text} in the model and {shape_text(shape)} in the "
+                f"file, which does not fit {layout}. If the file is meant to be so, say so with io_layout."
+            )
+
+    def _stated(self, name: str, rank: int) -> Permutation | None:
+        recorded = (self._candidate.layouts or {}).get(name)
+        sources = (self._declared, None if recorded is None else {name: recorded}, self._candidate.artifact.layout)
+        return next((perm for source in sources if (perm := _permutation(source, name, rank)) is not None), None)
+
+    def _laid_out(
+        self,
+        links: Sequence[Link],
+        dims: Sequence[Sequence[Dimension] | None],
+        shapes: Sequence[Sequence[int]],
+        inputs_last: bool | None,
+        *,
+        outputs: bool = False,
+    ) -> tuple[list[Link], bool | None]:
+        """Give each link its layout. Also say whether the unambiguous ones are channels-last, if there are any."""
+        placed, evidence = [], set()
+        for link, sizes, shape in zip(links, dims, shapes):
+            name, rank = link.spec.name, len(shape if sizes is None else sizes)
+            either = (self._declared.get(name) if isinstance(self._declared, Mapping) else self._declared) == "either"
+            stated = self._stated(name, rank)
+            fitting = [identity(rank)] if sizes is None else list(_fitting(sizes, shape))
+            if outputs and not either and not (inputs_last or (inputs_last is None and rank > 3)):
+                fitting = [identity(rank)]  # With inputs as in ONNX, a permuted output is a leftover transpose.
+            perms = fitting if stated is None else [stated]
+            if len(perms) == 1 and len(set(_layouts(sizes or ()))) == 2 and (rank > 3 or perms[0] != identity(rank)):
+                evidence.add(perms[0] != identity(rank))
+            perm, other = (*perms, None)[:2] if perms else (identity(rank), None)
+            placed.append(replace(link, perm=perm or (), stated=stated is not None, other=other, either=either))
+        last = any(evidence) if evidence else inputs_last
+        return [link.flipped() if last else link for link in placed], last
+
+
+def _best_known_sizes(link: Link, sample: Sample | None) -> Sequence[Dimension] | None:
+    """A sample's sizes say more than the declared ones, unless the file cannot take that sample at all."""
+    shape = sample[link.spec.name].shape if sample and link.spec.dtype is not None else None
+    return shape if shape is not None and list(_fitting(shape, link.port.shape)) else link.spec.dims
+
+
+def _layouts(sizes: Sequence[Dimension]) -> list[Permutation]:
+    """``onnx``, and ``channels_last`` unless it is the very same array."""
+    rank = len(sizes)
+    same = rank < 3 or all(size == 1 for size in sizes[1:])
+    return [identity(rank)] if same else [identity(rank), channels_last(rank)]
+
+
+def _fitting(sizes: Sequence[Dimension], shape: Sequence[int]) -> Iterator[Permutation]:
+    """The layouts that fit. One that fits by unknown sizes alone yields to one in which known sizes line up."""
+    fits = {p: [sizes[axis] for axis in p] for p in _layouts(sizes) if _fits([sizes[axis] for axis in p], shape)}
+    scores = {perm: sum(size == wanted for size, wanted in zip(moved, shape)) for perm, moved in fits.items()}
+    return (perm for perm, score in scores.items() if score == max(scores.values()))
+
+
+def _permutation(layout: Layout, name: str, rank: int) -> Permutation | None:
+    """What an ``io_layout`` says about one tensor."""
+    if layout == "channels_last":  # It speaks of ranks 4 and 5. Converters differ about rank 3.
+        return channels_last(rank) if rank in (4, 5) else None if rank == 3 else identity(rank)
+    value = layout.get(name) if isinstance(layout, Mapping) else layout
+    if value is None or value == "either":
+        return None
+    if isinstance(value, str):
+        return identity(rank) if value == "onnx" else channels_last(rank)
+    if sorted(value) != list(range(len(value))):
+        raise UsageError(f"io_layout[{name!r}] is not a permutation: {tuple(value)}.")
+    return tuple(value)
+
+
+def feed(links: Sequence[Link], sample: Sample) -> list[Array]:
+    """A sample as the file takes it."""
+    return [link.to_file(sample[link.spec.name]) for link in sorted(links, key=lambda link: link.position)]

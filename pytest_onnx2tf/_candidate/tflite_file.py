@@ -1,0 +1,143 @@
+"""Read the facts of a TFLite file without running it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from ai_edge_litert import schema_py_generated as schema
+
+from pytest_onnx2tf._record.record import FileFacts, Port
+
+_OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_DTYPE_NAMES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+_NARROW = ("int2", "int4", "int8", "uint8", "int16")
+
+
+def root(data: bytes) -> Any:
+    """The file's model table, which is read lazily."""
+    return schema.Model.GetRootAs(data, 0)
+
+
+def text(name: bytes | None) -> str:
+    return (name or b"").decode(errors="replace")
+
+
+def facts(data: bytes) -> FileFacts:
+    """Describe the file. A damaged one raises whatever reading it runs into."""
+    model = root(data)
+    graphs = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
+    kinds = [_operator_kind(model.OperatorCodes(index)) for index in range(model.OperatorCodesLength())]
+    names = [name for name, _ in kinds]
+    operators = Counter(names[g.Operators(i).OpcodeIndex()] for g in graphs for i in range(g.OperatorsLength()))
+    custom = sorted({name for name, is_custom in kinds if is_custom and name in operators})
+    tensors = [graph.Tensors(index) for graph in graphs for index in range(graph.TensorsLength())]
+    widest = max(tensors, key=lambda tensor: tensor.ShapeLength())
+    inputs, outputs = io_indices(model)
+    return FileFacts(
+        size=len(data),
+        inputs=tuple(_port(tensors[index]) for index in inputs),
+        outputs=tuple(_port(tensors[index]) for index in outputs),
+        operators=dict(sorted(operators.items())),
+        custom_ops=tuple(name for name in custom if not name.startswith("Flex")),
+        flex_ops=tuple(name for name in custom if name.startswith("Flex")),
+        max_rank=widest.ShapeLength(),
+        max_rank_tensor=text(widest.Name()),
+        precision=_precision(model, tensors, "DEQUANTIZE" in operators),
+    )
+
+
+def io_indices(model: Any) -> tuple[list[int], list[int]]:
+    """The tensors that are the inputs and the outputs, in the file's order."""
+    graph = model.Subgraphs(0)
+    inputs = [graph.Inputs(index) for index in range(graph.InputsLength())]
+    return inputs, [graph.Outputs(index) for index in range(graph.OutputsLength())]
+
+
+def signature_names(data: bytes) -> tuple[list[str | None], list[str | None]]:
+    """What the main graph's signature calls each input and each output."""
+    model = root(data)
+    inputs, outputs = io_indices(model)
+    signatures = (model.SignatureDefs(index) for index in range(model.SignatureDefsLength()))
+    signature = next((s for s in signatures if s.SubgraphIndex() == 0), None)
+    if signature is None:
+        return [None] * len(inputs), [None] * len(outputs)
+    return (
+        list(_names_of(inputs, [signature.Inputs(index) for index in range(signature.InputsLength())])),
+        list(_names_of(outputs, [signature.Outputs(index) for index in range(signature.OutputsLength())])),
+    )
+
+
+def _names_of(tensors: list[int], entries: list[Any]) -> Iterator[str | None]:
+    unused = [(entry.TensorIndex(), text(entry.Name())) for entry in entries]
+    for tensor in tensors:  # One tensor may be several outputs, each under a name of its own.
+        found = next((position for position, (index, _) in enumerate(unused) if index == tensor), None)
+        yield None if found is None else unused.pop(found)[1]
+
+
+def quantized_at_once(data: bytes) -> dict[int, Port]:
+    """By position, the float inputs that only QUANTIZE reads, each as the tensor that it becomes."""
+    model = root(data)
+    graph, inputs = model.Subgraphs(0), io_indices(model)[0]
+    kinds = [_operator_kind(model.OperatorCodes(index))[0] for index in range(model.OperatorCodesLength())]
+    if "QUANTIZE" not in kinds:
+        return {}
+    readers: dict[int, list[Any]] = {index: [] for index in inputs}
+    for operator in map(graph.Operators, range(graph.OperatorsLength())):
+        for index in set(map(operator.Inputs, range(operator.InputsLength()))) & readers.keys():
+            readers[index].append(operator)
+    return {
+        position: _port(graph.Tensors(readers[index][0].Outputs(0)))
+        for position, index in enumerate(inputs)
+        if [kinds[operator.OpcodeIndex()] for operator in readers[index]] == ["QUANTIZE"]
+    }
+
+
+def operator_outputs(data: bytes) -> list[list[int]]:
+    """The tensors that each operator of the main graph writes."""
+    graph = root(data).Subgraphs(0)
+    operators = (graph.Operators(index) for index in range(graph.OperatorsLength()))
+    return [[operator.Outputs(index) for index in range(operator.OutputsLength())] for operator in operators]
+
+
+def _operator_kind(code: Any) -> tuple[str, bool]:
+    """The operator's name, and whether it is a custom one."""
+    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())  # Old files set only the deprecated 8-bit field.
+    if number == schema.BuiltinOperator.CUSTOM:
+        return text(code.CustomCode()), True
+    return _OPERATOR_NAMES.get(number, f"BUILTIN_{number}"), False
+
+
+def _scales(tensor: Any) -> int:
+    quantization = tensor.Quantization()
+    return 0 if quantization is None else quantization.ScaleLength()
+
+
+def _port(tensor: Any) -> Port:
+    shape = tuple(tensor.ShapeSignature(axis) for axis in range(tensor.ShapeSignatureLength())) or tuple(
+        tensor.Shape(axis) for axis in range(tensor.ShapeLength())
+    )
+    name, dtype = text(tensor.Name()), _DTYPE_NAMES[tensor.Type()]
+    if "int" not in dtype or _scales(tensor) != 1 or not tensor.Quantization().Scale(0):
+        return Port(name, shape, dtype)
+    quantization = tensor.Quantization()
+    zero_point = quantization.ZeroPoint(0) if quantization.ZeroPointLength() else 0
+    return Port(name, shape, dtype, scale=quantization.Scale(0), zero_point=zero_point)
+
+
+def _precision(
+    model: Any, tensors: list[Any], dequantizes: bool
+) -> Literal["float32", "float16", "dynamic_int8", "int8", "int16"]:
+    weights: set[str] = set()
+    activations: set[str] = set()
+    for tensor in tensors:
+        dtype = _DTYPE_NAMES[tensor.Type()]
+        if dtype == "float16" or (dtype in _NARROW and _scales(tensor)):
+            buffer = model.Buffers(tensor.Buffer())
+            (weights if buffer.DataLength() or buffer.Size() else activations).add(dtype)
+    if activations - {"float16"}:
+        return "int16" if "int16" in activations else "int8"
+    if weights - {"float16"}:
+        return "dynamic_int8"
+    return "float16" if weights and dequantizes else "float32"

@@ -1,0 +1,1 @@
+"""The rules that make the verdict. Each decides one thing."""

@@ -1,0 +1,195 @@
+"""Before a converter is blamed: could the difference have another cause?
+
+Each excuse needs positive evidence for every wrong value, and yields ``inconclusive``, never a pass.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from onnx2tf_converter._load import load_model
+from pytest_onnx2tf._check.trial import Judged, Trial
+from pytest_onnx2tf._compare.criteria import ABSOLUTE_ERROR_OPS
+from pytest_onnx2tf._compare.measures import Difference, compare
+from pytest_onnx2tf._source.graph import SELECTING, Graph
+from pytest_onnx2tf._source.model import Array, Sample, Source
+from pytest_onnx2tf._source.references import ONNX_REFERENCE, ONNXRUNTIME, Reference, ReferenceFailed
+from pytest_onnx2tf._worker.client import TaskFailed
+
+_RANDOM_OPS = frozenset({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"})
+_RANDOM_OPS |= {"Multinomial", "Bernoulli"}
+# Their results are exact in every implementation, so a tie that comes straight from them is no accident.
+_EXACT_OPS = SELECTING | {
+    *("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Relu", "ThresholdedRelu", "Clip", "Min", "Max", "Where", "Mod"),
+    *("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "TopK", "Hardmax", "OneHot", "Trilu", "Compress", "Unique"),
+    *("DepthToSpace", "SpaceToDepth", "ScatterND", "ScatterElements", "ReverseSequence", "Cast", "CastLike"),
+}
+# Rounded once, so the error is relative to each result. For all others it is relative to the typical result.
+_POINTWISE_OPS = frozenset({"Add", "Sub", "Mul", "Div", "Reciprocal", "Sqrt", "Exp", "Pow", "LeakyRelu", "PRelu"})
+_POINTWISE_OPS |= {"Softmax", "ReduceProd", "DequantizeLinear", "Softsign", "Cast"}
+_EPSILON: Mapping[int, float] = {
+    TensorProto.FLOAT: 2.0**-22,
+    TensorProto.DOUBLE: 2.0**-22,
+    TensorProto.FLOAT16: 2.0**-10,
+}
+_MARGIN = 4
+_RUNS, _RUNS_IF_LARGE = 24, 4
+_LARGE_BYTES = 1 << 20
+_SECOND_OPINION_SECONDS = 20
+
+
+def excuse(trial: Trial, failures: Sequence[Judged]) -> str | None:
+    """Why the failures prove nothing against the candidate, if that is so."""
+    if not trial.model.graph.op_types.isdisjoint(_RANDOM_OPS) and _is_random(trial, failures):
+        return "The model draws random numbers: two runs of the reference differ too. Give inputs that turn them off."
+    if any(judged.criterion.given or any(actual is None for actual in judged.actual) for judged in failures):
+        return None
+    reasons = set()
+    for number in range(len(trial.expectation.samples)):
+        if wrong := [judged for judged in failures if judged.fails_on(number)]:
+            reason = _rounding(trial, wrong, number) or _second_opinion(trial, wrong, number)
+            if reason is None:
+                return None
+            reasons.add(reason)
+    return " ".join(sorted(reasons))
+
+
+def _is_random(trial: Trial, failures: Sequence[Judged]) -> bool:
+    for judged in failures:
+        number = judged.worst.sample
+        runs = _values(trial, trial.expectation.reference, [judged.name], number, times=2)
+        if not runs or compare(judged.name, runs[0][judged.name], runs[1][judged.name], judged.criterion).passed:
+            return False
+    return True
+
+
+def _is_large(trial: Trial, number: int) -> bool:
+    source = trial.model.source
+    inputs = sum(array.nbytes for array in trial.expectation.samples[number].values())
+    return (len(source) if isinstance(source, bytes) else source.stat().st_size) + 8 * inputs > _LARGE_BYTES
+
+
+def _values(trial: Trial, reference: Reference, names: list[str], number: int, times: int = 1) -> list[Sample]:
+    sample = trial.expectation.samples[number]
+    seconds = _SECOND_OPINION_SECONDS if reference is not trial.expectation.reference else trial.options.timeout
+    try:
+        return trial.worker.call_within(seconds, _compute, reference, trial.model.source, sample, names, times)
+    except TaskFailed:
+        return []
+
+
+def _compute(reference: Reference, source: Source, sample: Sample, names: list[str], times: int) -> list[Sample]:
+    """For the worker: any of the model's values, from ``times`` runs."""
+    evaluate = reference.load(Graph(load_model(source)).cut(sample, names).SerializeToString())
+    return [evaluate(sample) for _ in range(times)]
+
+
+def _second_opinion(trial: Trial, wrong: Sequence[Judged], number: int) -> str | None:
+    first = trial.expectation.reference
+    if first is ONNX_REFERENCE or ONNX_REFERENCE.objection(trial.model.graph) or _is_large(trial, number):
+        return None
+    for second in _values(trial, ONNX_REFERENCE, [judged.name for judged in wrong], number):
+        if all(compare(j.name, second[j.name], j.actual[number], j.criterion, j.keep[number]).passed for j in wrong):
+            return f"The references disagree: {ONNX_REFERENCE.name} sides with the candidate against {first.name}."
+    return None
+
+
+def _rounding(trial: Trial, wrong: Sequence[Judged], number: int) -> str | None:
+    """See whether rounding errors of the usual size, put into the model itself, move the same values as far."""
+    comparable = all(judged.comparisons[number].max_abs_error is not None for judged in wrong)
+    if not comparable or trial.precision.reduced:
+        return None
+    expected = {judged.name: judged.expected[number] for judged in wrong}
+    runs = _RUNS_IF_LARGE if _is_large(trial, number) else _RUNS
+    try:
+        spreads = trial.worker.call(_spread, trial.model.source, trial.expectation.samples[number], expected, runs)
+    except TaskFailed:
+        return None
+    for judged in wrong:
+        actual = judged.actual[number]
+        assert actual is not None
+        if not _within(spreads[judged.name], Difference(expected[judged.name], actual, judged.keep[number]), judged):
+            return None
+    return (
+        "Rounding alone explains the difference: errors in the last bits of the model's own arithmetic move the "
+        "same values as far. Use inputs that keep away from ties and cancellation, or set a tolerance."
+    )
+
+
+def _within(spread: Array, difference: Difference, judged: Judged) -> bool:
+    if (difference.excess(judged.criterion) > _MARGIN * spread).any():
+        return False
+    # A bound on the whole error needs the whole error explained, not just its peaks.
+    return judged.criterion.min_snr is None or bool(np.linalg.norm(difference.error) <= np.linalg.norm(spread))
+
+
+def _spread(source: Source, sample: Sample, expected: Mapping[str, Array], runs: int) -> dict[str, Array]:
+    """For the worker: how far each value strays from ``expected`` when every operator rounds at random."""
+    graph = Graph(load_model(source))
+    types = graph.inferred({name: array.shape for name, array in sample.items()})
+    nodes: list[NodeProto] = []
+    for index in graph.upstream(expected):
+        nodes += _with_noise(graph, graph.nodes[index], types, seed=len(nodes))
+    evaluate = ONNXRUNTIME.load(graph.build(nodes, sample, expected).SerializeToString())
+    spreads = {name: np.zeros(array.shape or 1) for name, array in expected.items()}
+    for _ in range(runs):
+        with contextlib.suppress(ReferenceFailed):  # The noise may push an index out of range.
+            for name, array in evaluate(sample).items():
+                if array.shape == expected[name].shape:
+                    np.maximum(spreads[name], Difference(expected[name], array).error, out=spreads[name])
+    return spreads
+
+
+def _with_noise(
+    graph: Graph, node: NodeProto, types: Mapping[str, onnx.TypeProto.Tensor], seed: int
+) -> list[NodeProto]:
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    nodes = [copy]
+    for position, value in enumerate(node.output):
+        kind = types[value].elem_type if value in types else 0
+        rounds = node.op_type not in _EXACT_OPS or (node.op_type == "Cast" and kind == TensorProto.FLOAT16)
+        if rounds and kind in _EPSILON and value in graph.live:
+            copy.output[position] = f"{value}/exact"
+            nodes += _noise(value, kind, node.op_type, seed + len(nodes))
+    data = node.input[0] if len(nodes) > 1 and node.op_type not in _POINTWISE_OPS else ""
+    if data in graph.live and data in types and types[data].elem_type in _EPSILON:
+        # Where terms cancel inside the operator, as in a normalization, its error follows its input, not its result.
+        copy.input[0] = shaken = f"{copy.output[0]}/input"
+        noise = _noise(shaken, types[data].elem_type, "Mul", seed + len(nodes))
+        return [helper.make_node("Identity", [data], [f"{shaken}/exact"]), *noise, *nodes]
+    return nodes
+
+
+def _noise(value: str, kind: int, op_type: str, seed: int) -> Iterator[NodeProto]:
+    """Nodes that compute ``value`` from ``value/exact``. Infinities and NaN pass through unchanged."""
+
+    def step(op: str, inputs: str, output: str, **attributes: Any) -> NodeProto:
+        names = [f"{value}/{name}" for name in inputs.split()]
+        return helper.make_node(op, names, [f"{value}/{output}" if output else value], **attributes)
+
+    def constant(output: str, number: float) -> NodeProto:
+        return step("Constant", "", output, value=numpy_helper.from_array(np.array(number, np.float32)))
+
+    epsilon = _EPSILON[kind]
+    yield step("Cast", "exact", "single", to=TensorProto.FLOAT)
+    yield step("RandomUniformLike", "single", "factor", low=1 - epsilon, high=1 + epsilon, seed=float(seed))
+    yield step("Mul", "single factor", "scaled")
+    if op_type in _POINTWISE_OPS:
+        yield step("Cast", "scaled", "", to=kind)
+        return
+    if op_type in ABSOLUTE_ERROR_OPS:
+        yield constant("typical", 0.5)
+    else:  # The mean magnitude, without fills such as -1e9, which would excuse anything.
+        yield from (constant("limit", 1e4), constant("zero", 0), step("Abs", "single", "size"))
+        yield from (step("Less", "size limit", "ordinary"), step("Where", "ordinary size zero", "counted"))
+        yield step("ReduceMean", "counted", "typical", keepdims=0)
+    yield step("RandomUniformLike", "single", "unit", low=-epsilon, high=epsilon, seed=float(seed + 1))
+    yield from (step("Mul", "typical unit", "offset"), step("Add", "scaled offset", "shifted"))
+    yield step("Cast", "shifted", "", to=kind)

@@ -1,0 +1,1 @@
+"""Measures of the difference between two arrays, and the criteria that they are held to."""

@@ -1,0 +1,82 @@
+"""The text that explains a record to a person."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytest_onnx2tf._record.record import Comparison, Diagnosis, Record
+from pytest_onnx2tf._text import shape_text
+
+_MOST_OUTPUTS = 8
+_MOST_NODES = 6
+_HEADLINES = {
+    "pass": "agrees with",
+    "mismatch": "does not agree with",
+    "conversion_error": "could not convert",
+    "runtime_error": "could not be run against",
+    "inconclusive": "could not be judged against",
+}
+
+
+def explain(record: Record) -> str:
+    """Return the verdict on one line, then the evidence."""
+    verdict = "failed" if record.outcome == "pass" and record.violations else record.outcome
+    headline = f"{verdict}: {record.candidate} {_HEADLINES[record.outcome]} {record.model}"
+    return "\n".join([headline, *(f"  {line}" for block in _details(record) for line in block.splitlines())])
+
+
+def _details(record: Record) -> Iterator[str]:
+    yield record.message
+    shown = [c for c in record.outputs if not c.passed] or (record.outputs if record.outcome == "pass" else ())
+    for comparison in shown[:_MOST_OUTPUTS]:
+        yield from _output(comparison, record.samples)
+        if comparison.cause and not (record.diagnosis and record.diagnosis.cause):
+            yield f"  likely cause: {comparison.cause}"
+    if len(shown) > _MOST_OUTPUTS:
+        yield f"... and {len(shown) - _MOST_OUTPUTS} more outputs"
+    if record.diagnosis:
+        yield from _diagnosis(record.diagnosis)
+    yield from (f"{violation.rule}: {violation.message}" for violation in record.violations)
+    yield from (f"warning: {warning}" for warning in record.warnings)
+    yield from (f"note: {note}" for note in record.notes)
+    if record.samples:
+        source = "given" if record.seed is None else f"generated with seed={record.seed}"
+        yield f"inputs: {record.samples} sample{'s' * (record.samples != 1)}, {source}"
+    if record.outputs:
+        yield f"reference: {record.reference}; runtime: {record.runtime}"
+
+
+def _output(comparison: Comparison, samples: int) -> Iterator[str]:
+    title = f"output {comparison.name!r} {comparison.dtype}{shape_text(comparison.expected_shape)}"
+    if comparison.passed:
+        yield f"{title}: largest error {comparison.max_abs_error or 0:.3g} ({comparison.criterion})"
+        return
+    yield f"{title}{f', sample {comparison.sample}' if samples > 1 else ''}: {'; '.join(comparison.problems)}"
+    if comparison.worst_index is not None:
+        yield (
+            f"  worst at {shape_text(comparison.worst_index)}: expected {comparison.worst_expected:.7g}, "
+            f"got {comparison.worst_actual:.7g}"
+        )
+        yield f"  tolerance: {comparison.criterion}"
+
+
+def _diagnosis(diagnosis: Diagnosis) -> Iterator[str]:
+    names = [repr(name) for name in diagnosis.span]
+    if len(names) > _MOST_NODES:
+        names[_MOST_NODES - 2 : -1] = [f"... {len(names) - _MOST_NODES + 1} more"]
+    if diagnosis.node is not None:
+        yield f"first wrong node: {diagnosis.node!r} ({diagnosis.op_type})"
+        if len(names) > 1:
+            how = "it takes" if diagnosis.method == "reduction" else "computed together"
+            yield f"  {how}: {', '.join(names)}"
+    else:
+        yield f"the fault is among {len(diagnosis.span)} nodes: {', '.join(names)}"
+    if diagnosis.value:
+        yield (
+            f"  value {diagnosis.value!r}: {shape_text(diagnosis.expected_shape)} in the model, "
+            f"{shape_text(diagnosis.actual_shape)} in the candidate"
+        )
+    if diagnosis.cause:
+        yield f"  likely cause: {diagnosis.cause}"
+    if diagnosis.reproducer:
+        yield f"  reproducer: {diagnosis.reproducer}"

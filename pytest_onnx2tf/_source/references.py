@@ -1,0 +1,179 @@
+"""What the right answer is: ONNX Runtime, or else ONNX's own reference implementation."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnx2tf_converter._load import load_model
+from pytest_onnx2tf._source.graph import Graph, attribute
+from pytest_onnx2tf._source.model import Sample, Source
+
+Evaluator = Callable[[Sample], Sample]
+
+
+class ReferenceFailed(Exception):
+    """A reference cannot load the model, or cannot run it on these inputs."""
+
+
+def _ort_errors() -> tuple[type[Exception], ...]:
+    """ONNX Runtime's exceptions share no base class."""
+    from onnxruntime.capi import onnxruntime_pybind11_state as state
+
+    own = (kind for kind in vars(state).values() if isinstance(kind, type) and issubclass(kind, Exception))
+    return (RuntimeError, ValueError, *own)
+
+
+def _ort_session(source: Source) -> Any:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    # Its optimizations change results, and its thread pools cost more than a small graph does.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.log_severity_level = 4
+    model = source if isinstance(source, bytes) else str(source)
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+
+
+def _made_older(source: Source, complaint: str) -> bytes | None:
+    """The same model within the IR version or the opset that ONNX Runtime says it supports."""
+    ir_version = re.search(r"max supported IR version: (\d+)", complaint)
+    opset = re.search(r"for domain (?:ai\.onnx)? is till opset (\d+)", complaint)
+    if not ir_version and not opset:
+        return None
+    model = load_model(source)
+    if ir_version:
+        model.ir_version = int(ir_version[1])
+    elif opset:
+        model = _at_opset(model, int(opset[1]))
+    older = model.SerializeToString()
+    return None if older == source else older
+
+
+def _at_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    graph = Graph(model)
+    standard = {node.op_type for node in graph.every_node if node.domain in ("", "ai.onnx")}
+    if graph.opset > onnx.defs.onnx_opset_version():
+        raise ValueError(f"opset {graph.opset} is newer than the installed onnx package")
+    if any(onnx.defs.has(op) and onnx.defs.get_schema(op, graph.opset).since_version > opset for op in standard):
+        return onnx.version_converter.convert_version(model, opset)
+    for owner in (model, *model.functions):  # No operator changed in between, so the number is only a label.
+        for entry in owner.opset_import:
+            if entry.domain in ("", "ai.onnx"):
+                entry.version = opset
+    return model
+
+
+def _load_in_ort(source: Source) -> Any:
+    try:
+        return _ort_session(source)
+    except _ort_errors() as error:
+        try:
+            older = _made_older(source, str(error))
+        except (RuntimeError, ValueError, onnx.version_converter.ConvertError):
+            older = None
+        if older is None:
+            raise ReferenceFailed(_gist(error)) from None
+    return _load_in_ort(older)
+
+
+def onnxruntime(source: Source) -> Evaluator:
+    """Load the model in ONNX Runtime."""
+    session = _load_in_ort(source)
+    names = [output.name for output in session.get_outputs()]
+
+    def evaluate(sample: Sample) -> Sample:
+        try:
+            return dict(zip(names, session.run(None, sample)))
+        except _ort_errors() as error:
+            raise ReferenceFailed(_gist(error)) from None
+
+    return evaluate
+
+
+def onnx_reference(source: Source) -> Evaluator:
+    """Load the model in ``onnx.reference``, which is slow but follows the specification's newest operators."""
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator = ReferenceEvaluator(load_model(source))
+
+    def evaluate(sample: Sample) -> Sample:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            results = evaluator.run(None, sample)
+        assert isinstance(results, list)
+        return {n: np.asarray(r) if isinstance(r, np.generic) else r for n, r in zip(evaluator.output_names, results)}
+
+    return evaluate
+
+
+def _gist(error: Exception) -> str:
+    """ONNX Runtime's message without its status code and C++ locations."""
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
+    text = re.sub(r"\S+\.(?:cc|h):\d+ (?:[\w:<>&*, ]+\([^()]*\)(?: const)?(?: \[with [^\]]*\])? )?", "", text)
+    return " ".join(text.split())[:500]
+
+
+def _onnx_reference_faults(graph: Graph) -> Iterator[str]:
+    for node in graph.every_node:
+        op = node.op_type
+        pads = attribute(node, "pads", []) if op == "MaxPool" else []
+        if op in ("Softmax", "LogSoftmax", "Hardmax") and graph.opset < 13:
+            yield f"{op} before opset 13"
+        elif op == "BatchNormalization" and graph.opset < 14:
+            yield f"{op} before opset 14"
+        elif op == "MaxPool" and attribute(node, "auto_pad") == b"SAME_LOWER":
+            yield f"{op} with SAME_LOWER"
+        elif pads[: len(pads) // 2] != pads[len(pads) // 2 :]:
+            yield f"{op} with asymmetric pads"
+        elif op == "AveragePool" and attribute(node, "ceil_mode") and attribute(node, "count_include_pad"):
+            yield f"{op} with ceil_mode and count_include_pad"
+        elif op == "ConvTranspose" and attribute(node, "group", 1) > 1:
+            yield f"{op} with groups"
+        elif op in ("LSTM", "GRU", "RNN") and (attribute(node, "clip") or any(node.input[4:5])):
+            yield f"{op} with clip or sequence_lens"
+        elif op in ("LSTM", "GRU") and attribute(node, "activations"):
+            yield f"{op} with its own activations"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A way to compute what a model should give."""
+
+    name: str
+    load: Callable[[Source], Evaluator]
+    known_faults: Callable[[Graph], Iterator[str]] | None = None
+
+    def objection(self, graph: Graph) -> str | None:
+        """Why it must not be believed about this model, if there is a reason."""
+        fault = next(self.known_faults(graph), None) if self.known_faults else None
+        return fault and f"it is known to get {fault} wrong"
+
+    def run(self, source: Source, samples: Sequence[Sample]) -> list[Sample | str]:
+        """For the worker: each sample's outputs, or the reason why the model does not accept it."""
+        evaluate = self.load(source)
+        results: list[Sample | str] = []
+        for sample in samples:
+            try:
+                results.append(evaluate(sample))
+            except ReferenceFailed as error:
+                results.append(str(error))
+        return results
+
+    def evaluate(self, model: onnx.ModelProto, sample: Sample) -> Sample:
+        """Run a model once, and keep those of its outputs that are tensors."""
+        results = self.load(model.SerializeToString())(sample)
+        return {name: value for name, value in results.items() if isinstance(value, np.ndarray)}
+
+
+ONNXRUNTIME = Reference("ONNX Runtime", onnxruntime)
+ONNX_REFERENCE = Reference("onnx.reference", onnx_reference, _onnx_reference_faults)
+REFERENCES = (ONNXRUNTIME, ONNX_REFERENCE)
+"""In order of preference."""

@@ -1,0 +1,38 @@
+"""Words and figures that every view spells the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """Spell out control characters but the line feed: a name in a model must not drive a terminal or break XML."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+def one_line(text: str) -> str:
+    """Like ``printable``, for a cell of a table."""
+    return printable(text).replace("\n", "\\n")
+
+
+def counted(count: int, noun: str) -> str:
+    """Write ``1 check`` or ``2 checks``."""
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def figure(value: float | None) -> str:
+    """Format an error with two digits."""
+    return "" if value is None else "0" if value == 0 else f"{value:.1e}"
+
+
+def size(count: int) -> str:
+    """Format a number of bytes."""
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count} B"
+
+
+def shape_text(shape: Sequence[object] | None) -> str:
+    """Write a shape or an index as ``[1,3,8,8]``."""
+    return "unknown" if shape is None else f"[{','.join(map(str, shape))}]"

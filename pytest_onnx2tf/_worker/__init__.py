@@ -1,0 +1,1 @@
+"""The child process in which everything runs that may abort or hang."""

@@ -1,0 +1,79 @@
+"""The worker's side of ``worker``: read a function and its arguments, reply with the result."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import BinaryIO
+
+from pytest_onnx2tf._worker.client import Context
+
+_OWN_PACKAGES = ("pytest_onnx2tf.", "onnx2tf_converter.")
+_PRELOADED = ("onnxruntime", "ai_edge_litert.interpreter", "pytest_onnx2tf._check.stages")
+
+
+def serve() -> None:
+    """Answer requests until the parent closes the pipe."""
+    requests, replies = _take_over_standard_streams()
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Aborts are routine here.
+        threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+    for module in _PRELOADED:
+        importlib.import_module(module)
+    gc.freeze()  # Spares each full collection the modules' objects.
+    reply = pickle.dumps(True)
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        while True:
+            replies.write(reply)
+            replies.flush()
+            del reply  # It may be large, and the next request may be long in coming.
+            reply = _answer(*pickle.load(requests))
+
+
+def _take_over_standard_streams() -> tuple[BinaryIO, BinaryIO]:
+    """Keep the pipes private, so that whatever a converter or a kernel prints goes to the log."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return requests, replies
+
+
+def _die_with(parent: int) -> None:
+    """A hung task never reads the pipe, so it would outlive a parent that was killed."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+def _answer(context: Context | None, request: bytes) -> bytes:
+    try:
+        if context is not None:
+            _adopt(context)
+        function, args, kwargs = pickle.loads(request)
+        return pickle.dumps((None, function(*args, **kwargs)), pickle.HIGHEST_PROTOCOL)
+    except BaseException as error:  # The process boundary: a converter may even call sys.exit.
+        if type(error).__module__.startswith(_OWN_PACKAGES):
+            return pickle.dumps((str(error), error))
+        return pickle.dumps(("".join(traceback.format_exception_only(error)).strip(), None))
+    finally:
+        sys.stderr.flush()
+
+
+def _adopt(context: Context) -> None:
+    os.chdir(context.folder)
+    sys.path[:] = context.path
+    importlib.invalidate_caches()
+    for name in os.environ.keys() - context.environment.keys():
+        del os.environ[name]
+    os.environ.update(context.environment)
