@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -12,6 +11,7 @@ class UsageError(ValueError):
 
 def suggest(word: object, choices: Iterable[str]) -> str:
     """Return a sentence that offers the nearest of ``choices``, or else lists them."""
-    names = list(choices)
-    nearest = difflib.get_close_matches(str(word), names, n=1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names) or '(none)'}."
+    # The converter is slow to import, and every pytest run imports this module.
+    from onnx2tf_converter import _for_plugin
+
+    return _for_plugin.suggest(word, choices)

@@ -17,7 +17,7 @@ def check_replaceable(path: Path) -> None:
 
 def write_file(path: Path, data: bytes) -> None:
     """Write all of ``data`` or nothing, making the folders on the way."""
-    from onnx2tf_converter._files import write_atomically
+    from onnx2tf_converter._for_plugin import write_atomically
 
     check_replaceable(path)
     try:

@@ -13,7 +13,7 @@ from onnx2tf_converter import _graph, _passes, _quantize
 from onnx2tf_converter._collector import collecting_between_runs
 from onnx2tf_converter._core import Builder, Target
 from onnx2tf_converter._core.arithmetic import fit_elementwise_rank
-from onnx2tf_converter._errors import OptionError, choices
+from onnx2tf_converter._errors import OptionError, suggest
 from onnx2tf_converter._files import write_atomically
 from onnx2tf_converter._interface import InputShapes, IoLayout
 from onnx2tf_converter._layout import to_channels_last
@@ -126,7 +126,7 @@ def convert(
                 raise OptionError(f"{name} is an option for TFLite, and the target is a SavedModel")
         return _to_saved_model(model, io_layout, input_shapes, disabled, grouped_conv)
     if target != "tflite":
-        raise OptionError(f"there is no target named {target!r}", hint=choices(target, ("tflite", "saved_model")))
+        raise OptionError(f"there is no target named {target!r}", hint=suggest(target, ("tflite", "saved_model")))
     if quantize is not None:
         _quantize.check_request(quantize, calibration)
     elif calibration is not None:

@@ -64,7 +64,7 @@ class MissingTensorFlowError(OptionError, ImportError):
     _default_hint = "Install it with: pip install 'pytest-onnx2tf[tensorflow]'"
 
 
-def choices(word: object, known: Iterable[str]) -> str:
+def suggest(word: object, known: Iterable[str]) -> str:
     """The hint for a name that is not among the known ones."""
     names = list(known)
     close = difflib.get_close_matches(str(word), names, n=1)

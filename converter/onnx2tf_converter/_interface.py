@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
-from onnx2tf_converter._errors import ConversionError, OptionError, choices
+from onnx2tf_converter._errors import ConversionError, OptionError, suggest
 
 if TYPE_CHECKING:
     import onnx
@@ -23,7 +23,7 @@ def io_permutations(io_layout: IoLayout, ranks: Mapping[str, int]) -> dict[str, 
         for name, layout in io_layout.items():
             _check_layout(layout)
             if name not in ranks:
-                raise OptionError(f"io_layout names {name!r}, which is no input or output", hint=choices(name, ranks))
+                raise OptionError(f"io_layout names {name!r}, which is no input or output", hint=suggest(name, ranks))
             if layout == "channels_last" and ranks[name] < 3:
                 raise OptionError(f"{name!r} has rank {ranks[name]}, and channels_last needs rank 3 or more")
         moved = {name for name, layout in io_layout.items() if layout == "channels_last"}
@@ -40,7 +40,7 @@ def input_sizes(inputs: Iterable[onnx.ValueInfoProto], input_shapes: InputShapes
         raise OptionError(f"input_shapes must map input names to shapes, not be a {type(input_shapes).__name__}")
     for name, shape in (input_shapes or {}).items():
         if name not in declared:
-            raise OptionError(f"input_shapes names {name!r}, which is no input", hint=choices(name, declared))
+            raise OptionError(f"input_shapes names {name!r}, which is no input", hint=suggest(name, declared))
         declared[name] = _narrowed(name, declared[name], shape)
     sizes = {}
     for name, known in declared.items():
@@ -54,7 +54,7 @@ def input_sizes(inputs: Iterable[onnx.ValueInfoProto], input_shapes: InputShapes
 
 def _check_layout(layout: object) -> None:
     if layout not in _LAYOUTS:
-        raise OptionError(f"{layout!r} is not an io_layout", hint=choices(layout, _LAYOUTS))
+        raise OptionError(f"{layout!r} is not an io_layout", hint=suggest(layout, _LAYOUTS))
 
 
 def _declared_sizes(info: onnx.ValueInfoProto) -> list[int | None] | None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from onnx2tf_converter._errors import ConversionError, OptionError, choices
+from onnx2tf_converter._errors import ConversionError, OptionError, suggest
 from onnx2tf_converter._quantized_trial import TrialFailed, try_file
 
 MODES = ("float16", "dynamic_int8", "int8")
@@ -33,7 +33,7 @@ _USABLE_SNR = 15
 def check_request(mode: str, samples: object) -> None:
     """Refuse a request that cannot be met, before any time goes into converting."""
     if mode not in MODES:
-        raise OptionError(f"{mode!r} is not a precision to quantize to", hint=choices(mode, MODES))
+        raise OptionError(f"{mode!r} is not a precision to quantize to", hint=suggest(mode, MODES))
     if mode == "int8" and samples is None:
         raise OptionError("int8 needs calibration samples", hint="Give some real inputs, or use dynamic_int8.")
     if mode != "int8" and samples is not None:

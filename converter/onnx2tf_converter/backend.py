@@ -17,7 +17,7 @@ import onnx
 from onnx.backend import base
 
 from onnx2tf_converter._convert import convert
-from onnx2tf_converter._errors import ConversionError, OptionError, choices
+from onnx2tf_converter._errors import ConversionError, OptionError, suggest
 from onnx2tf_converter._graph import Array
 from onnx2tf_converter._load import ModelSource, load_model
 from onnx2tf_converter._saved_model.conversion import SavedModelConversion
@@ -58,7 +58,7 @@ class TensorflowRep(base.BackendRep):
     def _by_name(self, inputs: Any) -> Mapping[str, Any]:
         if isinstance(inputs, Mapping):
             for name in (name for name in inputs if name not in self.inputs):
-                raise OptionError(f"the model has no input {name!r}", hint=choices(name, self.inputs))
+                raise OptionError(f"the model has no input {name!r}", hint=suggest(name, self.inputs))
         else:
             arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
             inputs = dict(zip(self.inputs, arrays)) if len(arrays) == len(self.inputs) else {}
@@ -105,7 +105,7 @@ class TensorflowBackend(base.Backend):
             )
         chosen = {name: value for name, value in options.items() if name in _CONVERT_OPTIONS}
         for name in options.keys() - {*chosen, "rtol", "atol"}:
-            raise OptionError(f"prepare has no option {name!r}", hint=choices(name, _CONVERT_OPTIONS))
+            raise OptionError(f"prepare has no option {name!r}", hint=suggest(name, _CONVERT_OPTIONS))
         conversion = convert(model, target="saved_model", **chosen)
         graph = load_model(model, weights=False).graph
         stored = {tensor.name for tensor in graph.initializer}

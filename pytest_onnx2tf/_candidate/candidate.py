@@ -12,13 +12,13 @@ from pathlib import Path
 import pytest_onnx2tf._candidate.saved_model as saved_model
 import pytest_onnx2tf._candidate.tflite_file as tflite_file
 import pytest_onnx2tf._source.references as references
-from onnx2tf_converter._origins import read_origins
+from onnx2tf_converter._for_plugin import read_origins
 from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
 from pytest_onnx2tf._candidate.runtimes import RUNTIMES, Runner
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._options.options import FilePath, Options
 from pytest_onnx2tf._record.record import FileFacts, Port
-from pytest_onnx2tf._source.model import Array, Model, Spec
+from pytest_onnx2tf._source.model import Array, Declaration, Model
 from pytest_onnx2tf._worker.client import TaskFailed, Worker
 
 Permutation = tuple[int, ...]
@@ -69,7 +69,7 @@ def _load_tflite(artifact: Artifact, runtime: str) -> Runner:
     return RUNTIMES[runtime].load(content(artifact))
 
 
-def _onnx_port(spec: Spec) -> Port:
+def _onnx_port(spec: Declaration) -> Port:
     return Port(spec.name, tuple(dim if isinstance(dim, int) else -1 for dim in spec.dims or ()), str(spec.dtype))
 
 

@@ -12,13 +12,13 @@ import numpy as np
 from pytest_onnx2tf._candidate.candidate import Candidate, Permutation
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._record.record import Outcome, Port
-from pytest_onnx2tf._source.model import Array, Dimension, Model, Sample, Spec, is_float
+from pytest_onnx2tf._source.model import Array, Declaration, Dimension, Model, Sample, is_float
 from pytest_onnx2tf._text import shape_text
 
 Layout = str | Mapping[str, Any] | None
 
 
-class Misfit(Exception):
+class InterfaceMismatch(Exception):
     """The candidate cannot be given the model's inputs."""
 
     def __init__(self, message: str, outcome: Outcome = "mismatch") -> None:
@@ -49,7 +49,7 @@ def unpermuted(array: Array, perm: Permutation) -> Array:
 class Link:
     """A model's input or output, and the port that stands for it. The file holds ``array.transpose(perm)``."""
 
-    spec: Spec
+    spec: Declaration
     port: Port
     position: int
     perm: Permutation = ()
@@ -82,7 +82,7 @@ class Link:
         elif array.ndim == len(self.perm):
             array = array.transpose(self.perm)
         if self.spec.dims is not None and not _fits(array.shape, self.port.shape):
-            raise Misfit(
+            raise InterfaceMismatch(
                 f"The file takes {self.spec.name!r} as {shape_text(self.port.shape)}, so it cannot be given "
                 f"{shape_text(array.shape)}.",
                 "runtime_error",
@@ -94,7 +94,7 @@ class Link:
             return array
         cast = array.astype(self.port.dtype, order="C", copy=False)
         if cast.dtype != array.dtype and not is_float(cast.dtype) and not np.array_equal(cast, array):
-            raise Misfit(
+            raise InterfaceMismatch(
                 f"The file takes {self.spec.name!r} as {cast.dtype}, which cannot hold its {array.dtype} values."
             )
         return cast
@@ -158,7 +158,9 @@ class Binding:
         inputs = [replace(link, inner=candidate.inner_ports.get(link.position)) for link in inputs]
         if len(inputs) < len(facts.inputs):
             theirs = ", ".join(repr(port.name) for port in facts.inputs)
-            raise Misfit(f"The file's inputs are {theirs}; the model's are {', '.join(map(repr, model.inputs))}.")
+            raise InterfaceMismatch(
+                f"The file's inputs are {theirs}; the model's are {', '.join(map(repr, model.inputs))}."
+            )
         self._outputs = self._links("output", model.outputs, facts.outputs, candidate.output_aliases)
         dims = [_best_known_sizes(link, sample) for link in inputs]
         self.inputs, self._inputs_last = self._laid_out(inputs, dims, [link.port.shape for link in inputs], None)
@@ -172,7 +174,7 @@ class Binding:
         return self._laid_out(self._outputs, dims, shapes, self._inputs_last, outputs=True)[0]
 
     def _links(
-        self, side: str, specs: Mapping[str, Spec], ports: Sequence[Port], aliases: Sequence[str | None]
+        self, side: str, specs: Mapping[str, Declaration], ports: Sequence[Port], aliases: Sequence[str | None]
     ) -> list[Link]:
         positions, by_order = _pair(list(specs), ports, aliases)
         if by_order:
@@ -194,7 +196,7 @@ class Binding:
             return
         if len(dims) != len(link.perm) or not _fits([dims[axis] for axis in link.perm], shape):
             layout = f"the {layout_name(link.perm)} layout" if link.stated else "either layout"
-            raise Misfit(
+            raise InterfaceMismatch(
                 f"The input {link.spec.name!r} is {link.spec.shape_text} in the model and {shape_text(shape)} in the "
                 f"file, which does not fit {layout}. If the file is meant to be so, say so with io_layout."
             )

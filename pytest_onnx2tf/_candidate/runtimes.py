@@ -85,7 +85,7 @@ class InterpretedByTensorFlow(Interpreted):
     @staticmethod
     def _classes() -> tuple[Any, Any]:
         try:
-            from onnx2tf_converter._tf import tf
+            from onnx2tf_converter._for_plugin import tf
         except ImportError:
             raise RuntimeUnavailable("it needs TensorFlow: pip install 'pytest-onnx2tf[tensorflow]'") from None
         return tf.lite.Interpreter, tf.lite.experimental.OpResolverType

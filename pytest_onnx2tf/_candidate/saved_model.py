@@ -12,12 +12,12 @@ from pytest_onnx2tf._record.record import FileFacts, Port
 from pytest_onnx2tf._source.tensorflow import dtype_of
 
 if TYPE_CHECKING:
-    from onnx2tf_converter._from_tensorflow.sources import Traced
+    from onnx2tf_converter._for_plugin import Traced
 
 
 def _traced(saved: bytes | Path) -> Traced:
     """``saved`` is a SavedModel's folder, or the ``saved_model.pb`` of one that has no other file."""
-    from onnx2tf_converter._from_tensorflow.sources import trace
+    from onnx2tf_converter._for_plugin import trace
 
     if isinstance(saved, Path):
         return trace(saved)
@@ -27,7 +27,7 @@ def _traced(saved: bytes | Path) -> Traced:
 
 
 def saved_model_facts(saved: bytes | Path) -> FileFacts:
-    from onnx2tf_converter._tf import operator_counts
+    from onnx2tf_converter._for_plugin import operator_counts
 
     def ports(specs: Mapping[str, Any]) -> tuple[Port, ...]:
         shapes = {name: () if spec.shape.rank is None else spec.shape for name, spec in specs.items()}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import pytest_onnx2tf._candidate.candidate as candidates
 from pytest_onnx2tf._candidate.artifact import Artifact
-from pytest_onnx2tf._candidate.interface import Binding, Link, Misfit, feed
+from pytest_onnx2tf._candidate.interface import Binding, InterfaceMismatch, Link, feed
 from pytest_onnx2tf._candidate.runtimes import Runner, explain_failure
 from pytest_onnx2tf._check.trial import Trial
 from pytest_onnx2tf._errors import UsageError
@@ -30,7 +30,7 @@ def measure(trial: Trial, links: Sequence[Link], earlier_file: FilePath) -> Late
         earlier_links = Binding(trial.model, earlier, None, sample).inputs
         jobs = [(trial.candidate.artifact, feed(links, sample)), (earlier.artifact, feed(earlier_links, sample))]
         seconds, earlier_seconds = trial.worker.call(_race, jobs, trial.options.runtime)
-    except (Misfit, TaskFailed) as failure:
+    except (InterfaceMismatch, TaskFailed) as failure:
         reason = explain_failure(failure, earlier.facts) if isinstance(failure, TaskFailed) else failure
         raise UsageError(f"latency_against: {label} cannot be run on the model's inputs: {reason}") from None
     return Latency(seconds, earlier_seconds, label)

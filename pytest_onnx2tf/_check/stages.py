@@ -14,9 +14,9 @@ import pytest_onnx2tf._candidate.candidate as candidates
 import pytest_onnx2tf._check.latency as latency
 import pytest_onnx2tf._check.rules.excuses as excuses
 import pytest_onnx2tf._check.rules.weak_outputs as weak_outputs
-from onnx2tf_converter._errors import ConversionError, ModelFileError, OptionError
+from onnx2tf_converter import ConversionError, ModelFileError, OptionError
 from pytest_onnx2tf._candidate.candidate import Candidate
-from pytest_onnx2tf._candidate.interface import Binding, Link, Misfit, layout_name
+from pytest_onnx2tf._candidate.interface import Binding, InterfaceMismatch, Link, layout_name
 from pytest_onnx2tf._candidate.runtimes import explain_failure, why_unavailable
 from pytest_onnx2tf._check.diagnose.causes import likely_cause
 from pytest_onnx2tf._check.diagnose.reduce import reduce
@@ -80,8 +80,8 @@ class _Check:
             self._judge(self._prepare())
         except _Ended as ended:
             self._fields |= ended.fields
-        except Misfit as misfit:
-            self._fields |= {"outcome": misfit.outcome, "message": str(misfit)}
+        except InterfaceMismatch as mismatch:
+            self._fields |= {"outcome": mismatch.outcome, "message": str(mismatch)}
         except NoReference as error:
             self._fields |= {"outcome": "inconclusive", "message": str(error)}
         return Record(**self._fields, notes=tuple(self._notes), warnings=tuple(self._warnings))

@@ -12,7 +12,7 @@ from pytest_onnx2tf._cli.console import BAD_USAGE, FAILED, PASSED, say, working
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._gate.job import Job, baseline_path, run_job
 from pytest_onnx2tf._gate.store import DEFAULT_FOLDER, Store
-from pytest_onnx2tf._options.layers import Layer, merge
+from pytest_onnx2tf._options.layers import KeywordLayer, merge
 from pytest_onnx2tf._options.paths import absolute, find_models, relative
 from pytest_onnx2tf._options.settings import CHECK_SETTINGS, RUN_SETTINGS, UPDATE_HELP, Setting, read_settings
 from pytest_onnx2tf._record.results import Result, Run
@@ -69,7 +69,7 @@ def _read(args: argparse.Namespace, settings: Sequence[Setting]) -> dict[str, An
 
 def _jobs(args: argparse.Namespace, store: Store) -> list[Job]:
     bases = (store.root,)
-    layer = Layer(_read(args, CHECK_SETTINGS) | {"baseline": args.baseline}, bases)
+    layer = KeywordLayer(_read(args, CHECK_SETTINGS) | {"baseline": args.baseline}, bases)
     models = (path for text in args.models for path in find_models(text, bases) or [absolute(text, store.root)])
     jobs: list[Job] = []
     owners: dict[Path, Path] = {}

@@ -13,7 +13,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from onnx2tf_converter._files import write_atomically
+from onnx2tf_converter._for_plugin import write_atomically
 from pytest_onnx2tf._cli.console import FAILED, PASSED, say
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.campaign import CHECK_KEYWORDS, DEFAULT_EXAMPLES, Budget, fresh_seed, make_plan, run_campaign

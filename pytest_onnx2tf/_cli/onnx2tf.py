@@ -12,9 +12,7 @@ import numpy as np
 
 import pytest_onnx2tf
 from onnx2tf_converter import Conversion, ConversionError, convert
-from onnx2tf_converter._interface import input_sizes, io_permutations
-from onnx2tf_converter._load import load_model
-from onnx2tf_converter._tflite.model import count_operators
+from onnx2tf_converter._for_plugin import count_operators, input_sizes, io_permutations, load_model
 from pytest_onnx2tf._cli.console import FAILED, PASSED, say, working
 from pytest_onnx2tf._cli.cut import cut, fix_sizes
 from pytest_onnx2tf._cli.float_interface import with_float_interface
@@ -24,7 +22,7 @@ from pytest_onnx2tf._errors import UsageError, suggest
 from pytest_onnx2tf._inputs.calibration import any_batch, read_calibration
 from pytest_onnx2tf._inputs.reading import read_samples
 from pytest_onnx2tf._options.settings import read_layout, read_shapes
-from pytest_onnx2tf._source.model import Model, Sample, Spec
+from pytest_onnx2tf._source.model import Declaration, Model, Sample
 
 __all__ = ["Parser", "add_arguments", "run"]
 
@@ -82,7 +80,7 @@ def _model(args: argparse.Namespace) -> tuple[Model, dict[str, Any]]:
     return Model(part), {name: shapes[name] for name in shapes.keys() - own.keys()}
 
 
-def _rank(spec: Spec) -> int:
+def _rank(spec: Declaration) -> int:
     return len(spec.dims or ())
 
 
@@ -128,8 +126,8 @@ def _samples(
     return read_calibration(model.source, arrays, shapes)
 
 
-def _array(spec: Spec, layout: str, file: str, mean: str | None = None, std: str | None = None) -> Any:
-    array = read_samples(file, {spec.name: Spec(spec.name, None, None)})[0][spec.name]
+def _array(spec: Declaration, layout: str, file: str, mean: str | None = None, std: str | None = None) -> Any:
+    array = read_samples(file, {spec.name: Declaration(spec.name, None, None)})[0][spec.name]
     if mean is not None and std is not None:
         try:
             with np.errstate(divide="raise", invalid="raise"):

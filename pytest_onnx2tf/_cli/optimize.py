@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx2tf_converter
 import pytest_onnx2tf
-from onnx2tf_converter._load import load_model
+from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._candidate.artifact import Artifact
 from pytest_onnx2tf._cli.console import FAILED, PASSED, say, working
 from pytest_onnx2tf._cli.outputs import check_output, graph_summary, serialized

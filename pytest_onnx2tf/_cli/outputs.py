@@ -31,7 +31,7 @@ def check_output(output: Path, model: Path, *, folder: bool = False) -> None:
 
 def _holds_weights(file: Path, model: Path) -> bool:
     from onnx2tf_converter import ModelFileError
-    from onnx2tf_converter._load import external_files
+    from onnx2tf_converter._for_plugin import external_files
 
     if model.is_dir():
         return file.resolve().is_relative_to(model.resolve() / "variables")

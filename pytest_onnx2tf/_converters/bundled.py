@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 from pytest_onnx2tf._candidate.artifact import Artifact
 from pytest_onnx2tf._converters.base import BOTH_LAYOUTS, Converter, Request
+from pytest_onnx2tf._errors import suggest
 
 
 def _check_options(function: Callable[..., object], request: Request) -> None:
-    from onnx2tf_converter._errors import OptionError, choices
+    from onnx2tf_converter import OptionError
 
     known = list(inspect.signature(function).parameters)[1:]
     for name in request.options:
         if name not in known:
-            raise OptionError(f"{function.__name__} has no option {name!r}", hint=choices(name, known))
+            raise OptionError(f"{function.__name__} has no option {name!r}", hint=suggest(name, known))
 
 
 @dataclass(frozen=True)

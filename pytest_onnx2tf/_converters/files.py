@@ -20,7 +20,7 @@ _LOG_WIDTH = 400
 
 def read_model(model: Path | bytes) -> onnx.ModelProto:
     """Return a private copy of the model, with its external data."""
-    from onnx2tf_converter._load import load_model
+    from onnx2tf_converter._for_plugin import load_model
 
     return load_model(model)
 

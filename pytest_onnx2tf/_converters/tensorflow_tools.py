@@ -36,7 +36,7 @@ def _to_saved_model(request: Request, options: Mapping[str, Any]) -> Any:
 @contextlib.contextmanager
 def _saved_model(request: Request) -> Iterator[tuple[Path, tuple[str, ...], Layout]]:
     """The folder, the notes of the conversion that made it, and its layout."""
-    from onnx2tf_converter._from_tensorflow.sources import trace
+    from onnx2tf_converter._for_plugin import trace
 
     with tempfile.TemporaryDirectory() as scratch:
         if not is_tensorflow_path(request.model):
@@ -53,7 +53,8 @@ def _saved_model(request: Request) -> Iterator[tuple[Path, tuple[str, ...], Layo
 
 
 def _tf2onnx(module: str) -> Any:
-    importlib.import_module("onnx2tf_converter._tf")
+    from onnx2tf_converter._for_plugin import tf  # noqa: F401  (tf2onnx would import it with all its log lines)
+
     try:
         return importlib.import_module(f"tf2onnx.{module}")
     except ImportError as error:
@@ -75,7 +76,7 @@ class _OnTensorFlow(Converter):
         return BOTH_LAYOUTS
 
     def versions(self) -> Mapping[str, str]:
-        from onnx2tf_converter._tf import tf
+        from onnx2tf_converter._for_plugin import tf
 
         return {"tensorflow": tf.__version__} | {package: metadata.version(package) for package in self.packages}
 
@@ -105,7 +106,7 @@ class TFLiteConverter(_OnTensorFlow):
     label = "tflite_converter"
 
     def _convert(self, request: Request) -> Artifact:
-        from onnx2tf_converter._tf import tf
+        from onnx2tf_converter._for_plugin import tf
 
         with _saved_model(request) as (folder, notes, layout):
             converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))

@@ -19,7 +19,7 @@ from hypothesis.errors import InvalidArgument
 from pytest_onnx2tf._converters import resolve
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.cause import Cause
-from pytest_onnx2tf._fuzz.example import Plan, Result, run_example
+from pytest_onnx2tf._fuzz.example import ExampleResult, Plan, run_example
 from pytest_onnx2tf._fuzz.findings import Findings
 from pytest_onnx2tf._fuzz.manifest import REPLAYED
 from pytest_onnx2tf._fuzz.report import Finding, Report
@@ -100,14 +100,14 @@ def run_campaign(
 
 def _results(
     plan: Plan, numbers: Iterator[int], seen: Collection[Cause], workers: int
-) -> Generator[Result, None, None]:
+) -> Generator[ExampleResult, None, None]:
     if workers == 1:
         yield from (run_example(plan, number, seen) for number in numbers)
         return
     # An interrupt reaches the whole process group. Only this process acts on it.
     ignore_interrupts = (signal.SIGINT, signal.SIG_IGN)
     pool = futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), signal.signal, ignore_interrupts)
-    pending: set[futures.Future[Result]] = set()
+    pending: set[futures.Future[ExampleResult]] = set()
     try:
         while True:
             for number in itertools.islice(numbers, workers + 1 - len(pending)):

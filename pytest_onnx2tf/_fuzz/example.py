@@ -50,7 +50,7 @@ class Reproducer:
 
 
 @dataclass(frozen=True)
-class Result:
+class ExampleResult:
     number: int
     cause: Cause
     operators: frozenset[str]
@@ -59,7 +59,7 @@ class Result:
     reproducer: Reproducer | None = None
 
 
-def run_example(plan: Plan, number: int, seen: Collection[Cause] = ()) -> Result:
+def run_example(plan: Plan, number: int, seen: Collection[Cause] = ()) -> ExampleResult:
     """`seen` holds the causes that have a reproducer already."""
     recipe, keywords = plan.draw(number)
     grown = grow(plan.space, recipe)
@@ -80,7 +80,7 @@ def run_example(plan: Plan, number: int, seen: Collection[Cause] = ()) -> Result
         cause = shrinker.cause
     producers = {output: node.op_type for node in grown.nodes for output in node.outputs}
     pairs = {(producers[x], node.op_type) for node in grown.nodes for x in node.reads() if x in producers}
-    return Result(number, cause, frozenset(case.operators), frozenset(pairs), reproducer)
+    return ExampleResult(number, cause, frozenset(case.operators), frozenset(pairs), reproducer)
 
 
 class _Shrinker:

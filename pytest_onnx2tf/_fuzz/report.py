@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_onnx2tf._fuzz.cause import REFUSED, Cause
-from pytest_onnx2tf._fuzz.example import Plan, Result
+from pytest_onnx2tf._fuzz.example import ExampleResult, Plan
 from pytest_onnx2tf._fuzz.findings import Saved
 
 FORMAT_VERSION = 1
@@ -36,7 +36,7 @@ class Report:
     seconds: float = 0.0
     interrupted: bool = False
 
-    def count(self, result: Result) -> None:
+    def count(self, result: ExampleResult) -> None:
         self.causes[result.cause] += 1
         # An operator is covered only once its numbers have been compared.
         if result.cause.kind in ("pass", "mismatch", "budget"):

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._inputs.reading import read_samples
-from pytest_onnx2tf._source.model import Model, ModelLike, Sample, Spec
+from pytest_onnx2tf._source.model import Declaration, Model, ModelLike, Sample
 
 
 def read_calibration(
@@ -26,7 +26,7 @@ def read_calibration(
     return [sample for stack in stacks for sample in _unstacked(stack, batches)]
 
 
-def any_batch(spec: Spec) -> Spec:
+def any_batch(spec: Declaration) -> Declaration:
     """Return ``spec`` with its first size left open."""
     return replace(spec, dims=spec.dims and (None, *spec.dims[1:]))
 

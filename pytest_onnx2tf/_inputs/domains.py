@@ -14,7 +14,7 @@ from onnx import NodeProto
 
 from pytest_onnx2tf._record.record import Shape
 from pytest_onnx2tf._source.graph import SELECTING, Graph, attribute
-from pytest_onnx2tf._source.model import Spec, is_float
+from pytest_onnx2tf._source.model import Declaration, is_float
 
 _SMALL = 8
 _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
@@ -42,7 +42,7 @@ class Domains:
     def __init__(self, graph: Graph, shapes: Mapping[str, Shape]) -> None:
         self._graph, self._shapes = graph, shapes
 
-    def of(self, spec: Spec) -> Domain:
+    def of(self, spec: Declaration) -> Domain:
         assert spec.dtype is not None
         named_mask = "mask" in spec.name.lower() and 1 <= len(self._shapes[spec.name]) <= 2
         if spec.dtype.kind == "b":

@@ -10,7 +10,7 @@ import numpy as np
 
 from pytest_onnx2tf._inputs.domains import Domain, Domains
 from pytest_onnx2tf._record.record import Shape
-from pytest_onnx2tf._source.model import Array, Dimension, Model, Sample, Spec, is_float
+from pytest_onnx2tf._source.model import Array, Declaration, Dimension, Model, Sample, is_float
 
 # Sizes for the first, the second and any further unknown dimension. They differ, so that swapped axes show, and
 # divide by 32, as strided networks need. Models with a hidden constraint find theirs further down.
@@ -27,7 +27,9 @@ class CannotGenerate(Exception):
     """The model has an input for which there are no default values."""
 
 
-def shape_choices(specs: Mapping[str, Spec], fixed: Mapping[str, Sequence[int]]) -> Iterator[list[dict[str, Shape]]]:
+def shape_choices(
+    specs: Mapping[str, Declaration], fixed: Mapping[str, Sequence[int]]
+) -> Iterator[list[dict[str, Shape]]]:
     """Yield sets of input shapes to try in turn: each with a batch of 1, then other sizes if any are free.
 
     ``fixed`` holds sizes that are settled, with -1 for those that are not.
@@ -50,7 +52,7 @@ def _distinct(shape_sets: Iterator[dict[str, Shape]]) -> list[dict[str, Shape]]:
     return list({tuple(shapes.values()): shapes for shapes in shape_sets}.values())
 
 
-def _settled(specs: Mapping[str, Spec], fixed: Mapping[str, Sequence[int]]) -> dict[str, list[Dimension]]:
+def _settled(specs: Mapping[str, Declaration], fixed: Mapping[str, Sequence[int]]) -> dict[str, list[Dimension]]:
     """The declared dimensions, with the fixed sizes put in, also wherever their symbols recur."""
     dims: dict[str, list[Dimension]] = {}
     symbols: dict[Dimension, int] = {}

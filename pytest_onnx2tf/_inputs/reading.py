@@ -15,7 +15,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from pytest_onnx2tf._errors import UsageError, suggest
-from pytest_onnx2tf._source.model import Array, Sample, Spec
+from pytest_onnx2tf._source.model import Array, Declaration, Sample
 from pytest_onnx2tf._text import shape_text
 
 DEFAULT_SAMPLES = 3
@@ -25,7 +25,9 @@ Raw = tuple[str, Any]
 """Where a sample comes from, and its values: a mapping by name, or a list in the model's order."""
 
 
-def read_samples(given: Any, specs: Mapping[str, Spec], *, seed: int = 0, count: int | None = None) -> list[Sample]:
+def read_samples(
+    given: Any, specs: Mapping[str, Declaration], *, seed: int = 0, count: int | None = None
+) -> list[Sample]:
     """Return the samples in the model's layout, or raise ``UsageError``."""
     raws = _called(given, specs, seed, count) if callable(given) else _raw_samples(given, specs, "inputs")
     samples = [_sample(values, specs, origin) for origin, values in raws]
@@ -42,13 +44,15 @@ def takes_generator(given: Any) -> bool:
     return any(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
 
 
-def _called(function: Callable[..., Any], specs: Mapping[str, Spec], seed: int, count: int | None) -> Iterator[Raw]:
+def _called(
+    function: Callable[..., Any], specs: Mapping[str, Declaration], seed: int, count: int | None
+) -> Iterator[Raw]:
     arguments = [np.random.default_rng(seed)] if takes_generator(function) else []
     for _ in range(count or (DEFAULT_SAMPLES if arguments else 1)):
         yield from _raw_samples(function(*arguments), specs, "the result of inputs()")
 
 
-def _raw_samples(given: Any, specs: Mapping[str, Spec], origin: str) -> Iterator[Raw]:
+def _raw_samples(given: Any, specs: Mapping[str, Declaration], origin: str) -> Iterator[Raw]:
     if isinstance(given, str | os.PathLike):
         yield from _from_path(Path(given), specs)
     elif isinstance(given, Mapping):
@@ -75,7 +79,7 @@ def _in_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=lambda p: [int(t) if i % 2 else t for i, t in enumerate(re.split(r"(\d+)", p.name))])
 
 
-def _from_path(path: Path, specs: Mapping[str, Spec]) -> Iterator[Raw]:
+def _from_path(path: Path, specs: Mapping[str, Declaration]) -> Iterator[Raw]:
     if not path.exists():
         raise UsageError(f"The inputs {path} do not exist.")
     if not path.is_dir():
@@ -87,7 +91,7 @@ def _from_path(path: Path, specs: Mapping[str, Spec]) -> Iterator[Raw]:
     yield from found
 
 
-def _from_folder(folder: Path, specs: Mapping[str, Spec]) -> Iterator[Raw]:
+def _from_folder(folder: Path, specs: Mapping[str, Declaration]) -> Iterator[Raw]:
     entries = _in_order(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     data_sets = [entry for entry in entries if entry.name.startswith("test_data_set_") and entry.is_dir()]
     files = [e for e in entries if e.suffix in _SUFFIXES and not re.fullmatch(r"output_\d+\.pb", e.name)]
@@ -126,7 +130,7 @@ def _read_file(path: Path) -> Mapping[str, Array] | list[Array]:
     return list(arrays.values()) if unnamed else arrays
 
 
-def _sample(values: Mapping[str, Any] | Sequence[Any], specs: Mapping[str, Spec], origin: str) -> Sample:
+def _sample(values: Mapping[str, Any] | Sequence[Any], specs: Mapping[str, Declaration], origin: str) -> Sample:
     if not isinstance(values, Mapping):
         if len(values) != len(specs):
             names = ", ".join(map(repr, specs))
@@ -140,7 +144,7 @@ def _sample(values: Mapping[str, Any] | Sequence[Any], specs: Mapping[str, Spec]
     return {name: _conformed(values[name], spec, origin) for name, spec in specs.items()}
 
 
-def _conformed(value: Any, spec: Spec, origin: str) -> Array:
+def _conformed(value: Any, spec: Declaration, origin: str) -> Array:
     if spec.dtype is None:
         return value
     array = _as_array(value, spec.dtype, f"{origin}: {spec.name!r}")

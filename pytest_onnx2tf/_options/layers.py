@@ -20,7 +20,7 @@ _RIVALS = {"tflite": ("converter", "convert_options"), "fuzz_shapes": ("inputs",
 
 
 @dataclass(frozen=True)
-class Layer:
+class KeywordLayer:
     """The keywords from one source, such as a marker or the ini file."""
 
     keywords: Mapping[str, Any]
@@ -45,7 +45,7 @@ def validate(keywords: Mapping[str, Any]) -> None:
             raise UsageError(f"fuzz_shapes draws the inputs and their sizes, so it cannot be combined with {rival}.")
 
 
-def merge(layers: Sequence[Layer], model: Path | None) -> dict[str, Any]:
+def merge(layers: Sequence[KeywordLayer], model: Path | None) -> dict[str, Any]:
     """Return the keywords for ``model``. ``layers`` go from the weakest to the strongest."""
     merged: dict[str, Any] = {}
     for layer in layers:

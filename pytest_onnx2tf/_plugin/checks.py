@@ -12,7 +12,7 @@ import pytest
 
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._gate.job import Job, run_job
-from pytest_onnx2tf._options.layers import Layer, merge
+from pytest_onnx2tf._options.layers import KeywordLayer, merge
 from pytest_onnx2tf._plugin import markers
 from pytest_onnx2tf._plugin.collection import Collection, node_id
 from pytest_onnx2tf._plugin.configuration import Configuration
@@ -112,7 +112,7 @@ class Checks:
     def _direct_job(self, item: pytest.Item, name: str, model: Any, options: dict[str, Any]) -> Job:
         bases = (Path.cwd(), *markers.bases(item))
         model = markers.located(model, bases)
-        layers = [*self._configuration.layers, *markers.defaults(item), Layer(options, bases)]
+        layers = [*self._configuration.layers, *markers.defaults(item), KeywordLayer(options, bases)]
         keywords = merge(layers, model if isinstance(model, Path) else None)
         if not keywords.get("baseline"):
             return Job(name, model, keywords)

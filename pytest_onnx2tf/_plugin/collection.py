@@ -14,7 +14,7 @@ import pytest
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._gate.baseline import Baseline
 from pytest_onnx2tf._gate.job import Job, baseline_path
-from pytest_onnx2tf._options.layers import Layer, merge
+from pytest_onnx2tf._options.layers import KeywordLayer, merge
 from pytest_onnx2tf._options.paths import absolute, relative
 from pytest_onnx2tf._plugin import markers
 from pytest_onnx2tf._plugin.configuration import Configuration
@@ -138,7 +138,9 @@ class Collection:
         store, bases = self._configuration.store, markers.bases(item)
         model = markers.located(case.model, bases)
         path = model if isinstance(model, Path) else None
-        keywords = merge([*self._configuration.layers, *markers.defaults(item), Layer(case.keywords, bases)], path)
+        keywords = merge(
+            [*self._configuration.layers, *markers.defaults(item), KeywordLayer(case.keywords, bases)], path
+        )
         test = "" if isinstance(item, ModelItem) else node_id(item)
         # A baseline's name starts with its model's, which need not be said again.
         label = re.sub(rf"\[{re.escape(case.id)}\]$|(?<=\[){re.escape(case.id)}-", "", test) if path else test

@@ -13,7 +13,7 @@ import pytest
 
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._gate.store import DEFAULT_FOLDER, Store
-from pytest_onnx2tf._options.layers import Layer, validate
+from pytest_onnx2tf._options.layers import KeywordLayer, validate
 from pytest_onnx2tf._options.paths import absolute, find_models
 from pytest_onnx2tf._options.settings import CHECK_SETTINGS, RUN_SETTINGS, UPDATE_HELP, Setting, read_settings
 from pytest_onnx2tf._report.files import FORMATS, check_destinations
@@ -27,7 +27,7 @@ _INI_TYPES = {"value": _SCALAR, "list": "linelist", "flag": "bool"}
 class Configuration:
     """What the ini file and the command line ask of this run."""
 
-    layers: tuple[Layer, ...]
+    layers: tuple[KeywordLayer, ...]
     """The keywords for every check, from the weaker source to the stronger."""
     store: Store
     reports: dict[str, Path]
@@ -67,10 +67,10 @@ def _read(config: pytest.Config) -> Configuration:
         return read_settings(settings, lambda s: config.getoption(f"onnx2tf_{s.name}"), lambda s: f"--onnx2tf-{s.flag}")
 
     here = config.invocation_params.dir
-    layers: list[Layer] = []
+    layers: list[KeywordLayer] = []
     run: dict[str, Any] = {}
     for read, base in ((from_ini, config.inipath.parent if config.inipath else here), (from_options, here)):
-        layers.append(Layer(read(CHECK_SETTINGS), (base,)))
+        layers.append(KeywordLayer(read(CHECK_SETTINGS), (base,)))
         validate(layers[-1].keywords)
         run |= {name: absolute(v, base) if isinstance(v, str) else v for name, v in read(RUN_SETTINGS).items()}
     store = Store(

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from pytest_onnx2tf._errors import UsageError
-from pytest_onnx2tf._options.layers import Layer
+from pytest_onnx2tf._options.layers import KeywordLayer
 from pytest_onnx2tf._options.paths import find_models, locate
 
 MARKER = "onnx2tf"
@@ -19,7 +19,7 @@ CASE_FIXTURE = "_onnx2tf_case"
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class MarkedModel:
     """One model of a marker, or the reason why an argument gave none."""
 
     id: str
@@ -33,9 +33,9 @@ def bases(item: pytest.Item) -> tuple[Path, ...]:
     return item.path.parent, item.config.rootpath
 
 
-def cases(item: pytest.Item) -> list[Case]:
+def cases(item: pytest.Item) -> list[MarkedModel]:
     """Return a case for each model of each marker."""
-    found: list[Case] = []
+    found: list[MarkedModel] = []
     for mark in item.iter_markers(MARKER):
         for argument in mark.args:
             for model in (argument or [""]) if isinstance(argument, list | tuple) else [argument]:
@@ -43,12 +43,12 @@ def cases(item: pytest.Item) -> list[Case]:
     return found
 
 
-def defaults(item: pytest.Item) -> list[Layer]:
+def defaults(item: pytest.Item) -> list[KeywordLayer]:
     """Return the options of the markers that name no model, from the module's to the test's own."""
-    return [Layer(mark.kwargs, bases(item)) for mark in item.iter_markers(MARKER) if not mark.args][::-1]
+    return [KeywordLayer(mark.kwargs, bases(item)) for mark in item.iter_markers(MARKER) if not mark.args][::-1]
 
 
-def case_of(item: pytest.Item) -> Case | None:
+def case_of(item: pytest.Item) -> MarkedModel | None:
     """Return the case that ``item`` is to check, or None if its markers only hold options for ``onnx2tf_check``."""
     parameters = getattr(getattr(item, "callspec", None), "params", {})
     if CASE_FIXTURE in parameters:
@@ -69,18 +69,18 @@ def located(model: Any, folders: tuple[Path, ...]) -> Any:
     return locate(os.fspath(model), folders) if isinstance(model, str | os.PathLike) else model
 
 
-def _expand(model: Any, keywords: dict[str, Any], folders: tuple[Path, ...], index: int) -> Iterator[Case]:
+def _expand(model: Any, keywords: dict[str, Any], folders: tuple[Path, ...], index: int) -> Iterator[MarkedModel]:
     if not isinstance(model, str | os.PathLike):
-        yield Case(f"model{index}", model, keywords)
+        yield MarkedModel(f"model{index}", model, keywords)
         return
     pattern = os.fspath(model)
     try:
         paths = find_models(pattern, folders)
     except UsageError as error:
-        yield Case(pattern, None, keywords, str(error))
+        yield MarkedModel(pattern, None, keywords, str(error))
         return
     for path in [Path(pattern)] if paths is None else paths:
-        yield Case(_label(path, folders), path, keywords)
+        yield MarkedModel(_label(path, folders), path, keywords)
 
 
 def _label(path: Path, folders: tuple[Path, ...]) -> str:

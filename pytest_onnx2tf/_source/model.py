@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from onnx2tf_converter._load import load_model
+from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._source.graph import Graph
 from pytest_onnx2tf._text import shape_text
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Array: TypeAlias = NDArray[Any]
 Sample: TypeAlias = dict[str, Array]
 """Arrays by ONNX name, in the model's layout."""
-Source: TypeAlias = Path | bytes
+StoredModel: TypeAlias = Path | bytes
 """How a model travels to the worker."""
 ModelLike: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 Dimension: TypeAlias = int | str | None
@@ -37,7 +37,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 
 @dataclass(frozen=True)
-class Spec:
+class Declaration:
     """An input or output as the model declares it."""
 
     name: str
@@ -47,7 +47,7 @@ class Spec:
     """None when even the rank is unknown."""
 
     @classmethod
-    def of(cls, info: onnx.ValueInfoProto) -> Spec:
+    def of(cls, info: onnx.ValueInfoProto) -> Declaration:
         tensor = info.type.tensor_type
         known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
         dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)) if known else None
@@ -78,7 +78,7 @@ class Model:
     """Set for a model that is not ONNX. Only this can run its ``source``, and nothing can look inside it."""
 
     def __init__(self, model: ModelLike) -> None:
-        self.source: Source
+        self.source: StoredModel
         if isinstance(model, str | os.PathLike):
             self.source, self.label = Path(model).absolute(), os.fspath(model)
             self.proto = load_model(Path(model), weights=False)
@@ -90,8 +90,8 @@ class Model:
             raise UsageError(f"The model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}.")
         graph = self.proto.graph
         weights = {tensor.name for tensor in graph.initializer}
-        self.inputs = {info.name: Spec.of(info) for info in graph.input if info.name not in weights}
-        self.outputs = {info.name: Spec.of(info) for info in graph.output}
+        self.inputs = {info.name: Declaration.of(info) for info in graph.input if info.name not in weights}
+        self.outputs = {info.name: Declaration.of(info) for info in graph.output}
 
     @functools.cached_property
     def graph(self) -> Graph:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnx2tf_converter._load import load_model
+from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._source.graph import Graph, attribute
-from pytest_onnx2tf._source.model import Sample, Source
+from pytest_onnx2tf._source.model import Sample, StoredModel
 
 Evaluator = Callable[[Sample], Sample]
 
@@ -30,7 +30,7 @@ def _ort_errors() -> tuple[type[Exception], ...]:
     return (RuntimeError, ValueError, *own)
 
 
-def _ort_session(source: Source) -> Any:
+def _ort_session(source: StoredModel) -> Any:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
@@ -43,7 +43,7 @@ def _ort_session(source: Source) -> Any:
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
 
-def _made_older(source: Source, complaint: str) -> bytes | None:
+def _made_older(source: StoredModel, complaint: str) -> bytes | None:
     """The same model within the IR version or the opset that ONNX Runtime says it supports."""
     ir_version = re.search(r"max supported IR version: (\d+)", complaint)
     opset = re.search(r"for domain (?:ai\.onnx)? is till opset (\d+)", complaint)
@@ -72,7 +72,7 @@ def _at_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     return model
 
 
-def _load_in_ort(source: Source) -> Any:
+def _load_in_ort(source: StoredModel) -> Any:
     try:
         return _ort_session(source)
     except _ort_errors() as error:
@@ -85,7 +85,7 @@ def _load_in_ort(source: Source) -> Any:
     return _load_in_ort(older)
 
 
-def onnxruntime(source: Source) -> Evaluator:
+def onnxruntime(source: StoredModel) -> Evaluator:
     """Load the model in ONNX Runtime."""
     session = _load_in_ort(source)
     names = [output.name for output in session.get_outputs()]
@@ -99,7 +99,7 @@ def onnxruntime(source: Source) -> Evaluator:
     return evaluate
 
 
-def onnx_reference(source: Source) -> Evaluator:
+def onnx_reference(source: StoredModel) -> Evaluator:
     """Load the model in ``onnx.reference``, which is slow but follows the specification's newest operators."""
     from onnx.reference import ReferenceEvaluator
 
@@ -148,7 +148,7 @@ class Reference:
     """A way to compute what a model should give."""
 
     name: str
-    load: Callable[[Source], Evaluator]
+    load: Callable[[StoredModel], Evaluator]
     known_faults: Callable[[Graph], Iterator[str]] | None = None
 
     def objection(self, graph: Graph) -> str | None:
@@ -156,7 +156,7 @@ class Reference:
         fault = next(self.known_faults(graph), None) if self.known_faults else None
         return fault and f"it is known to get {fault} wrong"
 
-    def run(self, source: Source, samples: Sequence[Sample]) -> list[Sample | str]:
+    def run(self, source: StoredModel, samples: Sequence[Sample]) -> list[Sample | str]:
         """For the worker: each sample's outputs, or the reason why the model does not accept it."""
         evaluate = self.load(source)
         results: list[Sample | str] = []

@@ -16,20 +16,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
-from onnx2tf_converter._errors import ConversionError, ModelFileError, OptionError
+from onnx2tf_converter import ConversionError, ModelFileError, OptionError
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._options.paths import is_tensorflow_path
-from pytest_onnx2tf._source.model import Model, Sample, Source
+from pytest_onnx2tf._source.model import Model, Sample, StoredModel
 from pytest_onnx2tf._source.references import Evaluator, Reference, ReferenceFailed
 from pytest_onnx2tf._worker.client import TaskFailed, Worker
 
 if TYPE_CHECKING:
-    from onnx2tf_converter._from_tensorflow.sources import Traced
+    from onnx2tf_converter._for_plugin import Traced
 
 
-def _load_reference(source: Source) -> Evaluator:
-    from onnx2tf_converter._from_tensorflow.sources import trace
-    from onnx2tf_converter._tf import tf
+def _load_reference(source: StoredModel) -> Evaluator:
+    from onnx2tf_converter._for_plugin import tf, trace
 
     traced = trace(source)
 
@@ -73,7 +72,7 @@ def open_model(worker: Worker, model: Any) -> Iterator[Model]:
     if isinstance(model, str | os.PathLike) and is_tensorflow_path(Path(model)):
         yield TensorFlowModel(worker, Path(model).absolute(), os.fspath(model))
     elif "tensorflow" in sys.modules and (callable(model) or hasattr(model, "signatures")):
-        from onnx2tf_converter._from_tensorflow.sources import trace
+        from onnx2tf_converter._for_plugin import trace
 
         with tempfile.TemporaryDirectory(prefix="pytest-onnx2tf-") as folder:
             trace(model).save(folder)
@@ -84,8 +83,7 @@ def open_model(worker: Worker, model: Any) -> Iterator[Model]:
 
 
 def _outline(path: Path) -> bytes:
-    from onnx2tf_converter._from_tensorflow.model import translate
-    from onnx2tf_converter._from_tensorflow.sources import trace
+    from onnx2tf_converter._for_plugin import trace, translate
 
     traced = trace(path)
     try:

@@ -15,7 +15,7 @@ from onnx import helper
 
 from onnx2tf_fixtures import Case
 from pytest_onnx2tf.strategies._sketch import Body, Node
-from pytest_onnx2tf.strategies._tensor import Symbolic, Tensor
+from pytest_onnx2tf.strategies._tensor import DrawnTensor, Symbolic
 
 # Before version 4, every initializer must also be an input.
 _OLDEST_IR_VERSION = 4
@@ -57,7 +57,7 @@ def _ir_version(opset: int) -> int:
     return max(needed, _OLDEST_IR_VERSION)
 
 
-def _symbol_names(inputs: Sequence[Tensor]) -> dict[int, str]:
+def _symbol_names(inputs: Sequence[DrawnTensor]) -> dict[int, str]:
     symbols = dict.fromkeys(id(size) for tensor in inputs for size in tensor.shape if isinstance(size, Symbolic))
     return {symbol: f"n{index}" for index, symbol in enumerate(symbols)}
 
@@ -83,7 +83,7 @@ def _write_graph(graph: onnx.GraphProto, name: str, body: Body, symbols: dict[in
                 written.attribute.append(helper.make_attribute(key, value))
 
 
-def _declare(info: onnx.ValueInfoProto, tensor: Tensor, symbols: dict[int, str]) -> None:
+def _declare(info: onnx.ValueInfoProto, tensor: DrawnTensor, symbols: dict[int, str]) -> None:
     info.name = tensor.name
     declared = info.type.tensor_type
     declared.elem_type = element_type(tensor.dtype)

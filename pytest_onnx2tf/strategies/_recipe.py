@@ -18,7 +18,7 @@ from pytest_onnx2tf.strategies._export import export
 from pytest_onnx2tf.strategies._operators import movement, table
 from pytest_onnx2tf.strategies._sketch import Node, Sketch
 from pytest_onnx2tf.strategies._space import Space
-from pytest_onnx2tf.strategies._tensor import Tensor, require
+from pytest_onnx2tf.strategies._tensor import DrawnTensor, require
 
 _ATTEMPTS = 24
 _ATTEMPTS_FOR_FIRST_NODE = 400
@@ -93,7 +93,7 @@ def _add_step(g: Sketch) -> None:
             return
 
 
-def _start(g: Sketch, attempt: int) -> Tensor:
+def _start(g: Sketch, attempt: int) -> DrawnTensor:
     """Begin a branch at a new input."""
     dtype = g.dtype if attempt < _ATTEMPTS // 2 else g.one_of(g.space.dtypes)
     operator = table.draw(g, None, dtype, table.Moment.FIRST)
@@ -101,7 +101,7 @@ def _start(g: Sketch, attempt: int) -> Tensor:
     return _apply(g, operator, g.input(g.new_shape(rank), dtype))
 
 
-def _extend(g: Sketch, attempt: int) -> Tensor:
+def _extend(g: Sketch, attempt: int) -> DrawnTensor:
     """Most often continue from the newest tensor; otherwise branch off an older one."""
     newest = g.pool[-1]
     x = newest if g.chance(0.75 if newest.dtype == g.dtype else 0.5) else g.one_of(g.pool)
@@ -109,7 +109,7 @@ def _extend(g: Sketch, attempt: int) -> Tensor:
     return _apply(g, table.draw(g, x.rank, x.dtype, moment), x)
 
 
-def _apply(g: Sketch, operator: table.Operator, x: Tensor) -> Tensor:
+def _apply(g: Sketch, operator: table.OperatorGenerator, x: DrawnTensor) -> DrawnTensor:
     count = len(g.nodes)
     wrapped = g.chance(0.6 if g.space.focus == "transposes" else 0.06) and x.rank >= 2 and g.allows("Transpose")
     result = movement.between_transposes(g, x, operator.generate) if wrapped else operator.generate(g, x)

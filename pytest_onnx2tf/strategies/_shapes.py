@@ -11,10 +11,10 @@ from hypothesis.errors import InvalidArgument
 from onnx2tf_fixtures import BUILDERS, Case
 from onnx2tf_fixtures._builders import choices
 from onnx2tf_fixtures._writer import OPSETS
-from pytest_onnx2tf.strategies._tensor import Shape
+from pytest_onnx2tf.strategies._tensor import DrawnShape
 
 
-def shapes(*, min_rank: int = 1, max_rank: int = 6, max_side: int = 6) -> st.SearchStrategy[Shape]:
+def shapes(*, min_rank: int = 1, max_rank: int = 6, max_side: int = 6) -> st.SearchStrategy[DrawnShape]:
     """Shapes whose sizes are free, all equal, all different, or mixed with ones, each kind on purpose.
 
     Equal sizes hide a wrong axis from a converter that guesses by size, and a size of 1 lets a wrong axis broadcast.
@@ -37,12 +37,12 @@ def shapes(*, min_rank: int = 1, max_rank: int = 6, max_side: int = 6) -> st.Sea
 
 def broadcast_pairs(
     *, min_rank: int = 1, max_rank: int = 6, max_side: int = 6
-) -> st.SearchStrategy[tuple[Shape, Shape]]:
+) -> st.SearchStrategy[tuple[DrawnShape, DrawnShape]]:
     """Two shapes that broadcast. The result has a rank in the range, and either shape may be shorter than it."""
     results = shapes(min_rank=min_rank, max_rank=max_rank, max_side=max_side)
 
     @st.composite
-    def pair(draw: st.DrawFn) -> tuple[Shape, Shape]:
+    def pair(draw: st.DrawFn) -> tuple[DrawnShape, DrawnShape]:
         result = draw(results)
         # Each size belongs to both operands, or to one while the other has a 1 there.
         owners = [draw(st.sampled_from(["both", "long", "long", "short"])) for _ in result]

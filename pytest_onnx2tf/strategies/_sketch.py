@@ -18,9 +18,9 @@ from pytest_onnx2tf.strategies._tensor import (
     LIMITS,
     REAL,
     Bounds,
-    Shape,
+    DrawnShape,
+    DrawnTensor,
     Symbolic,
-    Tensor,
     Unfit,
     is_static,
     require,
@@ -34,11 +34,11 @@ T = TypeVar("T")
 class Node:
     name: str
     op_type: str
-    inputs: tuple[Tensor | None, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[DrawnTensor | None, ...]
+    outputs: tuple[DrawnTensor, ...]
     attributes: Mapping[str, Any]
 
-    def reads(self) -> Iterator[Tensor]:
+    def reads(self) -> Iterator[DrawnTensor]:
         """Its inputs, and the outer tensors that its subgraphs capture."""
         yield from (tensor for tensor in self.inputs if tensor is not None)
         for body in self.attributes.values():
@@ -51,9 +51,9 @@ class Node:
 class Body:
     """The subgraph of an If, a Loop or a Scan."""
 
-    inputs: list[Tensor] = field(default_factory=list)
+    inputs: list[DrawnTensor] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
-    outputs: list[Tensor] = field(default_factory=list)
+    outputs: list[DrawnTensor] = field(default_factory=list)
 
 
 class Sketch:
@@ -63,9 +63,9 @@ class Sketch:
         self.space, self.opset, self.dtype, self.max_side, self.symbolic = space, opset, dtype, max_side, symbolic
         self.rng = random.Random(0)
         self.nodes: list[Node] = []
-        self.pool: list[Tensor] = []
+        self.pool: list[DrawnTensor] = []
         """The inputs and results that later nodes may read, oldest first."""
-        self.constants: list[Tensor] = []
+        self.constants: list[DrawnTensor] = []
         self.depth = 0
         self._names = 0
 
@@ -100,7 +100,7 @@ class Sketch:
         """A size. A smaller `max_side` shrinks it, and leaves the choices that follow as they are."""
         return min(self.between(least, max(least, 7, self.space.max_side - 1)), self.max_side)
 
-    def axis(self, x: Tensor) -> int:
+    def axis(self, x: DrawnTensor) -> int:
         """An axis of `x`, most often the channels or the last, which trade places in a channels-last layout."""
         require(x.rank)
         return self.choose(min(1, x.rank - 1), x.rank - 1, *range(x.rank))
@@ -112,7 +112,7 @@ class Sketch:
     def all_written(self, axes: Iterable[int], rank: int) -> list[int]:
         return [self.written(axis, rank) for axis in axes]
 
-    def new_shape(self, rank: int) -> Shape:
+    def new_shape(self, rank: int) -> DrawnShape:
         """Sizes that are all equal, or all different, or that include ones, each on purpose."""
         kind, first = self.choose("equal", "equal", "unequal", "unequal", "ones", "free"), self.side()
         distinct = [min(size, self.max_side) for size in self.shuffled(range(2, max(8, self.space.max_side + 1)))]
@@ -129,14 +129,14 @@ class Sketch:
 
     # Operands.
 
-    def input(self, shape: Iterable[int], dtype: str, bounds: Bounds | None = None) -> Tensor:
-        tensor = self._admit(Tensor(tuple(shape), dtype, bounds or usual_bounds(dtype)), "x")
+    def input(self, shape: Iterable[int], dtype: str, bounds: Bounds | None = None) -> DrawnTensor:
+        tensor = self._admit(DrawnTensor(tuple(shape), dtype, bounds or usual_bounds(dtype)), "x")
         self.pool.append(tensor)
         return tensor
 
-    def constant(self, shape: Iterable[int], dtype: str, bounds: Bounds | None = None) -> Tensor:
+    def constant(self, shape: Iterable[int], dtype: str, bounds: Bounds | None = None) -> DrawnTensor:
         """Seeded values. Often an earlier constant of the same kind is shared instead."""
-        tensor = Tensor(tuple(shape), dtype, bounds or usual_bounds(dtype), constant=True)
+        tensor = DrawnTensor(tuple(shape), dtype, bounds or usual_bounds(dtype), constant=True)
         require(is_static(*tensor.shape) and tensor.size <= self.space.max_elements)
         alike = [c for c in self.constants if (c.shape, c.dtype, c.bounds) == (tensor.shape, dtype, tensor.bounds)]
         if self.chance(0.4) and alike and alike[-1].value is None:
@@ -144,22 +144,24 @@ class Sketch:
         self.constants.append(self.named(tensor, "c"))
         return tensor
 
-    def operand(self, shape: Iterable[int], dtype: str, bounds: Bounds | None = None, run_time: float = 0.15) -> Tensor:
+    def operand(
+        self, shape: Iterable[int], dtype: str, bounds: Bounds | None = None, run_time: float = 0.15
+    ) -> DrawnTensor:
         """A constant, or with probability `run_time` an input, as it must be if a size is symbolic."""
         sizes = tuple(shape)
         make = self.input if self.chance(run_time) or not is_static(*sizes) else self.constant
         return make(sizes, dtype, bounds)
 
-    def weights(self, shape: Iterable[int], dtype: str, fan_in: int, run_time: float = 0.05) -> Tensor:
+    def weights(self, shape: Iterable[int], dtype: str, fan_in: int, run_time: float = 0.05) -> DrawnTensor:
         """Scaled so that a sum of `fan_in` products is about as large as its inputs."""
         limit = math.sqrt(3 / fan_in)
         return self.operand(shape, dtype, (-limit, limit), run_time)
 
-    def literal(self, values: Any, dtype: str = "int64", run_time: float = 0.0) -> Tensor:
+    def literal(self, values: Any, dtype: str = "int64", run_time: float = 0.0) -> DrawnTensor:
         """Exactly these values. Equal literals are shared, so that editing one in place shows."""
         array = np.asarray(values, dtype)
         flat = array.ravel().tolist() or [0]
-        tensor = Tensor(array.shape, dtype, (min(flat), max(flat)), spread=False, value=array)
+        tensor = DrawnTensor(array.shape, dtype, (min(flat), max(flat)), spread=False, value=array)
         if run_time and self.chance(run_time):
             return self._admit(tensor, "x")
         for other in self.constants:
@@ -170,20 +172,20 @@ class Sketch:
         self.constants.append(self.named(tensor, "c"))
         return tensor
 
-    def existing(self, fits: Callable[[Tensor], object]) -> Tensor | None:
+    def existing(self, fits: Callable[[DrawnTensor], object]) -> DrawnTensor | None:
         """One of the last few tensors of the graph that fit, if any does."""
         found = [tensor for tensor in self.pool if fits(tensor)][-4:]
         return self.one_of(found) if found else None
 
-    def producer(self, x: Tensor) -> str | None:
+    def producer(self, x: DrawnTensor) -> str | None:
         """The operator that made `x` in the graph or body at hand, if one did."""
         return next((node.op_type for node in reversed(self.nodes) if x in node.outputs), None)
 
-    def unrelated(self, x: Tensor) -> Tensor:
+    def unrelated(self, x: DrawnTensor) -> DrawnTensor:
         """A tensor like `x` whose values are independent of one another: the graph's first input, or a new one."""
         return x if not self.nodes and not self.depth else self.input(x.shape, x.dtype)
 
-    def within(self, x: Tensor, low: float, high: float) -> Tensor:
+    def within(self, x: DrawnTensor, low: float, high: float) -> DrawnTensor:
         """`x` if it is known to lie in this domain; else `x` clipped to it, or an input that lies in it."""
         if low <= x.bounds[0] and x.bounds[1] <= high:
             return x
@@ -194,7 +196,7 @@ class Sketch:
             and bounds[0] < bounds[1]
             and self.nodes
         ):
-            clipped = Tensor(x.shape, x.dtype, bounds, x.exact, spread=False)
+            clipped = DrawnTensor(x.shape, x.dtype, bounds, x.exact, spread=False)
             return self.op("Clip", x, out=clipped, min=float(low), max=float(high))
         return self.input(x.shape, x.dtype, (low, high))
 
@@ -203,12 +205,19 @@ class Sketch:
     def allows(self, op_type: str) -> bool:
         return op_type in self.space.operators and signature(op_type, self.opset) is not None
 
-    def op(self, op_type: str, *inputs: Tensor | None, out: Tensor, final: bool = False, **settings: Any) -> Tensor:
+    def op(
+        self, op_type: str, *inputs: DrawnTensor | None, out: DrawnTensor, final: bool = False, **settings: Any
+    ) -> DrawnTensor:
         return self.ops(op_type, *inputs, outs=[out], final=final, **settings)[0]
 
     def ops(
-        self, op_type: str, *inputs: Tensor | None, outs: Sequence[Tensor], final: bool = False, **settings: Any
-    ) -> Sequence[Tensor]:
+        self,
+        op_type: str,
+        *inputs: DrawnTensor | None,
+        outs: Sequence[DrawnTensor],
+        final: bool = False,
+        **settings: Any,
+    ) -> Sequence[DrawnTensor]:
         """Add a node. A setting becomes an attribute or an input, whichever this opset makes of that name.
 
         Nothing reads the results of a `final` node, whose sizes depend on the data.
@@ -223,8 +232,8 @@ class Sketch:
         return outs
 
     def _bind(
-        self, op_type: str, operands: list[Tensor | None], settings: Mapping[str, Any]
-    ) -> tuple[tuple[Tensor | None, ...], dict[str, Any]]:
+        self, op_type: str, operands: list[DrawnTensor | None], settings: Mapping[str, Any]
+    ) -> tuple[tuple[DrawnTensor | None, ...], dict[str, Any]]:
         schema = signature(op_type, self.opset)
         if schema is None or op_type not in self.space.operators:
             raise Unfit
@@ -233,13 +242,13 @@ class Sketch:
             if value is None:
                 continue
             if key in schema.attributes:
-                require(not isinstance(value, Tensor) and not (isinstance(value, list) and not value))
+                require(not isinstance(value, DrawnTensor) and not (isinstance(value, list) and not value))
                 attributes[key] = value
                 continue
             require(key in schema.inputs)
             position = schema.inputs.index(key)
             operands += [None] * (position + 1 - len(operands))
-            if not isinstance(value, Tensor):
+            if not isinstance(value, DrawnTensor):
                 value = self.literal(value, operands[0].dtype if operands[0] and type(value) is float else "int64")
             operands[position] = value
         while operands and operands[-1] is None:
@@ -247,13 +256,13 @@ class Sketch:
         require(all(tensor is None or schema.accepts(n, tensor.dtype) for n, tensor in enumerate(operands)))
         return tuple(operands), attributes
 
-    def _admit(self, tensor: Tensor, prefix: str) -> Tensor:
+    def _admit(self, tensor: DrawnTensor, prefix: str) -> DrawnTensor:
         low, high = LIMITS[tensor.dtype]
         require(tensor.rank in self.space.ranks and tensor.dtype in self.space.dtypes)
         require(0 < tensor.size <= self.space.max_elements and low <= tensor.bounds[0] <= tensor.bounds[1] <= high)
         return self.named(tensor, prefix)
 
-    def named(self, tensor: Tensor, prefix: str) -> Tensor:
+    def named(self, tensor: DrawnTensor, prefix: str) -> DrawnTensor:
         tensor.name, tensor.seed = f"{prefix}{self._names}", self.rng.getrandbits(32)
         self._names += 1
         return tensor
@@ -269,7 +278,7 @@ class Sketch:
             return None
 
     @contextlib.contextmanager
-    def body(self, *inputs: Tensor) -> Iterator[Body]:
+    def body(self, *inputs: DrawnTensor) -> Iterator[Body]:
         """Collect the nodes of a subgraph. They may read the outer graph, which cannot read them."""
         body = Body([self.named(tensor, "arg") for tensor in inputs])
         outer, visible = self.nodes, len(self.pool)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Shape = tuple[int, ...]
+DrawnShape = tuple[int, ...]
 Bounds = tuple[float, float]
 
 # The groups follow the kernels of ONNX Runtime, which has to run each graph as the reference.
@@ -70,7 +70,7 @@ def same(a: int, b: int) -> bool:
     return a is b or (a == b and is_static(a, b))
 
 
-def same_shape(a: Shape, b: Shape) -> bool:
+def same_shape(a: DrawnShape, b: DrawnShape) -> bool:
     return len(a) == len(b) and all(map(same, a, b))
 
 
@@ -78,12 +78,12 @@ def is_one(size: int) -> bool:
     return same(size, 1)
 
 
-def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
+def resized(shape: DrawnShape, axis: int, *sizes: int) -> DrawnShape:
     """`shape` with `axis` replaced by `sizes`, of which there may be none."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def broadcast(a: Shape, b: Shape) -> Shape | None:
+def broadcast(a: DrawnShape, b: DrawnShape) -> DrawnShape | None:
     """The broadcast shape, or None unless the two fit at every value of their symbolic sizes."""
     pairs = list(zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b))
     if all(same(m, n) or is_one(m) or is_one(n) for m, n in pairs):
@@ -108,10 +108,10 @@ def usual_bounds(dtype: str) -> Bounds:
 
 
 @dataclass(eq=False, slots=True)
-class Tensor:
+class DrawnTensor:
     """A value of the graph. `Sketch` sets `name` and `seed` when it takes one in."""
 
-    shape: Shape
+    shape: DrawnShape
     dtype: str
     bounds: Bounds
     exact: bool = True
@@ -141,17 +141,17 @@ class Tensor:
         """Whether rounding, comparing or ranking these values gives one answer on every runtime."""
         return self.exact or (self.spread and self.dtype != "float16" and self.magnitude <= 1e3)
 
-    def moved(self, shape: Iterable[int], *others: Tensor) -> Tensor:
+    def moved(self, shape: Iterable[int], *others: DrawnTensor) -> DrawnTensor:
         """A result whose elements are copies of those of this tensor and of `others`."""
         sources = (self, *others)
         bounds = span(bound for source in sources for bound in source.bounds)
         exact = all(source.exact for source in sources)
         # Two sources may hold one value, reached by two routes that round differently.
-        return Tensor(tuple(shape), self.dtype, bounds, exact, self.spread and not others)
+        return DrawnTensor(tuple(shape), self.dtype, bounds, exact, self.spread and not others)
 
-    def computed(self, shape: Iterable[int], bounds: Bounds, *, spread: bool = False) -> Tensor:
+    def computed(self, shape: Iterable[int], bounds: Bounds, *, spread: bool = False) -> DrawnTensor:
         """A result of arithmetic in this tensor's dtype."""
-        return Tensor(tuple(shape), self.dtype, bounds, self.dtype not in REAL, spread)
+        return DrawnTensor(tuple(shape), self.dtype, bounds, self.dtype not in REAL, spread)
 
     def data(self) -> NDArray[Any]:
         """Values for an input or a constant: seeded, inside the bounds, and of ordinary size where those allow."""

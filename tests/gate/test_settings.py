@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from pytest_onnx2tf import UsageError
-from pytest_onnx2tf._options.layers import Layer, merge
+from pytest_onnx2tf._options.layers import KeywordLayer, merge
 from pytest_onnx2tf._options.paths import find_models
 from pytest_onnx2tf._options.settings import CHECK_SETTINGS, read_settings
 
@@ -49,7 +49,7 @@ def test_a_bad_text_names_the_setting_and_the_cause(name, texts, message):
 
 
 def merged(*keywords):
-    return merge([Layer(layer, (Path("/project"),)) for layer in keywords], Path("/project/models/det.onnx"))
+    return merge([KeywordLayer(layer, (Path("/project"),)) for layer in keywords], Path("/project/models/det.onnx"))
 
 
 def test_the_stronger_layer_wins_and_displaces_what_it_excludes():

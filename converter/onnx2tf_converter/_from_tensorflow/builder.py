@@ -22,9 +22,9 @@ BOOL, F32, I32, I64 = map(np.dtype, ("bool", "float32", "int32", "int64"))
 # Stands for a run-time entry in a vector of sizes.
 UNKNOWN = -(2**31)
 
-Shape: TypeAlias = tuple[int | None, ...]
+PartialShape: TypeAlias = tuple[int | None, ...]
 # A number, or an int64 vector of one element.
-Size: TypeAlias = "int | Value"
+PartialSize: TypeAlias = "int | Value"
 
 _RESULT_DTYPES = {
     **dict.fromkeys(("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"), BOOL),
@@ -37,11 +37,11 @@ class Spec:
     """What TensorFlow inferred about a tensor."""
 
     dtype: np.dtype[Any]
-    shape: Shape | None
+    shape: PartialShape | None
 
 
 @dataclass(frozen=True)
-class Source:
+class TensorFlowNode:
     """The TensorFlow operator behind a value, for the translations that span several."""
 
     op_type: str
@@ -51,17 +51,17 @@ class Source:
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    builder: Builder
+    builder: OnnxBuilder
     value: ir.Value
     dtype: np.dtype[Any]
-    shape: Shape | None = None
+    shape: PartialShape | None = None
     const: Array | None = None
     partial: Array | None = None
     """For sizes of which only some are constant, with UNKNOWN for the others."""
-    source: Source | None = None
+    source: TensorFlowNode | None = None
 
     @property
-    def dims(self) -> Shape:
+    def dims(self) -> PartialShape:
         if self.shape is None:
             raise ConversionError("the rank of an operand is unknown", hint="Set it with tf.ensure_shape.")
         return self.shape
@@ -76,7 +76,7 @@ class Value:
             raise ConversionError(f"its {role} must be constant", hint="Compute it outside the traced function.")
         return self.const.tolist()
 
-    def with_shape(self, shape: Shape | None) -> Value:
+    def with_shape(self, shape: PartialShape | None) -> Value:
         """The same value, with what `shape` adds to its own."""
         if shape is not None and self.shape is not None:
             shape = tuple(own if own is not None else size for own, size in zip(self.shape, shape))
@@ -105,7 +105,7 @@ class Value:
     __radd__, __rmul__ = __add__, __mul__
 
 
-class Builder:
+class OnnxBuilder:
     """`g.Relu(x)` adds an ONNX node. Among its operands a number takes the others' dtype, and a list is int64."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
@@ -194,7 +194,7 @@ class Builder:
             return self.constant(x.const.transpose(perm))
         return self.Transpose(x, perm=perm).with_shape(x.shape and _graph.permuted(x.shape, perm))
 
-    def reshape(self, x: Value, shape: Sequence[Size]) -> Value:
+    def reshape(self, x: Value, shape: Sequence[PartialSize]) -> Value:
         fixed = [size for size in shape if isinstance(size, int)]
         if x.const is not None and len(fixed) == len(shape):
             return self.constant(x.const.reshape(fixed))
@@ -204,18 +204,18 @@ class Builder:
         may_be_empty = any(not isinstance(size, int) or size == 0 for size in shape)
         return self.Reshape(x, list(shape), **({"allowzero": 1} if may_be_empty else {})).with_shape(known)
 
-    def full(self, shape: Sequence[Size] | Value, fill: float, dtype: np.dtype[Any]) -> Value:
+    def full(self, shape: Sequence[PartialSize] | Value, fill: float, dtype: np.dtype[Any]) -> Value:
         return self.Expand(np.array(fill, dtype), shape)
 
-    def size(self, x: Value, axis: int) -> Size:
+    def size(self, x: Value, axis: int) -> PartialSize:
         axis %= x.rank
         known = x.dims[axis]
         return self.Shape(x, start=axis, end=axis + 1) if known is None else known
 
-    def sizes(self, x: Value) -> list[Size]:
+    def sizes(self, x: Value) -> list[PartialSize]:
         return [self.size(x, axis) for axis in range(x.rank)]
 
-    def entries(self, x: Value) -> list[Size]:
+    def entries(self, x: Value) -> list[PartialSize]:
         """The elements of an integer tensor of fixed shape, in row-major order."""
         known = x.partial if x.const is None else x.const
         if known is None:
@@ -228,17 +228,17 @@ class Builder:
             for index, entry in enumerate(known.reshape(-1).tolist())
         ]
 
-    def vector(self, entries: Sequence[Size]) -> Value:
+    def vector(self, entries: Sequence[PartialSize]) -> Value:
         if not any(isinstance(entry, Value) for entry in entries):
             return self.constant(np.array(entries, I64))
         parts = [entry if isinstance(entry, Value) else self.vector([entry]) for entry in entries]
         return (parts[0] if len(parts) == 1 else self.Concat(*parts, axis=0)).with_shape((len(parts),))
 
-    def scalar(self, size: Size) -> Value:
+    def scalar(self, size: PartialSize) -> Value:
         return self.reshape(self.vector([size]), [])
 
-    def arange(self, size: Size) -> Value:
+    def arange(self, size: PartialSize) -> Value:
         return self.Range(0, self.scalar(size), 1)
 
-    def at_least(self, size: Size, low: int) -> Size:
+    def at_least(self, size: PartialSize, low: int) -> PartialSize:
         return max(size, low) if isinstance(size, int) else self.Max(size, low)

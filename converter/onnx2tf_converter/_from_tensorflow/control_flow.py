@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onnx2tf_converter._errors import ConversionError
-from onnx2tf_converter._from_tensorflow.builder import BOOL, I64, Builder, Size, Spec, Value
+from onnx2tf_converter._from_tensorflow.builder import BOOL, I64, OnnxBuilder, PartialSize, Spec, Value
 from onnx2tf_converter._from_tensorflow.functions import origin, position, spec_of
 from onnx2tf_converter._from_tensorflow.lists import ItemLog, TensorList, list_from_writes, list_of
 from onnx2tf_converter._tf import tf
@@ -18,18 +18,18 @@ from onnx2tf_converter._tf import tf
 Call: TypeAlias = Callable[[Any, Sequence[Any]], list[Any]]
 
 
-def PartitionedCall(g: Builder, arguments: Sequence[Any], *, f: Any, call: Call) -> list[Any]:
+def PartitionedCall(g: OnnxBuilder, arguments: Sequence[Any], *, f: Any, call: Call) -> list[Any]:
     return call(f, arguments)
 
 
-def _dense(g: Builder, x: Any) -> Value:
+def _dense(g: OnnxBuilder, x: Any) -> Value:
     if not isinstance(x, Value | TensorList):
         raise ConversionError("it passes on a string or a resource that is no variable")
     return x.stacked(g) if isinstance(x, TensorList) else x
 
 
 def If(
-    g: Builder, condition: Value, arguments: Sequence[Any], *, then_branch: Any, else_branch: Any, call: Call
+    g: OnnxBuilder, condition: Value, arguments: Sequence[Any], *, then_branch: Any, else_branch: Any, call: Call
 ) -> list[Any]:
     condition = _test(g, [condition])
     if condition.const is not None:
@@ -92,7 +92,7 @@ class _Loop:
         index = position(self.body, tensor)
         return self.initial[index].const if index in self.fixed else tf.get_static_value(tensor)
 
-    def limits(self, g: Builder, test: Any) -> list[Size] | None:
+    def limits(self, g: OnnxBuilder, test: Any) -> list[PartialSize] | None:
         """The bounds, if the condition says only that counters are below fixed bounds."""
         graph, op = test.graph, origin(test).op
         if op.type == "LogicalAnd":
@@ -110,7 +110,7 @@ def _is_number(array: Any, number: int) -> bool:
     return array is not None and np.ndim(array) == 0 and array == number
 
 
-def _trip_count(g: Builder, limits: Sequence[Size]) -> Size:
+def _trip_count(g: OnnxBuilder, limits: Sequence[PartialSize]) -> PartialSize:
     numbers = [limit for limit in limits if isinstance(limit, int)]
     values = [limit for limit in limits if isinstance(limit, Value)]
     if not values:
@@ -128,7 +128,7 @@ def _start(loop: _Loop, index: int) -> Any:
     return x
 
 
-def While(g: Builder, initial: Sequence[Any], *, cond: Any, body: Any, call: Call) -> list[Any]:
+def While(g: OnnxBuilder, initial: Sequence[Any], *, cond: Any, body: Any, call: Call) -> list[Any]:
     loop = _Loop(initial, cond, body)
     limits = loop.limits(g, cond.outputs[0])
     count = None if limits is None else _trip_count(g, limits)
@@ -162,7 +162,7 @@ def While(g: Builder, initial: Sequence[Any], *, cond: Any, body: Any, call: Cal
     return _updated(initial, carried, [x.with_shape(spec.shape) for x, spec in zip(outputs, specs)], others)
 
 
-def _test(g: Builder, results: Sequence[Value]) -> Value:
+def _test(g: OnnxBuilder, results: Sequence[Value]) -> Value:
     (condition,) = results
     if condition.rank:
         raise ConversionError("its condition is not a scalar")

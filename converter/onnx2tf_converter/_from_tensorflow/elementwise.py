@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from onnx2tf_converter._from_tensorflow.builder import BOOL, F32, I32, I64, Builder, Spec, Value
+from onnx2tf_converter._from_tensorflow.builder import BOOL, F32, I32, I64, OnnxBuilder, Spec, Value
 
 
-def widened(g: Builder, compute: Callable[..., Value], *operands: Value) -> Value:
+def widened(g: OnnxBuilder, compute: Callable[..., Value], *operands: Value) -> Value:
     """Runtimes have few kernels for small integers, and narrowing a wider result wraps as those would."""
     dtype = operands[0].dtype
     if dtype.kind == "f" or dtype in (I32, I64, np.uint64):
@@ -29,46 +29,46 @@ def _arithmetic(op_type: str, **attributes: Any) -> Callable[..., Value]:
     return lambda g, *operands: widened(g, functools.partial(getattr(g, op_type), **attributes), *operands)
 
 
-def _first(g: Builder, x: Any) -> Any:
+def _first(g: OnnxBuilder, x: Any) -> Any:
     return x
 
 
-def Cast(g: Builder, x: Value, *, results: Sequence[Spec]) -> Value:
+def Cast(g: OnnxBuilder, x: Value, *, results: Sequence[Spec]) -> Value:
     return g.cast(x, results[0].dtype)
 
 
-def AddN(g: Builder, terms: Sequence[Value]) -> Value:
+def AddN(g: OnnxBuilder, terms: Sequence[Value]) -> Value:
     return functools.reduce(functools.partial(_arithmetic("Add"), g), terms)
 
 
-def BiasAdd(g: Builder, x: Value, bias: Value, *, data_format: str) -> Value:
+def BiasAdd(g: OnnxBuilder, x: Value, bias: Value, *, data_format: str) -> Value:
     return x + (bias if data_format == "NHWC" else g.reshape(bias, [-1, *[1] * (x.rank - 2)]))
 
 
-def Relu(g: Builder, x: Value) -> Value:
+def Relu(g: OnnxBuilder, x: Value) -> Value:
     return g.Relu(x) if x.dtype.kind == "f" else widened(g, lambda wide: g.Max(wide, 0), x)
 
 
-def LeakyRelu(g: Builder, x: Value, *, alpha: float) -> Value:
+def LeakyRelu(g: OnnxBuilder, x: Value, *, alpha: float) -> Value:
     return g.LeakyRelu(x, alpha=alpha)
 
 
-def ClipByValue(g: Builder, x: Value, low: Value, high: Value) -> Value:
+def ClipByValue(g: OnnxBuilder, x: Value, low: Value, high: Value) -> Value:
     return widened(g, lambda x, low, high: g.Max(g.Min(x, high), low), x, low, high)
 
 
-def Log1p(g: Builder, x: Value) -> Value:
+def Log1p(g: OnnxBuilder, x: Value) -> Value:
     # Near 0, the second term is what rounding took from 1 + x.
     total = x + 1
     return g.Log(total) - g.Where(g.Less(g.Abs(x), 0.5), (total - 1 - x) / total, 0)
 
 
-def Expm1(g: Builder, x: Value) -> Value:
+def Expm1(g: OnnxBuilder, x: Value) -> Value:
     # Unlike exp(x) - 1, this keeps its digits near 0.
     return g.Tanh(x * 0.5) * (g.Exp(x) + 1)
 
 
-def Atan2(g: Builder, y: Value, x: Value) -> Value:
+def Atan2(g: OnnxBuilder, y: Value, x: Value) -> Value:
     def is_negative(value: Value) -> Value:
         return g.Or(g.Less(value, 0), g.Less(g.Reciprocal(value), 0))  # -0.0 counts.
 
@@ -78,18 +78,18 @@ def Atan2(g: Builder, y: Value, x: Value) -> Value:
     return angle + g.Where(is_negative(x), half_turn, 0)
 
 
-def Pow(g: Builder, base: Value, exponent: Value) -> Value:
+def Pow(g: OnnxBuilder, base: Value, exponent: Value) -> Value:
     return widened(g, g.Pow, base, exponent)
 
 
-def FloorMod(g: Builder, a: Value, b: Value) -> Value:
+def FloorMod(g: OnnxBuilder, a: Value, b: Value) -> Value:
     if a.dtype.kind != "f":
         return widened(g, g.Mod, a, b)
     rest = g.Mod(a, b, fmod=1)
     return g.Where(g.Less(g.Sign(rest) * g.Sign(b), 0), rest + b, rest)
 
 
-def FloorDiv(g: Builder, a: Value, b: Value) -> Value:
+def FloorDiv(g: OnnxBuilder, a: Value, b: Value) -> Value:
     def floored(a: Value, b: Value) -> Value:
         quotient = a / b
         rest = a - quotient * b
@@ -98,28 +98,28 @@ def FloorDiv(g: Builder, a: Value, b: Value) -> Value:
     return g.Floor(a / b) if a.dtype.kind == "f" else widened(g, floored, a, b)
 
 
-def TruncateDiv(g: Builder, a: Value, b: Value) -> Value:
+def TruncateDiv(g: OnnxBuilder, a: Value, b: Value) -> Value:
     quotient = widened(g, g.Div, a, b)
     return g.Sign(quotient) * g.Floor(g.Abs(quotient)) if a.dtype.kind == "f" else quotient
 
 
-def TruncateMod(g: Builder, a: Value, b: Value) -> Value:
+def TruncateMod(g: OnnxBuilder, a: Value, b: Value) -> Value:
     # Not Mod with fmod=1 for integers, which ONNX Runtime computes in floating point.
     return g.Mod(a, b, fmod=1) if a.dtype.kind == "f" else widened(g, lambda a, b: a - a / b * b, a, b)
 
 
-def SquaredDifference(g: Builder, a: Value, b: Value) -> Value:
+def SquaredDifference(g: OnnxBuilder, a: Value, b: Value) -> Value:
     difference = a - b
     return difference * difference
 
 
-def SelectV2(g: Builder, condition: Value, a: Value, b: Value) -> Value:
+def SelectV2(g: OnnxBuilder, condition: Value, a: Value, b: Value) -> Value:
     if a.dtype == BOOL:
         return g.Or(g.And(condition, a), g.And(g.Not(condition), b))
     return widened(g, functools.partial(g.Where, condition), a, b)
 
 
-def Select(g: Builder, condition: Value, a: Value, b: Value) -> Value:
+def Select(g: OnnxBuilder, condition: Value, a: Value, b: Value) -> Value:
     if condition.rank == 1 and a.rank > 1:
         condition = g.Unsqueeze(condition, list(range(1, a.rank)))
     return SelectV2(g, condition, a, b)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from onnx2tf_converter._errors import ConversionError
-from onnx2tf_converter._from_tensorflow.builder import BOOL, I64, Builder, Size, Value
+from onnx2tf_converter._from_tensorflow.builder import BOOL, I64, OnnxBuilder, PartialSize, Value
 from onnx2tf_converter._from_tensorflow.elementwise import SelectV2 as _select
 
 END = 2**63 - 1
 
 
-def take_spans(g: Builder, x: Value, spans: Mapping[int, tuple[Size, Size, int]]) -> Value:
+def take_spans(g: OnnxBuilder, x: Value, spans: Mapping[int, tuple[PartialSize, PartialSize, int]]) -> Value:
     """ONNX's Slice, from a start, a stop and a step for each axis."""
     cut = {axis: span for axis, span in spans.items() if span != (0, END, 1)}
     if not cut:
@@ -23,8 +23,8 @@ def take_spans(g: Builder, x: Value, spans: Mapping[int, tuple[Size, Size, int]]
     return g.Slice(x, starts, stops, list(cut), steps)
 
 
-def Slice(g: Builder, x: Value, begin: Value, size: Value) -> Value:
-    def stop(start: Size, length: Size) -> Size:
+def Slice(g: OnnxBuilder, x: Value, begin: Value, size: Value) -> Value:
+    def stop(start: PartialSize, length: PartialSize) -> PartialSize:
         if isinstance(length, int):
             return END if length == -1 else start + length
         return g.Where(g.Less(length, 0), END, length + start)
@@ -34,7 +34,7 @@ def Slice(g: Builder, x: Value, begin: Value, size: Value) -> Value:
 
 
 def StridedSlice(
-    g: Builder,
+    g: OnnxBuilder,
     x: Value,
     begin: Value,
     end: Value,
@@ -48,7 +48,7 @@ def StridedSlice(
 ) -> Value:
     steps = strides.known("strides")
     indexed = sum(not (ellipsis_mask | new_axis_mask) >> index & 1 for index in range(len(steps)))
-    spans: dict[int, tuple[Size, Size, int]] = {}
+    spans: dict[int, tuple[PartialSize, PartialSize, int]] = {}
     dropped: list[int] = []
     added: list[int] = []
     axis = 0
@@ -73,7 +73,7 @@ def StridedSlice(
     return g.Unsqueeze(x, added) if added else x
 
 
-def _backward_stop(g: Builder, start: Size, stop: Size, size: Size) -> Size:
+def _backward_stop(g: OnnxBuilder, start: PartialSize, stop: PartialSize, size: PartialSize) -> PartialSize:
     """From before the first element TensorFlow takes nothing, where ONNX would start at the first."""
     if isinstance(start, int) and start >= -1:
         return stop
@@ -83,11 +83,11 @@ def _backward_stop(g: Builder, start: Size, stop: Size, size: Size) -> Size:
     return g.Where(g.Less(position, 0), [0], g.vector([stop]))
 
 
-def ReverseV2(g: Builder, x: Value, axes: Value) -> Value:
+def ReverseV2(g: OnnxBuilder, x: Value, axes: Value) -> Value:
     return take_spans(g, x, dict.fromkeys(axes.known("axes"), (-1, -END, -1)))
 
 
-def Roll(g: Builder, x: Value, shifts: Value, axes: Value) -> Value:
+def Roll(g: OnnxBuilder, x: Value, shifts: Value, axes: Value) -> Value:
     shape = x.shape
     for shift, axis in zip(g.entries(shifts), np.ravel(axes.known("axes")).tolist()):
         size = g.at_least(g.size(x.with_shape(shape), axis), 1)
@@ -96,7 +96,7 @@ def Roll(g: Builder, x: Value, shifts: Value, axes: Value) -> Value:
     return x
 
 
-def GatherV2(g: Builder, x: Value, indices: Value, axis: Value, *, batch_dims: int) -> Value:
+def GatherV2(g: OnnxBuilder, x: Value, indices: Value, axis: Value, *, batch_dims: int) -> Value:
     along = int(np.ravel(axis.known("axis"))[0]) % x.rank
     batch = batch_dims + indices.rank if batch_dims < 0 else batch_dims
     positions = indices if indices.dtype in (np.int32, I64) else g.cast(indices, I64)
@@ -112,16 +112,16 @@ def GatherV2(g: Builder, x: Value, indices: Value, axis: Value, *, batch_dims: i
     )
 
 
-def ResourceGather(g: Builder, x: Value, indices: Value, *, batch_dims: int) -> Value:
+def ResourceGather(g: OnnxBuilder, x: Value, indices: Value, *, batch_dims: int) -> Value:
     return GatherV2(g, x, indices, g.constant(np.array(batch_dims)), batch_dims=batch_dims)
 
 
-def GatherNd(g: Builder, x: Value, indices: Value) -> Value:
+def GatherNd(g: OnnxBuilder, x: Value, indices: Value) -> Value:
     return g.GatherND(x, g.cast(indices, I64))
 
 
 def _scatter(reduction: str) -> Callable[..., Value]:
-    def translate(g: Builder, x: Value, indices: Value, updates: Value) -> Value:
+    def translate(g: OnnxBuilder, x: Value, indices: Value, updates: Value) -> Value:
         if indices.rank < 2:
             raise ConversionError("its indices must have rank 2 or more", hint="Give them a last axis of size 1.")
         return g.ScatterND(x, g.cast(indices, I64), updates, reduction=reduction)
@@ -129,14 +129,14 @@ def _scatter(reduction: str) -> Callable[..., Value]:
     return translate
 
 
-def ScatterNd(g: Builder, indices: Value, updates: Value, shape: Value) -> Value:
+def ScatterNd(g: OnnxBuilder, indices: Value, updates: Value, shape: Value) -> Value:
     return _scatter("add")(g, g.full(g.entries(shape), 0, updates.dtype), indices, updates)
 
 
 def _segments(reduction: str, neutral: Callable[[Any], float]) -> Callable[..., Value]:
     """`neutral` gives the value of an empty segment from the limits of the dtype."""
 
-    def translate(g: Builder, rows: Value, segments: Value, count: Value) -> Value:
+    def translate(g: OnnxBuilder, rows: Value, segments: Value, count: Value) -> Value:
         (size,) = g.entries(count)
         limits = np.finfo(rows.dtype) if rows.dtype.kind == "f" else np.iinfo(rows.dtype)
         # A negative segment drops its row, here into a spare one at the end.
@@ -147,13 +147,15 @@ def _segments(reduction: str, neutral: Callable[[Any], float]) -> Callable[..., 
     return translate
 
 
-def NonMaxSuppressionV3(g: Builder, boxes: Value, scores: Value, limit: Value, overlap: Value, floor: Value) -> Value:
+def NonMaxSuppressionV3(
+    g: OnnxBuilder, boxes: Value, scores: Value, limit: Value, overlap: Value, floor: Value
+) -> Value:
     operands = g.Unsqueeze(boxes, [0]), g.Unsqueeze(scores, [0, 1]), g.cast(limit, I64), overlap, floor
     (kept,) = g.node("NonMaxSuppression", operands, [I64])
     return g.cast(g.Gather(kept, 2, axis=1), np.dtype(np.int32))
 
 
-def OneHot(g: Builder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -> Value:
+def OneHot(g: OnnxBuilder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -> Value:
     # Not ONNX's OneHot, which counts negative indices from the end.
     axis %= indices.rank + 1
     (count,) = g.entries(depth)
@@ -161,14 +163,14 @@ def OneHot(g: Builder, indices: Value, depth: Value, on: Value, off: Value, *, a
     return _select(g, g.Equal(g.Unsqueeze(g.cast(indices, I64), [axis]), classes), on, off)
 
 
-def MatrixBandPart(g: Builder, x: Value, lower: Value, upper: Value) -> Value:
+def MatrixBandPart(g: OnnxBuilder, x: Value, lower: Value, upper: Value) -> Value:
     above = g.arange(g.size(x, -1)) - g.Unsqueeze(g.arange(g.size(x, -2)), [1])
     lower, upper = g.cast(lower, I64), g.cast(upper, I64)
     keeps = (g.Or(g.Less(n, 0), g.LessOrEqual(distance, n)) for n, distance in ((lower, g.Neg(above)), (upper, above)))
     return _select(g, g.And(*keeps), x, g.constant(np.zeros((), x.dtype)))
 
 
-def Where(g: Builder, x: Value) -> Value:
+def Where(g: OnnxBuilder, x: Value) -> Value:
     if not x.rank:
         raise ConversionError("its operand is a scalar", hint="Give it an axis.")
     return g.Transpose(g.NonZero(g.cast(x, BOOL)), perm=[1, 0])

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from onnx2tf_converter._errors import ConversionError
-from onnx2tf_converter._from_tensorflow.builder import I32, I64, Builder, Shape, Size, Spec, Value
+from onnx2tf_converter._from_tensorflow.builder import I32, I64, OnnxBuilder, PartialShape, PartialSize, Spec, Value
 from onnx2tf_converter._from_tensorflow.shapes import pad
 
 
 @dataclass(frozen=True, eq=False)
 class TensorList:
-    length: Size
+    length: PartialSize
     item: Spec
     items: Value | None = None
     """None before the first write, which is when the sizes of an item become known."""
 
-    def stacked(self, g: Builder) -> Value:
+    def stacked(self, g: OnnxBuilder) -> Value:
         if self.items is not None:
             return self.items
         if self.item.shape is None:
@@ -31,14 +31,14 @@ class TensorList:
         return g.full([self.length, *sizes], 0, self.item.dtype).with_shape(self.shape)
 
     @property
-    def shape(self) -> Shape | None:
+    def shape(self) -> PartialShape | None:
         length = self.length if isinstance(self.length, int) else None
         return None if self.item.shape is None else (length, *self.item.shape)
 
     def holding(self, items: Value) -> TensorList:
         return dataclasses.replace(self, items=items.with_shape(self.shape))
 
-    def with_rank_of(self, shape: Shape | None) -> TensorList:
+    def with_rank_of(self, shape: PartialShape | None) -> TensorList:
         """The same list, once an item of this shape is known to go into it."""
         return dataclasses.replace(self, item=Spec(self.item.dtype, self.item.shape if shape is None else shape))
 
@@ -50,11 +50,13 @@ class ItemLog:
     item: Value | None = None
 
 
-def list_of(g: Builder, items: Value) -> TensorList:
+def list_of(g: OnnxBuilder, items: Value) -> TensorList:
     return TensorList(g.size(items, 0), Spec(items.dtype, items.dims[1:]), items)
 
 
-def list_from_writes(g: Builder, blank: TensorList, written: Value, count: Size | None, grows: bool) -> TensorList:
+def list_from_writes(
+    g: OnnxBuilder, blank: TensorList, written: Value, count: PartialSize | None, grows: bool
+) -> TensorList:
     """The list whose first `count` items are `written`. The others are zeros."""
     written = written.with_shape((count if isinstance(count, int) else None, *written.dims[1:]))
     if count is not None and count == blank.length:
@@ -65,31 +67,31 @@ def list_from_writes(g: Builder, blank: TensorList, written: Value, count: Size 
     return list_of(g, padded.with_shape((length, *written.dims[1:])))
 
 
-def TensorListReserve(g: Builder, item_shape: Value, length: Value, *, element_dtype: np.dtype[Any]) -> TensorList:
+def TensorListReserve(g: OnnxBuilder, item_shape: Value, length: Value, *, element_dtype: np.dtype[Any]) -> TensorList:
     # A scalar -1 is a shape of unknown rank.
     sizes = g.entries(item_shape) if item_shape.rank else None
     shape = None if sizes is None else tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
     return TensorList(g.entries(length)[0], Spec(element_dtype, shape))
 
 
-def TensorListFromTensor(g: Builder, items: Value, item_shape: Value) -> TensorList:
+def TensorListFromTensor(g: OnnxBuilder, items: Value, item_shape: Value) -> TensorList:
     return list_of(g, items)
 
 
-def TensorListLength(g: Builder, source: TensorList) -> Value:
+def TensorListLength(g: OnnxBuilder, source: TensorList) -> Value:
     return g.cast(g.scalar(source.length), I32)
 
 
-def TensorListStack(g: Builder, source: TensorList, item_shape: Value, *, num_elements: int) -> Value:
+def TensorListStack(g: OnnxBuilder, source: TensorList, item_shape: Value, *, num_elements: int) -> Value:
     return source.stacked(g)
 
 
-def TensorListGetItem(g: Builder, source: TensorList, index: Value, item_shape: Value) -> Value:
+def TensorListGetItem(g: OnnxBuilder, source: TensorList, index: Value, item_shape: Value) -> Value:
     return g.Gather(source.stacked(g), index, axis=0).with_shape(source.item.shape)
 
 
 def TensorListSetItem(
-    g: Builder, target: TensorList | ItemLog, index: Value, item: Value, *, resize_if_index_out_of_bounds: bool
+    g: OnnxBuilder, target: TensorList | ItemLog, index: Value, item: Value, *, resize_if_index_out_of_bounds: bool
 ) -> TensorList | ItemLog:
     if isinstance(target, ItemLog):
         return ItemLog(item)

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from onnx2tf_converter import _limits
 from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._from_tensorflow import folding
-from onnx2tf_converter._from_tensorflow.builder import UNKNOWN, Builder, Source, Value
+from onnx2tf_converter._from_tensorflow.builder import UNKNOWN, OnnxBuilder, TensorFlowNode, Value
 from onnx2tf_converter._from_tensorflow.functions import callees, changed_arguments, live_operators, spec_of
 from onnx2tf_converter._from_tensorflow.registry import HARMLESS_ATTRIBUTES, TRANSLATIONS
 from onnx2tf_converter._from_tensorflow.sources import Traced
@@ -33,7 +33,7 @@ class _Unsupported(Exception):
 
 
 def translate(traced: Traced) -> onnx.ModelProto:
-    g = Builder([*traced.inputs, *traced.outputs])
+    g = OnnxBuilder([*traced.inputs, *traced.outputs])
     inputs = [_input(g, name, spec) for name, spec in traced.inputs.items()]
     with quiet():
         # A variable that is only written does no harm, such as the seed of a dropout layer that is switched off.
@@ -56,7 +56,7 @@ def translate(traced: Traced) -> onnx.ModelProto:
     return ir.to_proto(ir.Model(g.root, ir_version=_IR_VERSION, producer_name="pytest-onnx2tf"))
 
 
-def _input(g: Builder, name: str, tensor_spec: Any) -> Value:
+def _input(g: OnnxBuilder, name: str, tensor_spec: Any) -> Value:
     spec = spec_of(tensor_spec)
     if spec.shape is None:
         raise ConversionError(f"input {name!r} has no declared rank", hint="Give its shape in input_signature.")
@@ -70,7 +70,7 @@ def _input(g: Builder, name: str, tensor_spec: Any) -> Value:
     return x
 
 
-def _captured(g: Builder, tensor: Any) -> Value | None:
+def _captured(g: OnnxBuilder, tensor: Any) -> Value | None:
     """A captured tensor or the present value of a variable. None for anything else, such as a lookup table."""
     g.scope = "weight"
     if tensor.dtype == tf.resource:
@@ -86,7 +86,7 @@ def _qualified(op: Any, caller: str) -> str:
     return op.name if not caller or op.name.startswith(f"{caller}/") else f"{caller}/{op.name}"
 
 
-def _call(g: Builder, caller: str, graph: Any, arguments: Sequence[Any]) -> list[Any]:
+def _call(g: OnnxBuilder, caller: str, graph: Any, arguments: Sequence[Any]) -> list[Any]:
     """Translate a function in place. An argument is a `Value`, a list, or None if it has no form in ONNX."""
     values = {tensor.name: _refined(x, tensor) for tensor, x in zip(graph.inputs, arguments)}
     for op in live_operators(graph):
@@ -102,7 +102,7 @@ def _call(g: Builder, caller: str, graph: Any, arguments: Sequence[Any]) -> list
     return [values[tensor.name] for tensor in graph.outputs]
 
 
-def _translate(g: Builder, op: Any, inputs: list[Any]) -> Sequence[Any]:
+def _translate(g: OnnxBuilder, op: Any, inputs: list[Any]) -> Sequence[Any]:
     translation = TRANSLATIONS.get(op.type)
     if (arrays := folding.evaluate(op, inputs, _limits.MAX_FOLD_GROWTH if translation else None)) is not None:
         return [g.constant(array) if array.dtype.kind in "biuf" else None for array in arrays]
@@ -126,7 +126,7 @@ def _translate(g: Builder, op: Any, inputs: list[Any]) -> Sequence[Any]:
     partial = folding.evaluate_partly(op, inputs)
     if partial is not None and UNKNOWN not in partial:
         return [g.constant(partial)]
-    return [dataclasses.replace(made, partial=partial, source=Source(op.type, inputs, attributes))]
+    return [dataclasses.replace(made, partial=partial, source=TensorFlowNode(op.type, inputs, attributes))]
 
 
 def _unsupported(graph: Any, caller: str) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx2tf_converter._errors import ConversionError, ModelFileError, OptionError, choices
+from onnx2tf_converter._errors import ConversionError, ModelFileError, OptionError, suggest
 from onnx2tf_converter._graph import Array
 from onnx2tf_converter._tf import SIGNATURE, quiet, tf
 
@@ -96,7 +96,7 @@ def _serving_function(signatures: Mapping[str, Any]) -> Any:
         return signatures[SIGNATURE if SIGNATURE in signatures else next(iter(signatures))]
     raise OptionError(
         f"the SavedModel has no signature named {SIGNATURE!r}",
-        hint=f"Pass tf.saved_model.load(folder).signatures[name]. {choices(None, signatures)}",
+        hint=f"Pass tf.saved_model.load(folder).signatures[name]. {suggest(None, signatures)}",
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._from_tensorflow import shapes
-from onnx2tf_converter._from_tensorflow.builder import F32, I64, Builder, Size, Source, Value
+from onnx2tf_converter._from_tensorflow.builder import F32, I64, OnnxBuilder, PartialSize, TensorFlowNode, Value
 from onnx2tf_converter._from_tensorflow.indexing import END, take_spans
 from onnx2tf_converter._graph import inverse, permuted
 
@@ -25,7 +25,7 @@ def _channels_first(data_format: str) -> tuple[int, ...]:
     return (0, data_format.index("C"), *(axis for axis, letter in enumerate(data_format) if letter not in "NC"))
 
 
-def _in_onnx_layout(g: Builder, x: Value, data_format: str, compute: Callable[[Value], Value]) -> Value:
+def _in_onnx_layout(g: OnnxBuilder, x: Value, data_format: str, compute: Callable[[Value], Value]) -> Value:
     perm = _channels_first(data_format)
     return g.transpose(compute(g.transpose(x.with_shape((None,) * len(perm)), perm)), inverse(perm))
 
@@ -49,7 +49,7 @@ class _Window:
     def extents(self) -> list[int]:
         return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations)]
 
-    def pads(self, g: Builder, sizes: Sequence[Size]) -> list[tuple[Size, Size]]:
+    def pads(self, g: OnnxBuilder, sizes: Sequence[PartialSize]) -> list[tuple[PartialSize, PartialSize]]:
         if self.padding != "SAME":
             return list(self.explicit)
         totals = [
@@ -58,7 +58,7 @@ class _Window:
         ]
         return [(total // 2, total - total // 2) for total in totals]
 
-    def slide(self, g: Builder, op_type: str, x: Value, *operands: Value, **attributes: Any) -> Value:
+    def slide(self, g: OnnxBuilder, op_type: str, x: Value, *operands: Value, **attributes: Any) -> Value:
         """Conv or a pool, on a channels-first tensor."""
         pads = [amount for pair in self.pads(g, g.sizes(x)[2:]) for amount in pair]
         if all(isinstance(amount, int) for amount in pads):
@@ -88,12 +88,12 @@ def _window(
     return _Window(kernel, _spatial(strides, data_format), rates, padding, _spatial(pairs, data_format, (0, 0)))  # type: ignore[arg-type]
 
 
-def _onnx_filter(g: Builder, weights: Value) -> Value:
+def _onnx_filter(g: OnnxBuilder, weights: Value) -> Value:
     return g.transpose(weights, [weights.rank - 1, weights.rank - 2, *range(weights.rank - 2)])
 
 
 def Conv2D(
-    g: Builder,
+    g: OnnxBuilder,
     x: Value,
     weights: Value,
     *,
@@ -112,7 +112,7 @@ def Conv2D(
 
 
 def DepthwiseConv2dNative(
-    g: Builder,
+    g: OnnxBuilder,
     x: Value,
     weights: Value,
     *,
@@ -130,7 +130,7 @@ def DepthwiseConv2dNative(
 
 
 def Conv2DBackpropInput(
-    g: Builder,
+    g: OnnxBuilder,
     result_sizes: Value,
     weights: Value,
     x: Value,
@@ -168,7 +168,7 @@ def Conv2DBackpropInput(
 
 def _pool(op_type: str) -> Callable[..., Value]:
     def translate(
-        g: Builder,
+        g: OnnxBuilder,
         x: Value,
         *,
         data_format: str,
@@ -183,7 +183,7 @@ def _pool(op_type: str) -> Callable[..., Value]:
     return translate
 
 
-def BatchToSpaceND(g: Builder, x: Value, block_shape: Value, crops: Value) -> Value:
+def BatchToSpaceND(g: OnnxBuilder, x: Value, block_shape: Value, crops: Value) -> Value:
     blocks, amounts = block_shape.known("block shape"), g.entries(crops)
     whole = _dilated_convolution(g, x, blocks) or shapes.batch_to_space(g, x, blocks)
     stops = [
@@ -193,10 +193,10 @@ def BatchToSpaceND(g: Builder, x: Value, block_shape: Value, crops: Value) -> Va
     return take_spans(g, whole, {axis: (*span, 1) for axis, span in enumerate(zip(amounts[::2], stops), 1)})
 
 
-def _dilated_convolution(g: Builder, x: Value, blocks: Sequence[int]) -> Value | None:
+def _dilated_convolution(g: OnnxBuilder, x: Value, blocks: Sequence[int]) -> Value | None:
     """TensorFlow spells dilation as SpaceToBatchND, a plain convolution and BatchToSpaceND. This undoes that."""
 
-    def behind(value: Value, *op_types: str) -> Source | None:
+    def behind(value: Value, *op_types: str) -> TensorFlowNode | None:
         return value.source if value.source is not None and value.source.op_type in op_types else None
 
     # A 1-D convolution is a 2-D one, between an ExpandDims and a Squeeze of axis 1.
@@ -232,7 +232,7 @@ def _dilated_convolution(g: Builder, x: Value, blocks: Sequence[int]) -> Value |
 
 
 def FusedBatchNormV3(
-    g: Builder, x: Value, *statistics: Value, data_format: str, epsilon: float, is_training: bool
+    g: OnnxBuilder, x: Value, *statistics: Value, data_format: str, epsilon: float, is_training: bool
 ) -> list[Value | None]:
     if is_training:
         raise ConversionError("it normalizes by the batch's own statistics", hint="Trace with training=False.")
@@ -244,7 +244,7 @@ def FusedBatchNormV3(
     return [g.cast(result, x.dtype), *statistics[2:], None, None, None]
 
 
-def ResizeBilinear(g: Builder, x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
+def ResizeBilinear(g: OnnxBuilder, x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
     mode = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
 
     def compute(x: Value) -> Value:
@@ -254,7 +254,9 @@ def ResizeBilinear(g: Builder, x: Value, size: Value, *, align_corners: bool, ha
     return _in_onnx_layout(g, g.cast(x, F32), "NHWC", compute)
 
 
-def ResizeNearestNeighbor(g: Builder, x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
+def ResizeNearestNeighbor(
+    g: OnnxBuilder, x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool
+) -> Value:
     """By TensorFlow's own float32 formula: with any other, a position on a tie may fall to the wrong side."""
     for axis, old, new in zip((1, 2), g.sizes(x)[1:3], g.entries(size)):
         spans = [g.cast(g.vector([g.at_least(n - 1, 1) if align_corners else n]), F32) for n in (old, new)]
@@ -265,14 +267,14 @@ def ResizeNearestNeighbor(g: Builder, x: Value, size: Value, *, align_corners: b
 
 
 def _blocks(op_type: str) -> Callable[..., Value]:
-    def translate(g: Builder, x: Value, *, block_size: int, data_format: str) -> Value:
+    def translate(g: OnnxBuilder, x: Value, *, block_size: int, data_format: str) -> Value:
         return _in_onnx_layout(g, x, data_format, lambda x: getattr(g, op_type)(x, blocksize=block_size))
 
     return translate
 
 
 def ExtractImagePatches(
-    g: Builder, x: Value, *, ksizes: Sequence[int], strides: Sequence[int], rates: Sequence[int], padding: str
+    g: OnnxBuilder, x: Value, *, ksizes: Sequence[int], strides: Sequence[int], rates: Sequence[int], padding: str
 ) -> Value:
     window = _window(_spatial(ksizes, "NHWC"), "NHWC", strides, padding, dilations=rates)
     batch, *sizes, channels = g.sizes(x)

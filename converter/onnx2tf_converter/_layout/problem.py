@@ -29,7 +29,7 @@ class Net:
 
     value: ir.Value
     shape: tuple[Size, ...]
-    ports: list[Port] = field(default_factory=list)
+    ports: list[NodeEnd] = field(default_factory=list)
     fixed: dict[Perm, ir.Node | str] = field(default_factory=dict)
     """The layouts that barriers need, each with one of them."""
 
@@ -53,11 +53,11 @@ class Unit:
     node: ir.Node
     law: Law
     order: Order
-    ports: list[Port] = field(default_factory=list)
+    ports: list[NodeEnd] = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)
-class Port:
+class NodeEnd:
     """Where a unit meets a net."""
 
     unit: Unit
@@ -117,7 +117,7 @@ class Problem:
             if (labels := labelled.get(slot)) is None:
                 self._fix(value, node)
             elif (found := self._net(value)) is not None:
-                port = Port(self.units[node], found[0], labels, found[1], found[1])
+                port = NodeEnd(self.units[node], found[0], labels, found[1], found[1])
                 port.unit.ports.append(port)
                 port.net.ports.append(port)
         for inner in _graph.nested_nodes(node):

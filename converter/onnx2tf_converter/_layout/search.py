@@ -14,7 +14,7 @@ from typing import TypeAlias
 from onnx2tf_converter._graph import Perm, inverse
 from onnx2tf_converter._layout.law import RESHAPE, Order
 from onnx2tf_converter._layout.mincut import Cut
-from onnx2tf_converter._layout.problem import Net, Port, Problem, Unit
+from onnx2tf_converter._layout.problem import Net, NodeEnd, Problem, Unit
 
 # Real graphs settle in two or three.
 _MAX_ROUNDS = 12
@@ -35,10 +35,10 @@ def search(problem: Problem) -> None:
             return
 
 
-def _spread(start: Net, layout: Perm, tried: set[tuple[Unit, Order]]) -> tuple[_Move, dict[Port, Perm]]:
+def _spread(start: Net, layout: Perm, tried: set[tuple[Unit, Order]]) -> tuple[_Move, dict[NodeEnd, Perm]]:
     """The order that each node would need for `layout` to pass through it, and the layouts that would follow."""
     move: _Move = {}
-    layouts: dict[Port, Perm] = {}
+    layouts: dict[NodeEnd, Perm] = {}
     seen, queue = {start}, deque([(start, layout)])
     while queue:
         net, layout = queue.popleft()
@@ -59,7 +59,7 @@ def _spread(start: Net, layout: Perm, tried: set[tuple[Unit, Order]]) -> tuple[_
     return move, layouts
 
 
-def _order_for(port: Port, layout: Perm) -> Order | None:
+def _order_for(port: NodeEnd, layout: Perm) -> Order | None:
     """The order nearest to the unit's own that puts this tensor in `layout`, give or take axes of size 1."""
     unit, net = port.unit, port.net
     own_axis = inverse(port.view)
@@ -75,7 +75,7 @@ def _order_for(port: Port, layout: Perm) -> Order | None:
     return order if order != unit.order and net.essence(port.layout_in(order)) == net.essence(layout) else None
 
 
-def _switch_where_cheaper(move: _Move, layouts: dict[Port, Perm]) -> bool:
+def _switch_where_cheaper(move: _Move, layouts: dict[NodeEnd, Perm]) -> bool:
     if not move:
         return False
     units = list(move)

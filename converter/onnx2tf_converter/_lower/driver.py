@@ -17,7 +17,7 @@ from onnx2tf_converter import _graph, _limits
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._load import read_tensor
 from onnx2tf_converter._lower import registry
-from onnx2tf_converter._lower.nested import Branching, Outcome, Subgraph, settled
+from onnx2tf_converter._lower.nested import Branching, BranchResult, Subgraph, settled
 from onnx2tf_converter._lower.order import check_nesting, live_nodes, nested_graphs, node_name, refuse_sparse
 from onnx2tf_converter._lower.types import stored_constant
 
@@ -29,7 +29,7 @@ def default_opset(imports: Iterable[onnx.OperatorSetIdProto], fallback: int = 1)
 
 
 @dataclass
-class Source:
+class ModelContext:
     """What all the scopes of one model share."""
 
     path: Path | None
@@ -59,7 +59,7 @@ class Source:
 class Scope:
     """The names that a graph or a function body can see. Initializers stay protos until a node reads them."""
 
-    source: Source
+    source: ModelContext
     opset: int
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     depth: int = 0
@@ -82,7 +82,7 @@ class Scope:
         """Lower `nodes`, which are in order, and return the named values."""
         return settled(self._trace(nodes, outputs))
 
-    def _trace(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> Outcome:
+    def _trace(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> BranchResult:
         builder = c.current()
         caller = builder.source
         for index, node in enumerate(nodes):
@@ -107,7 +107,7 @@ class Scope:
 
     def _resume(
         self, node: onnx.NodeProto, results: Sequence[Any], rest: Sequence[onnx.NodeProto], outputs: Sequence[str]
-    ) -> Outcome:
+    ) -> BranchResult:
         scope = self._nested(self.values.new_child())
         scope._bind(node, list(results))
         return scope._trace(rest, outputs)
@@ -180,7 +180,7 @@ class Scope:
                 return [text.decode() for text in attribute.strings]
         return onnx.helper.get_attribute_value(attribute)
 
-    def _run_subgraph(self, graph: onnx.GraphProto, inputs: Sequence[Any]) -> Outcome:
+    def _run_subgraph(self, graph: onnx.GraphProto, inputs: Sequence[Any]) -> BranchResult:
         stored = {tensor.name for tensor in graph.initializer}
         names = [info.name for info in graph.input if info.name not in stored]
         if len(names) != len(inputs):
@@ -235,7 +235,7 @@ def _type_proto(tensor: Any) -> onnx.TypeProto:
 
 
 def _check_against_schema(
-    operator: registry.Operator, inputs: Sequence[Any], attributes: Mapping[str, AttributeProto]
+    operator: registry.OperatorDefinition, inputs: Sequence[Any], attributes: Mapping[str, AttributeProto]
 ) -> None:
     if len(inputs) > operator.max_inputs:
         raise InvalidModelError(f"it has {len(inputs)} inputs, and takes at most {operator.max_inputs}")

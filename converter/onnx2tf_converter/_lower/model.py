@@ -14,7 +14,7 @@ from onnx2tf_converter import _core as c
 from onnx2tf_converter import _graph
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._interface import InputShapes, IoLayout, input_sizes, io_permutations
-from onnx2tf_converter._lower.driver import Scope, Source, default_opset
+from onnx2tf_converter._lower.driver import ModelContext, Scope, default_opset
 from onnx2tf_converter._lower.order import check_inlined_size, live_nodes, node_name
 from onnx2tf_converter._lower.types import INTERFACE_DTYPES, core_dtype, type_name
 
@@ -35,7 +35,7 @@ def lower_model(
     """Lower `model` into the current builder. Shape annotations inside the graph are not read: they go stale."""
     graph, builder = model.graph, c.current()
     opset = _checked_opset(model)
-    source = Source(path, {(f.domain, f.name, f.overload): f for f in model.functions})
+    source = ModelContext(path, {(f.domain, f.name, f.overload): f for f in model.functions})
     stored = {tensor.name for tensor in graph.initializer}
     inputs = [info for info in graph.input if info.name not in stored]
     input_names, output_names = [info.name for info in inputs], [info.name for info in graph.output]

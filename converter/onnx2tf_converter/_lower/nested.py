@@ -10,8 +10,8 @@ import onnx
 
 from onnx2tf_converter._errors import ConversionError
 
-Outcome: TypeAlias = "list[Any] | Branching"
-Lowered: TypeAlias = Callable[[Sequence[Any]], Outcome]
+BranchResult: TypeAlias = "list[Any] | Branching"
+Lowered: TypeAlias = Callable[[Sequence[Any]], BranchResult]
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,12 @@ class Branching:
     still differ it returns another Branching, for the graph around this one.
     """
 
-    run: Callable[[Lowered], Outcome]
+    run: Callable[[Lowered], BranchResult]
     refusal: ConversionError
     """The error to raise where there is no more graph to take over."""
 
 
-def settled(outcome: Outcome) -> list[Any]:
+def settled(outcome: BranchResult) -> list[Any]:
     if isinstance(outcome, Branching):
         raise outcome.refusal
     return outcome

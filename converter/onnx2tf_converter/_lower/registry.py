@@ -94,7 +94,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
 
 
 @dataclass(frozen=True)
-class Operator:
+class OperatorDefinition:
     """An operator at one opset."""
 
     schema: onnx.defs.OpSchema
@@ -116,7 +116,7 @@ def _parameters(lowering: Callable[..., Any], schema: onnx.defs.OpSchema) -> lis
 
 
 @functools.cache
-def find(op_type: str, opset: int) -> Operator | None:
+def find(op_type: str, opset: int) -> OperatorDefinition | None:
     """None for an operator that the opset lacks, or that has neither a lowering nor a function body."""
     try:
         schema = onnx.defs.get_schema(op_type, opset)
@@ -127,7 +127,7 @@ def find(op_type: str, opset: int) -> Operator | None:
     if schema.since_version > NEWEST_OPSET or not (lowering or has_body):
         return None
     optional = onnx.defs.OpSchema.FormalParameterOption.Optional
-    return Operator(
+    return OperatorDefinition(
         schema,
         lowering,
         frozenset(_parameters(lowering, schema) if lowering else ()),

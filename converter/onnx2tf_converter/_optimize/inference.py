@@ -14,7 +14,7 @@ from onnx2tf_converter import _graph
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._graph import const_of
 from onnx2tf_converter._layout.classes import BROADCASTING, UNARY
-from onnx2tf_converter._lower.driver import Scope, Source
+from onnx2tf_converter._lower.driver import ModelContext, Scope
 from onnx2tf_converter._tflite.kernels import KERNELS
 
 # Lowerings compute floats in float32, so only these fold to what a runtime would give.
@@ -95,7 +95,7 @@ def _confirm_sizes(node: ir.Node, proto: onnx.NodeProto, opset: int) -> None:
         return
     try:
         operands = {name: _stand_in(value) for name, value in zip(proto.input, node.inputs) if value is not None}
-        lowered = Scope(Source(None, {}), opset, ChainMap(operands)).run([proto], proto.output[:1])[0].shape
+        lowered = Scope(ModelContext(None, {}), opset, ChainMap(operands)).run([proto], proto.output[:1])[0].shape
     except ConversionError:
         lowered = ()
     confirmed = [not isinstance(size, int) or lowered[at : at + 1] == (size,) for at, size in enumerate(inferred)]
@@ -139,7 +139,7 @@ def _fold(node: ir.Node, proto: onnx.NodeProto, opset: int) -> None:
     if not values or any(tensor is None for tensor in values.values()):
         return
     try:
-        results = Scope(Source(None, {}), opset, ChainMap(values)).run([proto], list(proto.output))
+        results = Scope(ModelContext(None, {}), opset, ChainMap(values)).run([proto], list(proto.output))
     except ConversionError:
         # The node has no lowering, or none for these operands. It stays, and is as right as it was.
         return

@@ -9,7 +9,7 @@ from types import MappingProxyType
 import onnx_ir as ir
 
 from onnx2tf_converter import _graph
-from onnx2tf_converter._errors import OptionError, choices
+from onnx2tf_converter._errors import OptionError, suggest
 from onnx2tf_converter._layout import place_transposes
 from onnx2tf_converter._passes import activations, affine, blocks, channels, cleanup, lookup, padding
 
@@ -63,7 +63,7 @@ PASSES = MappingProxyType(
 def checked_names(disable: str | Iterable[str]) -> frozenset[str]:
     names = frozenset([disable] if isinstance(disable, str) else disable)
     for name in sorted(names.difference(PASSES), key=str):
-        raise OptionError(f"there is no pass named {name!r}", hint=choices(name, PASSES))
+        raise OptionError(f"there is no pass named {name!r}", hint=suggest(name, PASSES))
     return names
 
 

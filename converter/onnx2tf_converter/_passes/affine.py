@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from onnx2tf_converter import _graph
 from onnx2tf_converter._graph import Array, Dialect, const_of
-from onnx2tf_converter._passes.layers import Layer, as_layer
+from onnx2tf_converter._passes.layers import WeightedLayer, as_layer
 from onnx2tf_converter._passes.matching import Weights, along_axis, axis_across, is_op, with_constant
 
 # Moving a shift across a layer changes what is rounded. Past this ratio to the scale, that could show.
@@ -67,7 +67,7 @@ def fold_affine(graph: ir.Graph, dialect: Dialect) -> None:
             _fold_preceding(layer, weights)
 
 
-def _fold_following(layer: Layer, weights: Weights, dialect: Dialect) -> None:
+def _fold_following(layer: WeightedLayer, weights: Weights, dialect: Dialect) -> None:
     stored = None if dialect.keep_weights else weights.replaceable(layer.node.inputs[1])
     result = layer.node.outputs[0]
     becomes_gemm = layer.axis == 1 and dialect.has(7) and result.dtype == ir.DataType.FLOAT
@@ -108,7 +108,7 @@ def _fold_following(layer: Layer, weights: Weights, dialect: Dialect) -> None:
         _graph.remove(node)
 
 
-def _fold_preceding(layer: Layer, weights: Weights) -> None:
+def _fold_preceding(layer: WeightedLayer, weights: Weights) -> None:
     """Layers that share the scaled input each fold it, and it goes when the last has."""
     stored = weights.replaceable(layer.node.inputs[1])
     reader, axis = layer.node, layer.axis

@@ -19,7 +19,7 @@ from onnx2tf_converter import _graph
 from onnx2tf_converter._graph import Array, Dialect, attr, const_of, sizes
 from onnx2tf_converter._layout.regrouping import axis_groups
 from onnx2tf_converter._passes import carrying
-from onnx2tf_converter._passes.layers import Layer, as_layer
+from onnx2tf_converter._passes.layers import WeightedLayer, as_layer
 from onnx2tf_converter._passes.matching import Weights, is_op, producer_of
 
 _MAX_CHANNELS = 1 << 16
@@ -120,6 +120,6 @@ def _fold_forward(found: _Reordering, weights: Weights, dialect: Dialect, *, car
     return True
 
 
-def _take_in(layer: Layer, stored: Array, found: _Reordering) -> None:
+def _take_in(layer: WeightedLayer, stored: Array, found: _Reordering) -> None:
     layer.set_weights(stored.take(np.argsort(found.order), int(not layer.inputs_first)))
     layer.node.replace_input_with(0, found.source)

@@ -13,7 +13,7 @@ from onnx2tf_converter._passes.matching import is_op
 
 
 @dataclass(frozen=True)
-class Layer:
+class WeightedLayer:
     node: ir.Node
     axis: int
     """The channel axis of its input and of its result."""
@@ -67,7 +67,7 @@ class Layer:
         return (taps.reshape(self.groups, -1, taps.shape[1]) @ by_group).reshape(-1)
 
 
-def as_layer(node: ir.Node | None, dialect: Dialect) -> Layer | None:
+def as_layer(node: ir.Node | None, dialect: Dialect) -> WeightedLayer | None:
     """None for other nodes, and for a layer whose bias is not a constant for each channel."""
     if node is None or not is_op(node, "Conv", "ConvTranspose", "Dense", "Gemm", "MatMul"):
         return None
@@ -75,11 +75,11 @@ def as_layer(node: ir.Node | None, dialect: Dialect) -> Layer | None:
     if not shape or not weights or not all(isinstance(size, int) for size in weights) or attr(node, "activation"):
         return None
     if node.op_type.startswith("Conv"):
-        layer = Layer(node, 1, inputs_first=node.op_type == "ConvTranspose")
+        layer = WeightedLayer(node, 1, inputs_first=node.op_type == "ConvTranspose")
     elif len(weights) != 2 or (attr(node, "alpha", 1), attr(node, "beta", 1), attr(node, "transA", 0)) != (1, 1, 0):
         return None
     else:
-        layer = Layer(node, len(shape) - 1, inputs_first=node.op_type != "Dense" and not attr(node, "transB"))
+        layer = WeightedLayer(node, len(shape) - 1, inputs_first=node.op_type != "Dense" and not attr(node, "transB"))
     if (bias := operand(node, 2)) is not None:
         array = const_of(bias)
         if array is None or array.size != (array.shape or (1,))[-1]:

@@ -16,7 +16,7 @@ from onnx2tf_converter import _core as c
 from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._lower.model import CoreModel
 from onnx2tf_converter._saved_model.kernels import KERNELS
-from onnx2tf_converter._saved_model.writer import Writer, static_shape, tf_dtype
+from onnx2tf_converter._saved_model.writer import TensorFlowWriter, static_shape, tf_dtype
 from onnx2tf_converter._tf import SIGNATURE, operator_counts, quiet, saved_model_message, tf
 
 
@@ -28,7 +28,7 @@ def write_saved_model(core: CoreModel) -> tuple[bytes, list[str], Counter[str]]:
             key: tf.compat.v1.placeholder(tf_dtype(value), static_shape(value), _node_name(key))
             for key, value in zip(keys, core.graph.inputs)
         }
-        results = Writer(KERNELS).write(core.graph, list(inputs.values()))
+        results = TensorFlowWriter(KERNELS).write(core.graph, list(inputs.values()))
         outputs = {name: tf.identity(x, _node_name(name)) for name, x in zip(core.output_names, results)}
     message = saved_model_message(saved_model_schema_version=tf.saved_model.SAVED_MODEL_SCHEMA_VERSION)
     meta = message.meta_graphs.add()

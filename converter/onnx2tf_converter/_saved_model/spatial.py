@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnx2tf_converter._core.spatial import same_pads
 from onnx2tf_converter._graph import attr, operand, required
-from onnx2tf_converter._saved_model.writer import Writer, static_shape
+from onnx2tf_converter._saved_model.writer import TensorFlowWriter, static_shape
 from onnx2tf_converter._tf import tf
 
 
@@ -48,7 +48,7 @@ def _explicitly_padded(x: Any, node: ir.Node, extents: Sequence[int]) -> Any:
     return _pad(x, [(total // 2, total - total // 2) for total in totals])
 
 
-def _biased(out: Writer, node: ir.Node, x: Any) -> Any:
+def _biased(out: TensorFlowWriter, node: ir.Node, x: Any) -> Any:
     bias = operand(node, 2)
     if bias is None:
         return x
@@ -57,7 +57,7 @@ def _biased(out: Writer, node: ir.Node, x: Any) -> Any:
     return x + out.tensor(bias) if is_grouped else tf.nn.bias_add(x, out.tensor(bias))
 
 
-def conv(out: Writer, node: ir.Node) -> Any:
+def conv(out: TensorFlowWriter, node: ir.Node) -> Any:
     x, strides, dilations = out.tensor(required(node)), attr(node, "strides"), attr(node, "dilations")
     shape: Any = static_shape(required(node, 1))
     group = attr(node, "group")
@@ -85,7 +85,7 @@ def conv(out: Writer, node: ir.Node) -> Any:
     return _biased(out, node, dense[:, *(slice(None, None, stride) for stride in strides)])
 
 
-def conv_transpose(out: Writer, node: ir.Node) -> Any:
+def conv_transpose(out: TensorFlowWriter, node: ir.Node) -> Any:
     x, strides, pairs = out.tensor(required(node)), attr(node, "strides"), _pairs(node)
     weights = out.filter(node, range(5) if x.shape.rank == 5 else (1, 2, 0, 3))
     # By how much each axis of the uncropped result is longer than the input's times the stride.
@@ -101,13 +101,13 @@ def conv_transpose(out: Writer, node: ir.Node) -> Any:
     return _biased(out, node, whole)
 
 
-def max_pool(out: Writer, node: ir.Node) -> Any:
+def max_pool(out: TensorFlowWriter, node: ir.Node) -> Any:
     kernel = attr(node, "kernel_shape")
     x, padding = _padded(out.tensor(required(node)), node, kernel, -math.inf)
     return tf.nn.max_pool2d(x, kernel, attr(node, "strides"), padding)
 
 
-def average_pool(out: Writer, node: ir.Node) -> Any:
+def average_pool(out: TensorFlowWriter, node: ir.Node) -> Any:
     x, kernel, strides = out.tensor(required(node)), attr(node, "kernel_shape"), attr(node, "strides")
     if attr(node, "count_include_pad"):
         return tf.nn.avg_pool2d(_explicitly_padded(x, node, kernel), kernel, strides, "VALID")
@@ -115,7 +115,7 @@ def average_pool(out: Writer, node: ir.Node) -> Any:
     return tf.nn.avg_pool2d(x, kernel, strides, "SAME" if is_padded else "VALID")
 
 
-def resize(out: Writer, node: ir.Node) -> Any:
+def resize(out: TensorFlowWriter, node: ir.Node) -> Any:
     images, size = out.operands(node)
     method = tf.raw_ops.ResizeNearestNeighbor if attr(node, "mode") == "nearest" else tf.raw_ops.ResizeBilinear
     grid = attr(node, "grid")

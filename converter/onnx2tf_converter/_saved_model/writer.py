@@ -15,7 +15,7 @@ from onnx2tf_converter._core import DType
 from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._tf import tf
 
-Write: TypeAlias = Callable[["Writer", ir.Node], Any]
+WriteTensorFlow: TypeAlias = Callable[["TensorFlowWriter", ir.Node], Any]
 
 
 def relu6(x: Any) -> Any:
@@ -34,15 +34,15 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 
 
 @dataclass(frozen=True)
-class Kernel:
+class TensorFlowKernel:
     """What gives a core operator's results, and the dtypes and the highest rank that the CPU kernels take."""
 
-    write: Write
+    write: WriteTensorFlow
     dtypes: frozenset[DType]
     rank: int
 
 
-def direct(function: Callable[..., Any]) -> Write:
+def direct(function: Callable[..., Any]) -> WriteTensorFlow:
     """A function of the node's own operands."""
     return lambda out, node: function(*out.operands(node))
 
@@ -56,8 +56,8 @@ def static_shape(value: ir.Value) -> list[int | None]:
     return [size if isinstance(size, int) else None for size in _graph.shape_of(value)]
 
 
-class Writer:
-    def __init__(self, kernels: Mapping[str, Kernel]) -> None:
+class TensorFlowWriter:
+    def __init__(self, kernels: Mapping[str, TensorFlowKernel]) -> None:
         self._kernels = kernels
         self._tensors: ChainMap[ir.Value, Any] = ChainMap()
 

@@ -31,7 +31,7 @@ def _place(builder: Any, block: bytes, vtable_bytes: int) -> int:
     return builder.CreateByteVector(block) - 4 - vtable_bytes
 
 
-class Tensor(schema.TensorT):  # type: ignore[misc]
+class TensorEntry(schema.TensorT):  # type: ignore[misc]
     def Pack(self, builder: Any) -> int:
         if self.quantization is not None:
             return super().Pack(builder)
@@ -50,7 +50,7 @@ class Tensor(schema.TensorT):  # type: ignore[misc]
         return _place(builder, head + shape + signature + text, _TENSOR_VTABLE_BYTES)
 
 
-class Operator(schema.OperatorT):  # type: ignore[misc]
+class OperatorEntry(schema.OperatorT):  # type: ignore[misc]
     def Pack(self, builder: Any) -> int:
         options = 0 if self.builtinOptions is None else self.builtinOptions.Pack(builder)
         inputs, outputs = _vector(self.inputs), _vector(self.outputs)

@@ -17,7 +17,7 @@ from onnx2tf_converter._graph import Array, Size
 from onnx2tf_converter._tflite import tables
 from onnx2tf_converter._tflite.aliasing import unsafe_operands
 
-Operand: TypeAlias = "ir.Value | Array | None"
+KernelInput: TypeAlias = "ir.Value | Array | None"
 
 _TENSOR_TYPES = {
     ir.DataType.BOOL: schema.TensorType.BOOL,
@@ -176,7 +176,11 @@ class SubgraphWriter:
         return name in _SIZED_BY and any(not self.table.tensors[at].buffer for at in inputs[_SIZED_BY[name]])
 
     def op(
-        self, name: str, inputs: Sequence[Operand], outputs: Sequence[ir.Value], chosen: tuple[int, Any] | None = None
+        self,
+        name: str,
+        inputs: Sequence[KernelInput],
+        outputs: Sequence[ir.Value],
+        chosen: tuple[int, Any] | None = None,
     ) -> ir.Value:
         """Write a builtin operator, and return its first output."""
         if name in self.model.target.avoid:
@@ -184,7 +188,7 @@ class SubgraphWriter:
                 f"it cannot be written without {name}, which is to be avoided",
                 hint="Allow that operator, or change the model.",
             )
-        operator = tables.Operator()
+        operator = tables.OperatorEntry()
         operator.opcodeIndex = self.model.opcodes.setdefault(name, len(self.model.opcodes))
         operator.inputs = [-1 if operand is None else self.tensor(operand) for operand in inputs]
         operator.outputs = [self.tensor(value) for value in outputs]
@@ -200,7 +204,7 @@ class SubgraphWriter:
             return _graph.new_value(_graph.shape_of(like), dtype or like.dtype)
         return _graph.new_value(like, dtype or ir.DataType.FLOAT)
 
-    def reshape(self, value: Operand, target: Operand, result: ir.Value) -> ir.Value:
+    def reshape(self, value: KernelInput, target: KernelInput, result: ir.Value) -> ir.Value:
         if _graph.shape_of(result) == ():
             # An empty shape operand has no buffer, so it would count as run-time data.
             return self.op("RESHAPE", [value], [result], options("Reshape", newShape=[]))
@@ -226,7 +230,7 @@ class SubgraphWriter:
         sizes = self.temp([len(_graph.shape_of(value))], ir.DataType.INT32)
         return self.op("SHAPE", [value], [sizes], options("Shape", outType=schema.TensorType.INT32))
 
-    def int32(self, operand: Operand) -> Operand:
+    def int32(self, operand: KernelInput) -> KernelInput:
         """A parameter as the kernels want it."""
         array = _graph.const_of(operand) if isinstance(operand, ir.Value) else operand
         if array is not None:
@@ -277,7 +281,7 @@ class SubgraphWriter:
                 f"{f'the tensor {name!r}' if name else 'a tensor'} has rank {len(shape)}, and the limit is {limit}",
                 hint="Raise max_rank, or change the model.",
             )
-        tensor = tables.Tensor()
+        tensor = tables.TensorEntry()
         tensor.shape = [size if isinstance(size, int) else 1 for size in shape]
         if tensor.shape != list(shape):
             tensor.shapeSignature = [size if isinstance(size, int) else -1 for size in shape]

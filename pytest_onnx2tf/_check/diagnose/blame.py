@@ -10,7 +10,7 @@ from onnx import NodeProto
 
 from pytest_onnx2tf._check.diagnose.causes import likely_cause
 from pytest_onnx2tf._check.diagnose.fused import CLAMPS, WEIGHTED, Span, findings
-from pytest_onnx2tf._check.diagnose.pairing import Insides, Pair
+from pytest_onnx2tf._check.diagnose.pairing import FileTensors, Pair
 from pytest_onnx2tf._record.record import Diagnosis
 from pytest_onnx2tf._source.graph import RESHAPING, Graph, name_of
 from pytest_onnx2tf._source.model import Array, Sample
@@ -32,7 +32,9 @@ class Suspect:
     known: Sample
 
 
-def diagnose(graph: Graph, reference: Reference, suspect: Suspect, insides: Insides, *, recorded: bool) -> Diagnosis:
+def diagnose(
+    graph: Graph, reference: Reference, suspect: Suspect, insides: FileTensors, *, recorded: bool
+) -> Diagnosis:
     """Name the node. For a foreign file give only the span, unless that is plainly one operator."""
     value = suspect.pair.value
     nodes = [graph.nodes[index] for index in graph.upstream([value], suspect.known, live_only=True)]

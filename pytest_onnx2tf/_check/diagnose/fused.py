@@ -9,7 +9,7 @@ import numpy as np
 from onnx import NodeProto
 
 from pytest_onnx2tf._check.diagnose.causes import alike
-from pytest_onnx2tf._check.diagnose.pairing import Insides, fitting_permutations
+from pytest_onnx2tf._check.diagnose.pairing import FileTensors, fitting_permutations
 from pytest_onnx2tf._source.graph import RESHAPING, Graph, name_of
 from pytest_onnx2tf._source.model import Array, Sample
 from pytest_onnx2tf._source.references import Reference
@@ -22,7 +22,7 @@ _RESIDUAL, _ROUNDING = 0.01, 1e-4
 _NORMALIZATIONS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization")
 _POINTS_PER_FIT, _POINTS_PER_CURVE = 4, 100
 
-Finding = tuple[NodeProto, str]
+Explanation = tuple[NodeProto, str]
 """A node, and the evidence against it."""
 
 
@@ -56,7 +56,7 @@ class _Effect:
     visible: Array
 
 
-def findings(span: Span, reference: Reference, insides: Insides) -> Iterator[Finding]:
+def findings(span: Span, reference: Reference, insides: FileTensors) -> Iterator[Explanation]:
     """The explanations that fit the error, the most specific first."""
     actual = span.actual
     if actual.shape != span.expected.shape or actual.dtype.kind != "f" or not np.isfinite(actual - span.expected).all():
@@ -72,7 +72,7 @@ def findings(span: Span, reference: Reference, insides: Insides) -> Iterator[Fin
             yield from _explaining(span, effects, 1 if convolves else actual.ndim - 1)
 
 
-def _without_effect(span: Span) -> Iterator[Finding]:
+def _without_effect(span: Span) -> Iterator[Explanation]:
     for node in reversed(span.nodes):
         before = span.data_of(node)
         if before is None or node.op_type in RESHAPING or not before.size or before.min() == before.max():
@@ -81,7 +81,7 @@ def _without_effect(span: Span) -> Iterator[Finding]:
             yield node, "the node has no effect: the value is what goes into it"
 
 
-def _wrong_normalization(span: Span, insides: Insides) -> Iterator[Finding]:
+def _wrong_normalization(span: Span, insides: FileTensors) -> Iterator[Explanation]:
     """A normalization keeps its operators when its scale and bias move into the next weights, so they can be read."""
     for node in (node for node in span.nodes[:-1] if node.op_type in _NORMALIZATIONS):
         value, partial = span.values[node.output[0]], insides.last_of(name_of(node))
@@ -103,7 +103,7 @@ def _same_but_for_scale(expected: Array, actual: Array) -> bool:
     return False
 
 
-def _wrong_activation(span: Span) -> Iterator[Finding]:
+def _wrong_activation(span: Span) -> Iterator[Explanation]:
     """The result still rises with the activation's input alone, so the weighted sums behind that input are right."""
     *earlier, last = span.nodes
     before = span.data_of(last)
@@ -143,7 +143,7 @@ def _effects(span: Span, reference: Reference) -> Iterator[_Effect]:
                 yield _Effect(node, name, moved - span.expected, visible)
 
 
-def _explaining(span: Span, effects: Sequence[_Effect], channel: int | None) -> Iterator[Finding]:
+def _explaining(span: Span, effects: Sequence[_Effect], channel: int | None) -> Iterator[Explanation]:
     """The constants whose effect, times one factor or one for each ``channel``, is the error."""
     axes = tuple(axis for axis in range(span.actual.ndim) if axis != channel)
     fits = 1 if channel is None else span.actual.shape[channel]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import pytest_onnx2tf._candidate.tflite_file as tflite_file
-from onnx2tf_converter._origins import read_origins
+from onnx2tf_converter._for_plugin import read_origins
 from pytest_onnx2tf._candidate.candidate import Permutation
 from pytest_onnx2tf._candidate.interface import channels_last, identity, unpermuted
 from pytest_onnx2tf._candidate.runtimes import Interpreted
@@ -36,7 +36,7 @@ class Pair:
     """The ONNX node that the file names for the operator that writes the tensor."""
 
 
-class Insides:
+class FileTensors:
     """Every tensor that a file computes on one sample."""
 
     def __init__(self, data: bytes, arrays: Sequence[Array], runtime: str) -> None:
@@ -84,7 +84,7 @@ class Insides:
         )
 
 
-def recorded_pairs(insides: Insides, graph: Graph) -> list[Pair] | None:
+def recorded_pairs(insides: FileTensors, graph: Graph) -> list[Pair] | None:
     """What the file says of itself, if it comes from the bundled converter and from this model."""
     if insides.origins is None:
         return None
@@ -108,7 +108,7 @@ class _Match:
         return self.distance <= _SAME
 
 
-def matched_pairs(insides: Insides, graph: Graph, values: Sample) -> list[Pair]:
+def matched_pairs(insides: FileTensors, graph: Graph, values: Sample) -> list[Pair]:
     """Pair tensors with the values that they equal, or failing that, are named after or resemble."""
     chosen: dict[str, _Match] = {}
     for matches in _matches_by_tensor(insides, graph, values):
@@ -124,7 +124,7 @@ def matched_pairs(insides: Insides, graph: Graph, values: Sample) -> list[Pair]:
     return [Pair(match.value, match.tensor, match.perm) for match in kept]
 
 
-def _matches_by_tensor(insides: Insides, graph: Graph, values: Sample) -> Iterator[list[_Match]]:
+def _matches_by_tensor(insides: FileTensors, graph: Graph, values: Sample) -> Iterator[list[_Match]]:
     by_size = defaultdict(list)
     for name, value in values.items():
         if value.size and value.dtype.kind not in "OSUc":

@@ -14,13 +14,12 @@ from pathlib import Path
 
 import onnx
 
-from onnx2tf_converter._files import write_atomically
-from onnx2tf_converter._load import load_model
+from onnx2tf_converter._for_plugin import load_model, write_atomically
 from pytest_onnx2tf._check.trial import Trial
 from pytest_onnx2tf._options.options import FilePath
 from pytest_onnx2tf._record.record import Diagnosis, Record
 from pytest_onnx2tf._source.graph import Graph, describe, name_of, reads
-from pytest_onnx2tf._source.model import Sample, Source
+from pytest_onnx2tf._source.model import Sample, StoredModel
 from pytest_onnx2tf._source.references import Reference
 from pytest_onnx2tf._worker.client import TaskFailed
 
@@ -40,7 +39,7 @@ class Part:
     outputs: Sample
 
 
-def _extract(reference: Reference, source: Source, sample: Sample, nodes: Nodes) -> Part:
+def _extract(reference: Reference, source: StoredModel, sample: Sample, nodes: Nodes) -> Part:
     """For the worker."""
     graph = Graph(load_model(source))
     made = [name for index in nodes for name in graph.nodes[index].output if name]

@@ -10,17 +10,17 @@ import numpy as np
 import onnx
 
 import pytest_onnx2tf._candidate.tflite_file as tflite_file
-from onnx2tf_converter._load import load_model
+from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._candidate.artifact import Artifact
 from pytest_onnx2tf._candidate.candidate import content
 from pytest_onnx2tf._candidate.interface import Link
 from pytest_onnx2tf._check.diagnose.blame import Suspect, diagnose
-from pytest_onnx2tf._check.diagnose.pairing import Insides, Pair, matched_pairs, recorded_pairs
+from pytest_onnx2tf._check.diagnose.pairing import FileTensors, Pair, matched_pairs, recorded_pairs
 from pytest_onnx2tf._compare.criteria import FLOAT32, Precision, default_criterion
 from pytest_onnx2tf._compare.measures import Difference, compare
 from pytest_onnx2tf._record.record import Diagnosis, Layer
 from pytest_onnx2tf._source.graph import Graph, name_of
-from pytest_onnx2tf._source.model import Array, Sample, Source
+from pytest_onnx2tf._source.model import Array, Sample, StoredModel
 from pytest_onnx2tf._source.references import Reference, ReferenceFailed
 
 _FLOAT32_NOISE, _PLAINLY_WRONG = 2e-5, 1e-3
@@ -32,15 +32,15 @@ class Probe:
     """One sample on which to look inside the model and the file."""
 
     reference: Reference
-    source: Source
+    source: StoredModel
     artifact: Artifact
     runtime: str
     sample: Sample
     arrays: Sequence[Array]
     """The sample as the file takes it."""
 
-    def insides(self) -> Insides:
-        return Insides(content(self.artifact), self.arrays, self.runtime)
+    def insides(self) -> FileTensors:
+        return FileTensors(content(self.artifact), self.arrays, self.runtime)
 
 
 def trace(
@@ -66,7 +66,7 @@ def trace(
     ) if suspect else None
 
 
-def _with_outputs(pairs: list[Pair], outputs: Sequence[Link], insides: Insides, graph: Graph) -> list[Pair]:
+def _with_outputs(pairs: list[Pair], outputs: Sequence[Link], insides: FileTensors, graph: Graph) -> list[Pair]:
     """All the pairs in the order of computation. The outputs are paired as the check itself paired them."""
     tensors = tflite_file.io_indices(tflite_file.root(insides.data))[1]
     nodes = {pair.tensor: pair.node for pair in pairs}
@@ -83,7 +83,9 @@ def _unclamped(expected: Array, actual: Array) -> Array:
     return np.where(np.abs(actual) > _CLAMPED_INFINITY, np.copysign(np.inf, actual), actual)
 
 
-def _layer(graph: Graph, pair: Pair, expected: Array, actual: Array, insides: Insides, precision: Precision) -> Layer:
+def _layer(
+    graph: Graph, pair: Pair, expected: Array, actual: Array, insides: FileTensors, precision: Precision
+) -> Layer:
     node = graph.nodes[graph.producer[pair.value]]
     criterion = default_criterion(graph, pair.value, expected.dtype, precision)
     # Inside a file, a flag or an index may be kept in any type.

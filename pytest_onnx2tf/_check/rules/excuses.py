@@ -13,12 +13,12 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from onnx2tf_converter._load import load_model
+from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._check.trial import Judged, Trial
 from pytest_onnx2tf._compare.criteria import ABSOLUTE_ERROR_OPS
 from pytest_onnx2tf._compare.measures import Difference, compare
 from pytest_onnx2tf._source.graph import SELECTING, Graph
-from pytest_onnx2tf._source.model import Array, Sample, Source
+from pytest_onnx2tf._source.model import Array, Sample, StoredModel
 from pytest_onnx2tf._source.references import ONNX_REFERENCE, ONNXRUNTIME, Reference, ReferenceFailed
 from pytest_onnx2tf._worker.client import TaskFailed
 
@@ -84,7 +84,7 @@ def _values(trial: Trial, reference: Reference, names: list[str], number: int, t
         return []
 
 
-def _compute(reference: Reference, source: Source, sample: Sample, names: list[str], times: int) -> list[Sample]:
+def _compute(reference: Reference, source: StoredModel, sample: Sample, names: list[str], times: int) -> list[Sample]:
     """For the worker: any of the model's values, from ``times`` runs."""
     evaluate = reference.load(Graph(load_model(source)).cut(sample, names).SerializeToString())
     return [evaluate(sample) for _ in range(times)]
@@ -129,7 +129,7 @@ def _within(spread: Array, difference: Difference, judged: Judged) -> bool:
     return judged.criterion.min_snr is None or bool(np.linalg.norm(difference.error) <= np.linalg.norm(spread))
 
 
-def _spread(source: Source, sample: Sample, expected: Mapping[str, Array], runs: int) -> dict[str, Array]:
+def _spread(source: StoredModel, sample: Sample, expected: Mapping[str, Array], runs: int) -> dict[str, Array]:
     """For the worker: how far each value strays from ``expected`` when every operator rounds at random."""
     graph = Graph(load_model(source))
     types = graph.inferred({name: array.shape for name, array in sample.items()})

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx2tf_converter._load import load_model
+from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._check.trial import Judged, Trial
 from pytest_onnx2tf._compare.criteria import FLOAT32, default_criterion
 from pytest_onnx2tf._compare.measures import Difference
 from pytest_onnx2tf._source.graph import RESHAPING, Graph
-from pytest_onnx2tf._source.model import Array, Sample, Source, is_float
+from pytest_onnx2tf._source.model import Array, Sample, StoredModel, is_float
 from pytest_onnx2tf._source.references import Reference
 from pytest_onnx2tf._worker.client import TaskFailed
 
@@ -73,7 +73,7 @@ def _parts(graph: Graph, output: str) -> list[str]:
 
 
 def _locate(
-    reference: Reference, source: Source, samples: Sequence[Sample], output: str, parts: Sequence[str]
+    reference: Reference, source: StoredModel, samples: Sequence[Sample], output: str, parts: Sequence[str]
 ) -> list[Array]:
     """For the worker: on each sample, the number of the part that each value of the output comes from."""
     graph = Graph(load_model(source))

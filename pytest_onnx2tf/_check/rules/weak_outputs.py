@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onnx2tf_converter._load import load_model
+from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._candidate.interface import Link, feed
 from pytest_onnx2tf._check.diagnose.pairing import matched_pairs, recorded_pairs
 from pytest_onnx2tf._check.diagnose.trace import Probe

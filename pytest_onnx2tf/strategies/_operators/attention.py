@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pytest_onnx2tf.strategies._operators.entry import Operator
+from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._tensor import Tensor, around_zero, is_static, require
+from pytest_onnx2tf.strategies._tensor import DrawnTensor, around_zero, is_static, require
 
 
-def _heads(g: Sketch, x: Tensor) -> tuple[int, int, int]:
+def _heads(g: Sketch, x: DrawnTensor) -> tuple[int, int, int]:
     """Heads, sequence length and head size of [batch, heads, sequence, size] or of [batch, sequence, hidden]."""
     require(is_static(x.shape[-1]) and (x.rank == 3 or is_static(x.shape[1])))
     if x.rank == 4:
@@ -16,7 +16,7 @@ def _heads(g: Sketch, x: Tensor) -> tuple[int, int, int]:
     return heads, x.shape[1], x.shape[2] // heads
 
 
-def attention(g: Sketch, x: Tensor) -> Tensor:
+def attention(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     x = g.within(x, -8, 8)
     heads, length, size = _heads(g, x)
     shared = g.one_of([count for count in range(1, heads + 1) if heads % count == 0])
@@ -43,7 +43,7 @@ def attention(g: Sketch, x: Tensor) -> Tensor:
     )
 
 
-def rotary_embedding(g: Sketch, x: Tensor) -> Tensor:
+def rotary_embedding(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     heads, length, size = _heads(g, x)
     require(size % 2 == 0)
     rotated = g.maybe(2 * g.between(1, size // 2))
@@ -68,6 +68,6 @@ def rotary_embedding(g: Sketch, x: Tensor) -> Tensor:
 
 
 OPERATORS = [
-    Operator("Attention", attention, ("float32",), (3, 4), 4),
-    Operator("RotaryEmbedding", rotary_embedding, ("float32",), (3, 4), 4),
+    OperatorGenerator("Attention", attention, ("float32",), (3, 4), 4),
+    OperatorGenerator("RotaryEmbedding", rotary_embedding, ("float32",), (3, 4), 4),
 ]

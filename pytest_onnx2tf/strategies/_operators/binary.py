@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from pytest_onnx2tf.strategies._operators.entry import Operator
+from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import (
     BOOL,
@@ -18,8 +18,8 @@ from pytest_onnx2tf.strategies._tensor import (
     REAL,
     WIDE,
     Bounds,
-    Shape,
-    Tensor,
+    DrawnShape,
+    DrawnTensor,
     Unfit,
     around_zero,
     broadcast,
@@ -37,7 +37,7 @@ _ARITHMETIC: dict[str, Callable[[float, float], float]] = {
 }
 
 
-def broadcasting_shape(g: Sketch, shape: Shape, *, may_grow: bool = True) -> Shape:
+def broadcasting_shape(g: Sketch, shape: DrawnShape, *, may_grow: bool = True) -> DrawnShape:
     """A shape that broadcasts with `shape`: per channel, along one axis, a scalar, the same, or a mixture."""
     rank = len(shape)
     kind = g.choose(
@@ -54,7 +54,7 @@ def broadcasting_shape(g: Sketch, shape: Shape, *, may_grow: bool = True) -> Sha
     return (*[1] * g.choose(0, 0, axis), shape[axis], *[1] * (rank - 1 - axis))
 
 
-def fresh_partner(g: Sketch, x: Tensor, bounds: Bounds | None = None, *, may_grow: bool = True) -> Tensor:
+def fresh_partner(g: Sketch, x: DrawnTensor, bounds: Bounds | None = None, *, may_grow: bool = True) -> DrawnTensor:
     """A constant or an input that broadcasts with `x`, and has nothing else to do with it."""
     shape = broadcasting_shape(g, x.shape, may_grow=may_grow)
     if not is_static(*shape) and g.chance(0.7):
@@ -62,7 +62,7 @@ def fresh_partner(g: Sketch, x: Tensor, bounds: Bounds | None = None, *, may_gro
     return g.operand(shape, x.dtype, bounds)
 
 
-def partner(g: Sketch, x: Tensor, fits: Callable[[Tensor], bool] = lambda _: True) -> Tensor:
+def partner(g: Sketch, x: DrawnTensor, fits: Callable[[DrawnTensor], bool] = lambda _: True) -> DrawnTensor:
     """Like `fresh_partner`, but often a tensor of the graph, which joins two branches."""
     if g.chance(0.03) and fits(x):
         return x
@@ -72,7 +72,7 @@ def partner(g: Sketch, x: Tensor, fits: Callable[[Tensor], bool] = lambda _: Tru
     return found if g.chance(0.4) and found else fresh_partner(g, x)
 
 
-def joint_shape(first: Tensor, *others: Tensor) -> Shape:
+def joint_shape(first: DrawnTensor, *others: DrawnTensor) -> DrawnShape:
     shape = first.shape
     for other in others:
         wider = broadcast(shape, other.shape)
@@ -82,23 +82,23 @@ def joint_shape(first: Tensor, *others: Tensor) -> Shape:
     return shape
 
 
-def _corners(function: Callable[[float, float], float], a: Tensor, b: Tensor) -> Bounds:
+def _corners(function: Callable[[float, float], float], a: DrawnTensor, b: DrawnTensor) -> Bounds:
     return span(function(m, n) for m in a.bounds for n in b.bounds)
 
 
-def arithmetic(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def arithmetic(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     y = partner(g, x)
     a, b = g.shuffled([x, y])
     spread = y.constant and y.spread and x.spread
     return g.op(op_type, a, b, out=x.computed(joint_shape(a, b), _corners(_ARITHMETIC[op_type], a, b), spread=spread))
 
 
-def _divisor(g: Sketch, x: Tensor) -> Tensor:
+def _divisor(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     low, high = (0.5, 2.0) if x.dtype in REAL else (1, 5)
     return fresh_partner(g, x, (low, high) if g.chance(0.6) or x.dtype == "uint8" else (-high, -low))
 
 
-def divide(g: Sketch, x: Tensor) -> Tensor:
+def divide(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     if g.chance(0.35):
         b = g.within(x, 0.5 if x.dtype in REAL else 1, 100)
         a = partner(g, b)
@@ -109,14 +109,14 @@ def divide(g: Sketch, x: Tensor) -> Tensor:
     return g.op("Div", a, b, out=out)
 
 
-def modulo(g: Sketch, x: Tensor) -> Tensor:
+def modulo(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.exact and x.magnitude <= (8 if x.dtype in REAL else math.inf))
     y = _divisor(g, x)
     bounds = (max(-y.magnitude, LIMITS[x.dtype][0]), y.magnitude)
     return g.op("Mod", x, y, out=x.computed(joint_shape(x, y), bounds), fmod=1 if x.dtype in REAL else g.maybe(0, 1))
 
 
-def power(g: Sketch, x: Tensor) -> Tensor:
+def power(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     if g.chance(0.5) or x.dtype not in REAL:
         degree = g.choose(2, 2, 3, 1)
         exponent = g.literal(degree, x.dtype if g.chance(0.8) else "int64")
@@ -126,7 +126,7 @@ def power(g: Sketch, x: Tensor) -> Tensor:
     return g.op("Pow", x, exponent, out=x.computed(joint_shape(x, exponent), _corners(math.pow, x, exponent)))
 
 
-def variadic(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def variadic(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     operands = g.shuffled([x, *(partner(g, x) for _ in range(g.choose(1, 1, 1, 2, 0)))])
     require(g.opset >= 8 or all(same_shape(x.shape, operand.shape) for operand in operands))
     out = operands[0].moved(joint_shape(*operands), *operands[1:])
@@ -135,31 +135,31 @@ def variadic(op_type: str, g: Sketch, x: Tensor) -> Tensor:
     return g.op(op_type, *operands, out=out)
 
 
-def prelu(g: Sketch, x: Tensor) -> Tensor:
+def prelu(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     slope = fresh_partner(g, x, (-1.5, 1.5), may_grow=False)
     return g.op("PRelu", x, slope, out=x.computed(x.shape, around_zero(1.5 * x.magnitude)))
 
 
-def compare(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def compare(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.clear_of_steps)
     a, b = g.shuffled([x, partner(g, x, lambda y: y.exact) if x.exact else fresh_partner(g, x)])
-    return g.op(op_type, a, b, out=Tensor(joint_shape(a, b), "bool", (0, 1)))
+    return g.op(op_type, a, b, out=DrawnTensor(joint_shape(a, b), "bool", (0, 1)))
 
 
-def bitwise(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def bitwise(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     a, b = g.shuffled([x, partner(g, x)])
     limit = 2 ** int(max(a.magnitude, b.magnitude)).bit_length()
     low, high = LIMITS[x.dtype]
     return g.op(op_type, a, b, out=x.computed(joint_shape(a, b), (max(low, -limit), min(high, limit - 1))))
 
 
-def bit_shift(g: Sketch, x: Tensor) -> Tensor:
+def bit_shift(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     places, direction = fresh_partner(g, x, (0, 3)), g.choose("LEFT", "RIGHT")
     out = x.computed(joint_shape(x, places), (0, x.magnitude * (8 if direction == "LEFT" else 1)))
     return g.op("BitShift", x, places, out=out, direction=direction)
 
 
-def where(g: Sketch, x: Tensor) -> Tensor:
+def where(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     condition = g.existing(lambda y: y.dtype == "bool" and broadcast(x.shape, y.shape) is not None)
     if condition is None and g.chance(0.5) and g.allows("Greater") and x.clear_of_steps:
         condition = compare("Greater", g, x)
@@ -171,22 +171,22 @@ def where(g: Sketch, x: Tensor) -> Tensor:
 _SMALL_TOO = (*REAL, *INTEGER)
 
 OPERATORS = [
-    Operator("Add", partial(arithmetic, "Add"), _SMALL_TOO, weight=14, names_axes=True),
-    Operator("Mul", partial(arithmetic, "Mul"), _SMALL_TOO, weight=14, names_axes=True),
-    Operator("Sub", partial(arithmetic, "Sub"), _SMALL_TOO, weight=3, names_axes=True),
-    Operator("Div", divide, _SMALL_TOO, weight=2.5, names_axes=True),
-    Operator("Mod", modulo, ("float32", *INTEGER), weight=0.7),
-    Operator("Pow", power, NUMBER),
-    *(Operator(name, partial(variadic, name), NUMBER) for name in ("Max", "Min")),
-    *(Operator(name, partial(variadic, name), FLOAT, weight=0.4) for name in ("Sum", "Mean")),
-    Operator("PRelu", prelu, weight=6, names_axes=True),
+    OperatorGenerator("Add", partial(arithmetic, "Add"), _SMALL_TOO, weight=14, names_axes=True),
+    OperatorGenerator("Mul", partial(arithmetic, "Mul"), _SMALL_TOO, weight=14, names_axes=True),
+    OperatorGenerator("Sub", partial(arithmetic, "Sub"), _SMALL_TOO, weight=3, names_axes=True),
+    OperatorGenerator("Div", divide, _SMALL_TOO, weight=2.5, names_axes=True),
+    OperatorGenerator("Mod", modulo, ("float32", *INTEGER), weight=0.7),
+    OperatorGenerator("Pow", power, NUMBER),
+    *(OperatorGenerator(name, partial(variadic, name), NUMBER) for name in ("Max", "Min")),
+    *(OperatorGenerator(name, partial(variadic, name), FLOAT, weight=0.4) for name in ("Sum", "Mean")),
+    OperatorGenerator("PRelu", prelu, weight=6, names_axes=True),
     *(
-        Operator(name, partial(compare, name), NUMBER, weight=0.4)
+        OperatorGenerator(name, partial(compare, name), NUMBER, weight=0.4)
         for name in ("Less", "Greater", "LessOrEqual", "GreaterOrEqual")
     ),
-    Operator("Equal", partial(compare, "Equal"), ("float32", *WIDE, *BOOL), weight=0.5),
-    *(Operator(name, partial(bitwise, name), BOOL, weight=3) for name in ("And", "Or", "Xor")),
-    *(Operator(name, partial(bitwise, name), INTEGER) for name in ("BitwiseAnd", "BitwiseOr", "BitwiseXor")),
-    Operator("BitShift", bit_shift, ("uint8",), weight=3),
-    Operator("Where", where, (*NUMBER, "uint8"), weight=2),
+    OperatorGenerator("Equal", partial(compare, "Equal"), ("float32", *WIDE, *BOOL), weight=0.5),
+    *(OperatorGenerator(name, partial(bitwise, name), BOOL, weight=3) for name in ("And", "Or", "Xor")),
+    *(OperatorGenerator(name, partial(bitwise, name), INTEGER) for name in ("BitwiseAnd", "BitwiseOr", "BitwiseXor")),
+    OperatorGenerator("BitShift", bit_shift, ("uint8",), weight=3),
+    OperatorGenerator("Where", where, (*NUMBER, "uint8"), weight=2),
 ]

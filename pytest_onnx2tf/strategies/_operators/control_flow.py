@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from pytest_onnx2tf.strategies._operators import unary
-from pytest_onnx2tf.strategies._operators.entry import Operator, from_rank
+from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Body, Sketch
-from pytest_onnx2tf.strategies._tensor import Symbolic, Tensor, Unfit, is_static, require, resized, same_shape, span
+from pytest_onnx2tf.strategies._tensor import (
+    DrawnTensor,
+    Symbolic,
+    Unfit,
+    is_static,
+    require,
+    resized,
+    same_shape,
+    span,
+)
 
 _MAX_DEPTH = 2
 _ATTEMPTS = 12
 
 
-def _same_kind(g: Sketch, x: Tensor) -> Tensor:
+def _same_kind(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     """A few nodes on `x` whose result has its shape and dtype."""
     from pytest_onnx2tf.strategies._operators import table  # The table lists this module.
 
-    def build() -> Tensor:
+    def build() -> DrawnTensor:
         result = table.draw(g, x.rank, x.dtype, table.Moment.ANY).generate(g, x)
         require(result.dtype == x.dtype and same_shape(result.shape, x.shape) and result in g.pool)
         return result
@@ -26,20 +35,20 @@ def _same_kind(g: Sketch, x: Tensor) -> Tensor:
     raise Unfit
 
 
-def _varying(x: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
+def _varying(x: DrawnTensor, shape: tuple[int, ...] | None = None) -> DrawnTensor:
     """A body's input. It holds `x` at first, and then what the Tanh at the end of the body gives."""
     return x.computed(x.shape if shape is None else shape, span([-1, 1, *x.bounds]))
 
 
-def _squashed(g: Sketch, x: Tensor) -> Tensor:
+def _squashed(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return unary.curve("Tanh", g, x)
 
 
-def _scalar(dtype: str, high: int) -> Tensor:
-    return Tensor((), dtype, (0, high))
+def _scalar(dtype: str, high: int) -> DrawnTensor:
+    return DrawnTensor((), dtype, (0, high))
 
 
-def if_(g: Sketch, x: Tensor) -> Tensor:
+def if_(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(g.depth < _MAX_DEPTH)
     branches: list[Body] = []
     for _ in range(2):
@@ -51,7 +60,7 @@ def if_(g: Sketch, x: Tensor) -> Tensor:
     return g.op("If", condition, out=out, then_branch=branches[0], else_branch=branches[1])
 
 
-def loop(g: Sketch, x: Tensor) -> Tensor:
+def loop(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(g.depth < _MAX_DEPTH and g.opset >= 11)
     collects = g.chance(0.5)
     trips = g.between(1 if collects else 0, 3)
@@ -71,7 +80,7 @@ def loop(g: Sketch, x: Tensor) -> Tensor:
     return g.ops("Loop", limit, g.literal(True, "bool"), x, outs=outs, body=body)[0]
 
 
-def scan(g: Sketch, x: Tensor) -> Tensor:
+def scan(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(g.depth < _MAX_DEPTH and g.opset >= 9)
     axis = g.axis(x)
     shape, position = resized(x.shape, axis), g.between(0, x.rank - 1)
@@ -98,7 +107,7 @@ def scan(g: Sketch, x: Tensor) -> Tensor:
 
 
 OPERATORS = [
-    Operator("If", if_, ("float32", "int64")),
-    Operator("Loop", loop, ("float32",), range(6), 0.8),
-    Operator("Scan", scan, ("float32",), from_rank(1), 0.6),
+    OperatorGenerator("If", if_, ("float32", "int64")),
+    OperatorGenerator("Loop", loop, ("float32",), range(6), 0.8),
+    OperatorGenerator("Scan", scan, ("float32",), from_rank(1), 0.6),
 ]

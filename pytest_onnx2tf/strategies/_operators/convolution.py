@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pytest_onnx2tf.strategies._operators.entry import FEATURE_MAPS, Operator
+from pytest_onnx2tf.strategies._operators.entry import FEATURE_MAPS, OperatorGenerator
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import (
     FLOAT,
-    Shape,
-    Tensor,
+    DrawnShape,
+    DrawnTensor,
     around_zero,
     derived,
     is_static,
@@ -26,7 +26,7 @@ _SAME = ("SAME_UPPER", "SAME_LOWER")
 
 
 @dataclass(frozen=True)
-class Window:
+class DrawnWindow:
     """A sliding window, with one entry for each spatial axis."""
 
     kernel: list[int]
@@ -40,7 +40,7 @@ class Window:
     def extents(self) -> list[int]:
         return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations)]
 
-    def output(self, sides: Sequence[int], ceil_mode: bool = False) -> Shape:
+    def output(self, sides: Sequence[int], ceil_mode: bool = False) -> DrawnShape:
         sizes = []
         for side, extent, stride, begin, end in zip(sides, self.extents, self.strides, self.begins, self.ends):
             room = side - 1 if self.auto_pad in _SAME else side + begin + end - extent
@@ -48,7 +48,7 @@ class Window:
             sizes.append(derived((math.ceil if ceil_mode else math.floor)(room / stride) + 1, side))
         return tuple(sizes)
 
-    def always_meets_data(self, sides: Sequence[int], output: Shape) -> bool:
+    def always_meets_data(self, sides: Sequence[int], output: DrawnShape) -> bool:
         """Runtimes and opsets disagree on a pooling window that holds nothing but padding."""
         return all(
             any(0 <= position * stride - begin + tap * dilation < side for tap in range(size))
@@ -70,7 +70,7 @@ class Window:
         }
 
 
-def window(g: Sketch, sides: Sequence[int], *, may_dilate: bool = True) -> Window:
+def window(g: Sketch, sides: Sequence[int], *, may_dilate: bool = True) -> DrawnWindow:
     def per_axis(*options: int) -> list[int]:
         return [g.one_of(options)] * len(sides) if g.chance(0.6) else [g.one_of(options) for _ in sides]
 
@@ -80,14 +80,14 @@ def window(g: Sketch, sides: Sequence[int], *, may_dilate: bool = True) -> Windo
     zeros = [0] * len(sides)
     if padding in _SAME:
         # ONNX Runtime cannot dilate here, and the spec gives negative padding for a stride beyond the kernel.
-        return Window(kernel, list(map(min, strides, kernel)), [1] * len(sides), zeros, zeros, padding)
+        return DrawnWindow(kernel, list(map(min, strides, kernel)), [1] * len(sides), zeros, zeros, padding)
     if padding == "centred":
         begins = ends = [(size - 1) * dilation // 2 for size, dilation in zip(kernel, dilations)]
     else:
         begins, ends = ([g.between(0, size - 1) if padding == "free" else 0 for size in kernel] for _ in range(2))
     fitting = [(side + begin + end - 1) // d + 1 for side, begin, end, d in zip(sides, begins, ends, dilations)]
     auto_pad = padding if padding == "VALID" else None
-    return Window(list(map(min, kernel, fitting)), strides, dilations, begins, ends, auto_pad)
+    return DrawnWindow(list(map(min, kernel, fitting)), strides, dilations, begins, ends, auto_pad)
 
 
 def grouping(g: Sketch, channels: int) -> tuple[int, int]:
@@ -100,13 +100,15 @@ def grouping(g: Sketch, channels: int) -> tuple[int, int]:
     return groups, g.choose(1, 1, 2, 2, 3)
 
 
-def _weighted(g: Sketch, x: Tensor, weights: Tensor, fan_in: int, shape: Shape) -> tuple[Tensor | None, Tensor]:
+def _weighted(
+    g: Sketch, x: DrawnTensor, weights: DrawnTensor, fan_in: int, shape: DrawnShape
+) -> tuple[DrawnTensor | None, DrawnTensor]:
     """A bias or none, and the result of the convolution."""
     bias = g.operand(shape[1:2], x.dtype, (-1, 1), run_time=0.03) if g.chance(0.6) else None
     return bias, x.computed(shape, around_zero(fan_in * weights.magnitude * x.magnitude + 1), spread=x.spread)
 
 
-def conv(g: Sketch, x: Tensor) -> Tensor:
+def conv(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     batch, channels, *sides = x.shape
     (groups, filters), frame = grouping(g, channels), window(g, sides)
     fan_in = channels // groups * math.prod(frame.kernel)
@@ -118,7 +120,7 @@ def conv(g: Sketch, x: Tensor) -> Tensor:
     return g.op("Conv", x, weights, bias, out=out, group=groups if groups > 1 else None, **attributes)
 
 
-def pointwise_conv(g: Sketch, x: Tensor, channels: int) -> Tensor:
+def pointwise_conv(g: Sketch, x: DrawnTensor, channels: int) -> DrawnTensor:
     """Bring `x` to a number of channels that the next operator needs. Without Conv, begin at a new input."""
     shape, ones = resized(x.shape, 1, channels), [1] * (x.rank - 2)
     if not (g.allows("Conv") and g.nodes and is_static(x.shape[1])):
@@ -128,7 +130,7 @@ def pointwise_conv(g: Sketch, x: Tensor, channels: int) -> Tensor:
     return g.op("Conv", x, weights, bias, out=out, kernel_shape=ones)
 
 
-def conv_transpose(g: Sketch, x: Tensor) -> Tensor:
+def conv_transpose(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     batch, channels, *sides = x.shape
     (groups, filters), frame = grouping(g, channels), window(g, sides)
     extra = [g.between(0, stride - 1) if frame.auto_pad is None else 0 for stride in frame.strides]
@@ -152,7 +154,7 @@ def conv_transpose(g: Sketch, x: Tensor) -> Tensor:
 _POOLS = {"MaxPool": (10, 10), "AveragePool": (10, 19), "LpPool": (18, 18)}
 
 
-def pool(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def pool(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     sides, (ceil_since, dilations_since) = x.shape[2:], _POOLS[op_type]
     frame = window(g, sides, may_dilate=g.opset >= dilations_since)
     require(all(max(pads) < size for *pads, size in zip(frame.begins, frame.ends, frame.kernel)))
@@ -169,7 +171,7 @@ def pool(op_type: str, g: Sketch, x: Tensor) -> Tensor:
     return g.op(op_type, x, out=out, count_include_pad=g.maybe(1, 1, 0), **attributes)
 
 
-def global_pool(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def global_pool(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     shape = (*x.shape[:2], *[1] * (x.rank - 2))
     if op_type == "GlobalLpPool":
         return g.op(op_type, x, out=x.computed(shape, (0, x.magnitude * x.size)), p=g.maybe(1, 2, 3))
@@ -177,12 +179,12 @@ def global_pool(op_type: str, g: Sketch, x: Tensor) -> Tensor:
 
 
 OPERATORS = [
-    Operator("Conv", conv, FLOAT, FEATURE_MAPS, 40),
-    Operator("ConvTranspose", conv_transpose, FLOAT, FEATURE_MAPS, 5),
-    Operator("MaxPool", partial(pool, "MaxPool"), FLOAT, FEATURE_MAPS, 9),
-    Operator("AveragePool", partial(pool, "AveragePool"), FLOAT, FEATURE_MAPS, 8),
-    Operator("LpPool", partial(pool, "LpPool"), FLOAT, FEATURE_MAPS, 0.6),
-    Operator("GlobalAveragePool", partial(global_pool, "GlobalAveragePool"), FLOAT, FEATURE_MAPS, 2),
-    Operator("GlobalMaxPool", partial(global_pool, "GlobalMaxPool"), FLOAT, FEATURE_MAPS, 0.6),
-    Operator("GlobalLpPool", partial(global_pool, "GlobalLpPool"), FLOAT, FEATURE_MAPS, 0.2, last_opset=21),
+    OperatorGenerator("Conv", conv, FLOAT, FEATURE_MAPS, 40),
+    OperatorGenerator("ConvTranspose", conv_transpose, FLOAT, FEATURE_MAPS, 5),
+    OperatorGenerator("MaxPool", partial(pool, "MaxPool"), FLOAT, FEATURE_MAPS, 9),
+    OperatorGenerator("AveragePool", partial(pool, "AveragePool"), FLOAT, FEATURE_MAPS, 8),
+    OperatorGenerator("LpPool", partial(pool, "LpPool"), FLOAT, FEATURE_MAPS, 0.6),
+    OperatorGenerator("GlobalAveragePool", partial(global_pool, "GlobalAveragePool"), FLOAT, FEATURE_MAPS, 2),
+    OperatorGenerator("GlobalMaxPool", partial(global_pool, "GlobalMaxPool"), FLOAT, FEATURE_MAPS, 0.6),
+    OperatorGenerator("GlobalLpPool", partial(global_pool, "GlobalLpPool"), FLOAT, FEATURE_MAPS, 0.2, last_opset=21),
 ]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._space import MAX_RANK
-from pytest_onnx2tf.strategies._tensor import FLOAT, Tensor
+from pytest_onnx2tf.strategies._tensor import FLOAT, DrawnTensor
 
-Generate = Callable[[Sketch, Tensor], Tensor]
+Generate = Callable[[Sketch, DrawnTensor], DrawnTensor]
 
 
 def from_rank(least: int) -> range:
@@ -21,7 +21,7 @@ FEATURE_MAPS = (3, 4, 5)
 
 
 @dataclass(frozen=True)
-class Operator:
+class OperatorGenerator:
     op_type: str
     generate: Generate
     """Adds a node of `op_type` that reads the given tensor, with any nodes that it needs, and returns the result."""

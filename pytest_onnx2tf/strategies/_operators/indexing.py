@@ -8,15 +8,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pytest_onnx2tf.strategies._operators.entry import Operator, from_rank
+from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import (
     ANY,
     BOOL,
     NUMBER,
     WIDE,
+    DrawnTensor,
     Symbolic,
-    Tensor,
     around_zero,
     is_static,
     require,
@@ -24,7 +24,7 @@ from pytest_onnx2tf.strategies._tensor import (
 )
 
 
-def _indices(g: Sketch, shape: Sequence[int], size: int) -> Tensor:
+def _indices(g: Sketch, shape: Sequence[int], size: int) -> DrawnTensor:
     bounds = (-size if g.chance(0.5) and g.opset >= 11 else 0, size - 1)
     return g.operand(shape, g.choose("int64", "int64", "int32"), bounds, run_time=0.3)
 
@@ -33,14 +33,14 @@ def _signed(g: Sketch, index: int, size: int) -> int:
     return index - size if g.chance(0.25) else index
 
 
-def gather(g: Sketch, x: Tensor) -> Tensor:
+def gather(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.axis(x)
     indices = _indices(g, [min(g.side(1), 4) for _ in range(g.choose(0, 1, 1, 1, 2))], x.shape[axis])
     written = None if axis == 0 and g.chance(0.5) else g.written(axis, x.rank)
     return g.op("Gather", x, indices, out=x.moved(resized(x.shape, axis, *indices.shape)), axis=written)
 
 
-def embedding(g: Sketch, x: Tensor) -> Tensor:
+def embedding(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     """Computed indices into a table."""
     rows = int(x.magnitude) + 1
     require(rows <= 32 and (x.bounds[0] >= 0 or g.opset >= 11))
@@ -48,14 +48,14 @@ def embedding(g: Sketch, x: Tensor) -> Tensor:
     return g.op("Gather", table, x, out=table.moved([*x.shape, table.shape[1]]))
 
 
-def gather_elements(g: Sketch, x: Tensor) -> Tensor:
+def gather_elements(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.axis(x)
     shape = [g.between(1, size) if is_static(size) and g.chance(0.2) else size for size in x.shape]
     indices = _indices(g, resized(tuple(shape), axis, g.side(1)), x.shape[axis])
     return g.op("GatherElements", x, indices, out=x.moved(indices.shape), axis=g.written(axis, x.rank))
 
 
-def gather_nd(g: Sketch, x: Tensor) -> Tensor:
+def gather_nd(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     batch = g.maybe(0, min(1, x.rank - 1), since=12) or 0
     depth = g.between(1, x.rank - batch)
     lead = [*x.shape[:batch], *(g.between(1, 3) for _ in range(g.between(0, 2)))]
@@ -66,12 +66,12 @@ def gather_nd(g: Sketch, x: Tensor) -> Tensor:
     return g.op("GatherND", x, indices, out=x.moved([*lead, *x.shape[batch + depth :]]), batch_dims=batch or None)
 
 
-def _reduction(g: Sketch, x: Tensor) -> str | None:
+def _reduction(g: Sketch, x: DrawnTensor) -> str | None:
     choices = ("none", "add", "mul", *(("max", "min") if g.opset >= 18 else ()))
     return None if x.dtype == "float16" else g.maybe(*choices, since=16)
 
 
-def _scattered(x: Tensor, updates: Tensor, reduction: str | None, repeats: int) -> Tensor:
+def _scattered(x: DrawnTensor, updates: DrawnTensor, reduction: str | None, repeats: int) -> DrawnTensor:
     if reduction == "add":
         return x.computed(x.shape, around_zero(x.magnitude + repeats * updates.magnitude))
     if reduction == "mul":
@@ -79,7 +79,7 @@ def _scattered(x: Tensor, updates: Tensor, reduction: str | None, repeats: int) 
     return x.moved(x.shape, updates)
 
 
-def scatter_nd(g: Sketch, x: Tensor) -> Tensor:
+def scatter_nd(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     depth, reduction = g.between(1, min(x.rank, 3)), _reduction(g, x)
     places = g.shuffled(itertools.product(*map(range, x.shape[:depth])))[: g.between(1, 4)]
     # The spec leaves the result open where indices repeat, unless there is a reduction.
@@ -90,7 +90,7 @@ def scatter_nd(g: Sketch, x: Tensor) -> Tensor:
     return g.op("ScatterND", x, g.literal(rows, run_time=0.3), updates, out=out, reduction=reduction)
 
 
-def scatter_elements(g: Sketch, x: Tensor) -> Tensor:
+def scatter_elements(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis, reduction = g.axis(x), _reduction(g, x)
     size = x.shape[axis]
     shape = [g.between(1, min(n, 3)) if g.chance(0.5) or not is_static(n) else n for n in x.shape]
@@ -103,15 +103,15 @@ def scatter_elements(g: Sketch, x: Tensor) -> Tensor:
     return g.op("ScatterElements", x, indices, updates, out=out, axis=g.written(axis, x.rank), reduction=reduction)
 
 
-def one_hot(g: Sketch, x: Tensor) -> Tensor:
+def one_hot(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.bounds[0] >= 0 or g.opset >= 11)
     depth, axis = g.side(), g.between(0, x.rank)
-    out = Tensor((*x.shape[:axis], depth, *x.shape[axis:]), "float32", (-1, 3), spread=False)
+    out = DrawnTensor((*x.shape[:axis], depth, *x.shape[axis:]), "float32", (-1, 3), spread=False)
     values = g.literal(g.choose([0, 1], [-1, 3]), "float32")
     return g.op("OneHot", x, g.literal(depth), values, out=out, axis=g.written(axis, out.rank))
 
 
-def top_k(g: Sketch, x: Tensor) -> Tensor:
+def top_k(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     # Sorting compares every pair, so many more values could come within rounding of each other than at a step.
     require(x.exact or (x.clear_of_steps and x.size <= 256))
     axis = g.axis(x)
@@ -120,7 +120,7 @@ def top_k(g: Sketch, x: Tensor) -> Tensor:
     values, _ = g.ops(
         "TopK",
         x,
-        outs=[x.moved(shape), Tensor(shape, "int64", (0, x.shape[axis] - 1))],
+        outs=[x.moved(shape), DrawnTensor(shape, "int64", (0, x.shape[axis] - 1))],
         k=k if g.opset < 10 else None,
         K=[k] if g.opset >= 10 else None,
         axis=None if axis == x.rank - 1 and g.chance(0.5) else g.written(axis, x.rank),
@@ -129,12 +129,12 @@ def top_k(g: Sketch, x: Tensor) -> Tensor:
     return values
 
 
-def non_zero(g: Sketch, x: Tensor) -> Tensor:
+def non_zero(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.exact)
-    return g.op("NonZero", x, out=Tensor((x.rank, Symbolic(1)), "int64", (0, max(x.shape))), final=True)
+    return g.op("NonZero", x, out=DrawnTensor((x.rank, Symbolic(1)), "int64", (0, max(x.shape))), final=True)
 
 
-def compress(g: Sketch, x: Tensor) -> Tensor:
+def compress(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.axis(x)
     require(is_static(x.shape[axis]))
     keep = g.shuffled([True, *(g.chance(0.5) for _ in range(x.shape[axis] - 1))])
@@ -142,7 +142,7 @@ def compress(g: Sketch, x: Tensor) -> Tensor:
     return g.op("Compress", x, g.literal(keep, "bool", run_time=0.5), out=out, final=True, axis=g.written(axis, x.rank))
 
 
-def non_max_suppression(g: Sketch, x: Tensor) -> Tensor:
+def non_max_suppression(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     # The spec does not say which of two boxes with one score comes first.
     scores = g.unrelated(x)
     centred = g.maybe(0, 1)
@@ -154,22 +154,22 @@ def non_max_suppression(g: Sketch, x: Tensor) -> Tensor:
         g.literal([g.between(1, 8)]),
         g.literal([g.choose(0.1, 0.3, 0.6)], "float32"),
         g.literal([g.choose(-1.0, 0.0)], "float32") if g.chance(0.6) else None,
-        out=Tensor((Symbolic(1), 3), "int64", (0, max(x.shape))),
+        out=DrawnTensor((Symbolic(1), 3), "int64", (0, max(x.shape))),
         final=True,
         center_point_box=centred,
     )
 
 
 OPERATORS = [
-    Operator("Gather", gather, ANY, from_rank(1), 4, names_axes=True),
-    Operator("Gather", embedding, WIDE, range(5), 4),
-    Operator("GatherElements", gather_elements, ANY, from_rank(1), 0.8, names_axes=True),
-    Operator("GatherND", gather_nd, ANY, from_rank(1), 0.8, names_axes=True),
-    Operator("ScatterND", scatter_nd, NUMBER, from_rank(1), 0.8, names_axes=True),
-    Operator("ScatterElements", scatter_elements, NUMBER, from_rank(1), 0.8, names_axes=True),
-    Operator("OneHot", one_hot, ("int64",), range(1, 5), 2),
-    Operator("TopK", top_k, ("float32", *WIDE), from_rank(1), 2, names_axes=True),
-    Operator("NonZero", non_zero, ("float32", *WIDE, *BOOL), from_rank(1), 0.6),
-    Operator("Compress", compress, NUMBER, from_rank(1), 0.2),
-    Operator("NonMaxSuppression", non_max_suppression, ("float32",), (3,), 0.8),
+    OperatorGenerator("Gather", gather, ANY, from_rank(1), 4, names_axes=True),
+    OperatorGenerator("Gather", embedding, WIDE, range(5), 4),
+    OperatorGenerator("GatherElements", gather_elements, ANY, from_rank(1), 0.8, names_axes=True),
+    OperatorGenerator("GatherND", gather_nd, ANY, from_rank(1), 0.8, names_axes=True),
+    OperatorGenerator("ScatterND", scatter_nd, NUMBER, from_rank(1), 0.8, names_axes=True),
+    OperatorGenerator("ScatterElements", scatter_elements, NUMBER, from_rank(1), 0.8, names_axes=True),
+    OperatorGenerator("OneHot", one_hot, ("int64",), range(1, 5), 2),
+    OperatorGenerator("TopK", top_k, ("float32", *WIDE), from_rank(1), 2, names_axes=True),
+    OperatorGenerator("NonZero", non_zero, ("float32", *WIDE, *BOOL), from_rank(1), 0.6),
+    OperatorGenerator("Compress", compress, NUMBER, from_rank(1), 0.2),
+    OperatorGenerator("NonMaxSuppression", non_max_suppression, ("float32",), (3,), 0.8),
 ]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 from pytest_onnx2tf.strategies._operators.binary import broadcasting_shape
-from pytest_onnx2tf.strategies._operators.entry import Operator, from_rank
+from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import (
     FLOAT,
     NUMBER,
     REAL,
-    Shape,
-    Tensor,
+    DrawnShape,
+    DrawnTensor,
     Unfit,
     around_zero,
     broadcast,
@@ -21,18 +21,18 @@ from pytest_onnx2tf.strategies._tensor import (
 )
 
 
-def _factor(g: Sketch, shape: Shape, dtype: str, depth: int) -> Tensor:
+def _factor(g: Sketch, shape: DrawnShape, dtype: str, depth: int) -> DrawnTensor:
     return g.weights(shape, dtype, depth, run_time=0.25) if dtype in REAL else g.operand(shape, dtype)
 
 
-def _product_shape(a: Shape, b: Shape) -> Shape | None:
+def _product_shape(a: DrawnShape, b: DrawnShape) -> DrawnShape | None:
     if not a or not b or not same(a[-1], b[-2:][0]):
         return None
     batch = broadcast(a[:-2], b[:-2])
     return None if batch is None else (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-def matmul(g: Sketch, x: Tensor) -> Tensor:
+def matmul(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     found = g.existing(lambda y: y.dtype == x.dtype and _product_shape(x.shape, y.shape) is not None)
     batch = broadcasting_shape(g, x.shape[:-2]) if g.chance(0.3) else ()
     free = () if g.chance(0.1) and not batch else (g.choose(g.side(1), g.side()),)
@@ -50,7 +50,7 @@ def matmul(g: Sketch, x: Tensor) -> Tensor:
     return g.op("MatMul", a, b, out=x.computed(shape, bounds, spread=x.spread and (a.constant or b.constant)))
 
 
-def gemm(g: Sketch, x: Tensor) -> Tensor:
+def gemm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     if x.rank != 2:
         # The classifier at the end of a convolutional network.
         rows, columns = x.shape[0], math.prod(x.shape[1:])
@@ -68,7 +68,7 @@ def gemm(g: Sketch, x: Tensor) -> Tensor:
     return g.op("Gemm", x, weights, bias, out=out, transA=flip_a, transB=flip_b, alpha=alpha, beta=beta)
 
 
-def einsum(g: Sketch, x: Tensor) -> Tensor:
+def einsum(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     sizes = dict(zip("abcdef", x.shape))
     terms, operands = ["".join(sizes)], [x]
     if g.chance(0.8):
@@ -87,8 +87,8 @@ def einsum(g: Sketch, x: Tensor) -> Tensor:
 
 
 OPERATORS = [
-    Operator("MatMul", matmul, NUMBER, from_rank(1), 5, names_axes=True),
-    Operator("Gemm", gemm, REAL, (2,), 20),
-    Operator("Gemm", gemm, FLOAT, (3, 4, 5), 2, names_axes=True),
-    Operator("Einsum", einsum, ("float32",), from_rank(1), 1.5, names_axes=True),
+    OperatorGenerator("MatMul", matmul, NUMBER, from_rank(1), 5, names_axes=True),
+    OperatorGenerator("Gemm", gemm, REAL, (2,), 20),
+    OperatorGenerator("Gemm", gemm, FLOAT, (3, 4, 5), 2, names_axes=True),
+    OperatorGenerator("Einsum", einsum, ("float32",), from_rank(1), 1.5, names_axes=True),
 ]

@@ -6,7 +6,7 @@ import itertools
 import math
 
 from pytest_onnx2tf.strategies._operators.convolution import pointwise_conv
-from pytest_onnx2tf.strategies._operators.entry import Generate, Operator, from_rank
+from pytest_onnx2tf.strategies._operators.entry import Generate, OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import (
     ANY,
@@ -14,8 +14,8 @@ from pytest_onnx2tf.strategies._tensor import (
     FLOAT,
     NUMBER,
     REAL,
-    Shape,
-    Tensor,
+    DrawnShape,
+    DrawnTensor,
     derived,
     is_one,
     is_static,
@@ -37,16 +37,16 @@ def _permutation(g: Sketch, rank: int) -> list[int]:
     return g.choose(channels_last, channels_first, [*axes[:-2], rank - 1, rank - 2], *[g.shuffled(axes)] * 2)
 
 
-def _permuted(g: Sketch, x: Tensor, perm: list[int]) -> Tensor:
+def _permuted(g: Sketch, x: DrawnTensor, perm: list[int]) -> DrawnTensor:
     is_default = perm == list(reversed(range(x.rank))) and g.chance(0.3)
     return g.op("Transpose", x, out=x.moved(x.shape[axis] for axis in perm), perm=None if is_default else perm)
 
 
-def transpose(g: Sketch, x: Tensor) -> Tensor:
+def transpose(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return _permuted(g, x, _permutation(g, x.rank))
 
 
-def between_transposes(g: Sketch, x: Tensor, generate: Generate) -> Tensor:
+def between_transposes(g: Sketch, x: DrawnTensor, generate: Generate) -> DrawnTensor:
     """Transpose, apply `generate`, and most often transpose back: what an optimizer tries to cancel."""
     perm = _permutation(g, x.rank)
     result = generate(g, _permuted(g, x, perm))
@@ -63,7 +63,7 @@ def _factors(g: Sketch, size: int) -> tuple[int, int]:
     return first, size // first
 
 
-def regrouped(g: Sketch, shape: Shape) -> Shape:
+def regrouped(g: Sketch, shape: DrawnShape) -> DrawnShape:
     """Another shape of as many elements: axes merged or split, ones added, or the sizes in another order."""
     kind = g.choose("merge", "merge", "split", "split", "shuffle", "both", "one") if shape else "one"
     if kind == "one":
@@ -81,7 +81,7 @@ def regrouped(g: Sketch, shape: Shape) -> Shape:
     return shape
 
 
-def reshaped(g: Sketch, x: Tensor, shape: Shape) -> Tensor:
+def reshaped(g: Sketch, x: DrawnTensor, shape: DrawnShape) -> DrawnTensor:
     """Reshape to a constant target, which writes sizes as 0 (kept) or -1 (inferred) where it must or may."""
     kept = [axis < x.rank and same(size, x.shape[axis]) for axis, size in enumerate(shape)]
     target = [
@@ -95,7 +95,7 @@ def reshaped(g: Sketch, x: Tensor, shape: Shape) -> Tensor:
     return g.op("Reshape", x, g.literal(target), out=x.moved(shape), allowzero=allowzero)
 
 
-def reshape(g: Sketch, x: Tensor) -> Tensor:
+def reshape(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     # Back to a shape that the graph has had, as from tokens to a feature map.
     earlier = g.existing(lambda y: y.size == x.size and y.shape != x.shape and is_static(*x.shape, *y.shape))
     if g.chance(0.5) and earlier:
@@ -103,19 +103,19 @@ def reshape(g: Sketch, x: Tensor) -> Tensor:
     return reshaped(g, x, () if x.size == 1 and is_static(*x.shape) and g.chance(0.3) else regrouped(g, x.shape))
 
 
-def channel_shuffle(g: Sketch, x: Tensor) -> Tensor:
+def channel_shuffle(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     grouped = reshaped(g, x, resized(x.shape, 1, *_factors(g, x.shape[1])))
     return reshaped(g, _permuted(g, grouped, [0, 2, 1, *range(3, grouped.rank)]), x.shape)
 
 
-def flatten(g: Sketch, x: Tensor) -> Tensor:
+def flatten(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.choose(1, g.between(0, x.rank))
     out = x.moved([product(x.shape[:axis]), product(x.shape[axis:])])
     written = axis if axis == x.rank else g.written(axis, x.rank)
     return g.op("Flatten", x, out=out, axis=None if axis == 1 and g.chance(0.5) else written)
 
 
-def squeeze(g: Sketch, x: Tensor) -> Tensor:
+def squeeze(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     ones = [axis for axis, size in enumerate(x.shape) if is_one(size)]
     unnamed = g.chance(0.15) and is_static(*x.shape)
     axes = ones if unnamed else g.some(ones)
@@ -125,20 +125,20 @@ def squeeze(g: Sketch, x: Tensor) -> Tensor:
     return g.op("Squeeze", x, out=out, axes=None if unnamed else g.all_written(axes, x.rank))
 
 
-def unsqueeze(g: Sketch, x: Tensor) -> Tensor:
+def unsqueeze(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     rank = x.rank + g.choose(1, 1, 1, 2)
     axes, sizes = g.shuffled(range(rank))[: rank - x.rank], iter(x.shape)
     out = x.moved([1 if axis in axes else next(sizes) for axis in range(rank)])
     return g.op("Unsqueeze", x, out=out, axes=g.all_written(axes, rank))
 
 
-def concat(g: Sketch, x: Tensor) -> Tensor:
+def concat(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.axis(x)
 
-    def fits(y: Tensor) -> bool:
+    def fits(y: DrawnTensor) -> bool:
         return y.dtype == x.dtype and y.rank == x.rank and same_shape(resized(y.shape, axis), resized(x.shape, axis))
 
-    def part() -> Tensor:
+    def part() -> DrawnTensor:
         found = g.existing(fits)
         if g.chance(0.65) and found:
             return found
@@ -150,7 +150,7 @@ def concat(g: Sketch, x: Tensor) -> Tensor:
     return g.op("Concat", *parts, out=out, axis=g.written(axis, x.rank))
 
 
-def split(g: Sketch, x: Tensor) -> Tensor:
+def split(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.axis(x)
     size = x.shape[axis]
     require(is_static(size) and (size > 1 or g.chance(0.3)))
@@ -179,7 +179,7 @@ def _slice_of(g: Sketch, size: int) -> tuple[int, int, int]:
     return start, g.choose(end, end - size), step
 
 
-def slice_(g: Sketch, x: Tensor) -> Tensor:
+def slice_(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axes = [g.axis(x)] if g.chance(0.5) else g.some(range(x.rank))
     # At opset 10, ONNX infers that a sliced symbolic size stays as it was, and ONNX Runtime fails on that.
     require(g.opset != 10 or is_static(*(x.shape[axis] for axis in axes)))
@@ -198,7 +198,7 @@ def slice_(g: Sketch, x: Tensor) -> Tensor:
     )
 
 
-def pad(g: Sketch, x: Tensor) -> Tensor:
+def pad(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     mode = g.choose(None, "constant", "reflect", "edge", "wrap" if g.opset >= 19 else "reflect")
     filled = mode in (None, "constant")
     axes = list(range(2, x.rank)) if g.chance(0.4) and x.rank > 2 else g.some(range(x.rank))
@@ -211,7 +211,7 @@ def pad(g: Sketch, x: Tensor) -> Tensor:
     pads = [widths.get(axis, (0, 0))[end] for end in (0, 1) for axis in (axes if named else range(x.rank))]
     shape = [derived(n + sum(widths[axis]), n) if axis in axes else n for axis, n in enumerate(x.shape)]
     value = g.maybe(1.0, 3.0, 0.0, 1.0 if x.dtype == "uint8" else -2.0) if filled else None
-    out = x.moved(shape, Tensor((), x.dtype, (value or 0, value or 0))) if filled else x.moved(shape)
+    out = x.moved(shape, DrawnTensor((), x.dtype, (value or 0, value or 0))) if filled else x.moved(shape)
     return g.op(
         "Pad",
         x,
@@ -224,20 +224,20 @@ def pad(g: Sketch, x: Tensor) -> Tensor:
     )
 
 
-def tile(g: Sketch, x: Tensor) -> Tensor:
+def tile(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     repeats = [g.choose(1, 1, 2, 3) for _ in x.shape]
     out = x.moved(size if times == 1 else derived(size * times, size) for size, times in zip(x.shape, repeats))
     return g.op("Tile", x, out=out, repeats=repeats)
 
 
-def expand(g: Sketch, x: Tensor) -> Tensor:
+def expand(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     added = [g.side(1) for _ in range(g.choose(0, 0, 1))]
     shape = [g.side(1) if is_one(size) else size for size in x.shape]
     target = [size if is_static(size) and (size != old or g.chance(0.5)) else 1 for size, old in zip(shape, x.shape)]
     return g.op("Expand", x, g.literal([*added, *target]), out=x.moved([*added, *shape]))
 
 
-def depth_to_space(g: Sketch, x: Tensor) -> Tensor:
+def depth_to_space(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     block = g.choose(2, 2, 3)
     if not is_static(x.shape[1]) or x.shape[1] % block**2:
         x = pointwise_conv(g, x, block**2 * g.between(1, 3))
@@ -246,7 +246,7 @@ def depth_to_space(g: Sketch, x: Tensor) -> Tensor:
     return g.op("DepthToSpace", x, out=out, blocksize=block, mode=g.maybe("CRD", "CRD", "DCR", since=11))
 
 
-def space_to_depth(g: Sketch, x: Tensor) -> Tensor:
+def space_to_depth(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     block = g.choose(2, 2, 3)
     if not is_static(*x.shape[2:]) or x.shape[2] % block or x.shape[3] % block:
         x = g.input([*x.shape[:2], block * g.between(1, 3), block * g.between(1, 3)], x.dtype)
@@ -255,32 +255,32 @@ def space_to_depth(g: Sketch, x: Tensor) -> Tensor:
     return g.op("SpaceToDepth", x, out=out, blocksize=block)
 
 
-def trilu(g: Sketch, x: Tensor) -> Tensor:
-    out = x.moved(x.shape, Tensor((), x.dtype, (0, 0)))
+def trilu(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    out = x.moved(x.shape, DrawnTensor((), x.dtype, (0, 0)))
     return g.op("Trilu", x, out=out, k=g.maybe(-1, 0, 1, 2), upper=g.maybe(0, 1))
 
 
-def reverse_sequence(g: Sketch, x: Tensor) -> Tensor:
+def reverse_sequence(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     batch_axis, time_axis = g.shuffled([0, 1])
     lengths = g.operand([x.shape[batch_axis]], "int64", (1, x.shape[time_axis]), run_time=0.5)
     return g.op("ReverseSequence", x, lengths, out=x.moved(x.shape), batch_axis=batch_axis, time_axis=time_axis)
 
 
 OPERATORS = [
-    Operator("Transpose", transpose, ANY, from_rank(2), 9, names_axes=True),
-    Operator("Reshape", reshape, ANY, weight=13, names_axes=True),
-    Operator("Reshape", channel_shuffle, ANY, (3, 4, 5), 0.7, names_axes=True),
-    Operator("Flatten", flatten, ANY, from_rank(1), 1.5, names_axes=True),
-    Operator("Squeeze", squeeze, ANY, from_rank(1), 4, names_axes=True),
-    Operator("Unsqueeze", unsqueeze, ANY, range(6), 2.5, names_axes=True),
-    Operator("Concat", concat, ANY, from_rank(1), 5, names_axes=True),
-    Operator("Split", split, ANY, from_rank(1), 5, names_axes=True),
-    Operator("Slice", slice_, ANY, from_rank(1), 4, names_axes=True),
-    Operator("Pad", pad, (*NUMBER, *BYTE), from_rank(1), 4, names_axes=True),
-    Operator("Tile", tile, ANY, from_rank(1), names_axes=True),
-    Operator("Expand", expand, ANY, weight=1.5, names_axes=True),
-    Operator("DepthToSpace", depth_to_space, FLOAT, (4,), 2, names_axes=True),
-    Operator("SpaceToDepth", space_to_depth, FLOAT, (4,), names_axes=True),
-    Operator("Trilu", trilu, (*REAL, "int64"), from_rank(2), 0.5, names_axes=True),
-    Operator("ReverseSequence", reverse_sequence, NUMBER, from_rank(2), 0.3),
+    OperatorGenerator("Transpose", transpose, ANY, from_rank(2), 9, names_axes=True),
+    OperatorGenerator("Reshape", reshape, ANY, weight=13, names_axes=True),
+    OperatorGenerator("Reshape", channel_shuffle, ANY, (3, 4, 5), 0.7, names_axes=True),
+    OperatorGenerator("Flatten", flatten, ANY, from_rank(1), 1.5, names_axes=True),
+    OperatorGenerator("Squeeze", squeeze, ANY, from_rank(1), 4, names_axes=True),
+    OperatorGenerator("Unsqueeze", unsqueeze, ANY, range(6), 2.5, names_axes=True),
+    OperatorGenerator("Concat", concat, ANY, from_rank(1), 5, names_axes=True),
+    OperatorGenerator("Split", split, ANY, from_rank(1), 5, names_axes=True),
+    OperatorGenerator("Slice", slice_, ANY, from_rank(1), 4, names_axes=True),
+    OperatorGenerator("Pad", pad, (*NUMBER, *BYTE), from_rank(1), 4, names_axes=True),
+    OperatorGenerator("Tile", tile, ANY, from_rank(1), names_axes=True),
+    OperatorGenerator("Expand", expand, ANY, weight=1.5, names_axes=True),
+    OperatorGenerator("DepthToSpace", depth_to_space, FLOAT, (4,), 2, names_axes=True),
+    OperatorGenerator("SpaceToDepth", space_to_depth, FLOAT, (4,), names_axes=True),
+    OperatorGenerator("Trilu", trilu, (*REAL, "int64"), from_rank(2), 0.5, names_axes=True),
+    OperatorGenerator("ReverseSequence", reverse_sequence, NUMBER, from_rank(2), 0.3),
 ]

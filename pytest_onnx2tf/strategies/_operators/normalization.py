@@ -5,32 +5,32 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from pytest_onnx2tf.strategies._operators.entry import FEATURE_MAPS, Operator, from_rank
+from pytest_onnx2tf.strategies._operators.entry import FEATURE_MAPS, OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._tensor import FLOAT, Shape, Tensor, around_zero, is_static, require
+from pytest_onnx2tf.strategies._tensor import FLOAT, DrawnShape, DrawnTensor, around_zero, is_static, require
 
 _SCALE = (-1.5, 1.5)
 
 
-def _deviates(g: Sketch, x: Tensor, count: int) -> bool:
+def _deviates(g: Sketch, x: DrawnTensor, count: int) -> bool:
     """Whether `count` neighbours in `x` are far from all equal. After a pool or an Expand they may be copies."""
     return x.spread and count >= 6 and x.dtype != "float16" and g.producer(x) in (None, "Conv", "MatMul", "Gemm")
 
 
-def _epsilon(g: Sketch, x: Tensor, count: int) -> float | None:
+def _epsilon(g: Sketch, x: DrawnTensor, count: int) -> float | None:
     """Dividing by a deviation near zero magnifies rounding, unless epsilon is large."""
     return g.maybe(1e-3, 0.1, 0.5) if _deviates(g, x, count) else g.choose(0.1, 0.5)
 
 
-def _standardized(x: Tensor, count: int) -> Tensor:
+def _standardized(x: DrawnTensor, count: int) -> DrawnTensor:
     return x.computed(x.shape, around_zero(1.5 * math.sqrt(count) + 2))
 
 
-def _scale_and_bias(g: Sketch, x: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
+def _scale_and_bias(g: Sketch, x: DrawnTensor, shape: DrawnShape) -> tuple[DrawnTensor, DrawnTensor]:
     return g.operand(shape, x.dtype, _SCALE, run_time=0.03), g.operand(shape, x.dtype, run_time=0.03)
 
 
-def batch_norm(g: Sketch, x: Tensor) -> Tensor:
+def batch_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     channels = x.shape[1:2]
     require(is_static(*channels))
     mean, variance = g.constant(channels, x.dtype, (-1, 1)), g.constant(channels, x.dtype, (0.25, 2))
@@ -39,13 +39,13 @@ def batch_norm(g: Sketch, x: Tensor) -> Tensor:
     return g.op("BatchNormalization", x, scale, bias, mean, variance, out=out, epsilon=g.maybe(1e-3, 0.1, 0.5))
 
 
-def instance_norm(g: Sketch, x: Tensor) -> Tensor:
+def instance_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     count = math.prod(x.shape[2:])
     scale, bias = _scale_and_bias(g, x, x.shape[1:2])
     return g.op("InstanceNormalization", x, scale, bias, out=_standardized(x, count), epsilon=_epsilon(g, x, count))
 
 
-def group_norm(g: Sketch, x: Tensor) -> Tensor:
+def group_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     channels = x.shape[1]
     require(is_static(channels))
     groups = g.one_of([count for count in range(1, channels + 1) if channels % count == 0])
@@ -55,7 +55,7 @@ def group_norm(g: Sketch, x: Tensor) -> Tensor:
     return g.op("GroupNormalization", x, scale, bias, out=out, num_groups=groups, epsilon=_epsilon(g, x, count))
 
 
-def layer_norm(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def layer_norm(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.axis(x)
     count = math.prod(x.shape[axis:])
     scale, bias = _scale_and_bias(g, x, x.shape[axis:])
@@ -71,14 +71,14 @@ def layer_norm(op_type: str, g: Sketch, x: Tensor) -> Tensor:
     )
 
 
-def lp_norm(g: Sketch, x: Tensor) -> Tensor:
+def lp_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     # It has no epsilon, so the values must not all be zero.
     axis = g.axis(x)
     require(x.spread and x.shape[axis] > 1)
     return g.op("LpNormalization", x, out=x.computed(x.shape, (-1, 1)), axis=g.written(axis, x.rank), p=g.maybe(1, 2))
 
 
-def mean_variance_norm(g: Sketch, x: Tensor) -> Tensor:
+def mean_variance_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     # Copies of one element would leave it no variance to divide by.
     x = g.unrelated(x)
     # ONNX's checker cannot expand the operator's body without this attribute.
@@ -88,18 +88,18 @@ def mean_variance_norm(g: Sketch, x: Tensor) -> Tensor:
     return g.op("MeanVarianceNormalization", x, out=_standardized(x, count), axes=axes)
 
 
-def local_response_norm(g: Sketch, x: Tensor) -> Tensor:
+def local_response_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     out = x.computed(x.shape, around_zero(x.magnitude))
     return g.op("LRN", x, out=out, size=g.choose(1, 3, 5), alpha=g.maybe(0.5), beta=g.maybe(0.5), bias=g.maybe(2.0))
 
 
 OPERATORS = [
-    Operator("BatchNormalization", batch_norm, FLOAT, range(2, 6), 3, names_axes=True),
-    Operator("InstanceNormalization", instance_norm, FLOAT, FEATURE_MAPS, 1.5, names_axes=True),
-    Operator("GroupNormalization", group_norm, ("float32",), FEATURE_MAPS, 1.5, names_axes=True),
-    Operator("LayerNormalization", partial(layer_norm, "LayerNormalization"), FLOAT, from_rank(1), 2.5, True),
-    Operator("RMSNormalization", partial(layer_norm, "RMSNormalization"), FLOAT, from_rank(1), 2, True),
-    Operator("LpNormalization", lp_norm, ("float32",), from_rank(1), 0.5, names_axes=True),
-    Operator("MeanVarianceNormalization", mean_variance_norm, ("float32",), (4,), 0.2),
-    Operator("LRN", local_response_norm, ("float32",), (4,), 0.5, names_axes=True),
+    OperatorGenerator("BatchNormalization", batch_norm, FLOAT, range(2, 6), 3, names_axes=True),
+    OperatorGenerator("InstanceNormalization", instance_norm, FLOAT, FEATURE_MAPS, 1.5, names_axes=True),
+    OperatorGenerator("GroupNormalization", group_norm, ("float32",), FEATURE_MAPS, 1.5, names_axes=True),
+    OperatorGenerator("LayerNormalization", partial(layer_norm, "LayerNormalization"), FLOAT, from_rank(1), 2.5, True),
+    OperatorGenerator("RMSNormalization", partial(layer_norm, "RMSNormalization"), FLOAT, from_rank(1), 2, True),
+    OperatorGenerator("LpNormalization", lp_norm, ("float32",), from_rank(1), 0.5, names_axes=True),
+    OperatorGenerator("MeanVarianceNormalization", mean_variance_norm, ("float32",), (4,), 0.2),
+    OperatorGenerator("LRN", local_response_norm, ("float32",), (4,), 0.5, names_axes=True),
 ]

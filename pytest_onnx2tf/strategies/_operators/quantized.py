@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from pytest_onnx2tf.strategies._operators.convolution import grouping, window
-from pytest_onnx2tf.strategies._operators.entry import Operator, from_rank
+from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._tensor import BYTE, LIMITS, Shape, Tensor, around_zero, is_static, require
+from pytest_onnx2tf.strategies._tensor import BYTE, LIMITS, DrawnShape, DrawnTensor, around_zero, is_static, require
 
 # Dividing and multiplying by these is exact.
 _SCALES = (2.0**-4, 2.0**-5, 2.0**-6)
@@ -21,7 +21,7 @@ def _zero_point(g: Sketch, dtype: str) -> int:
     return g.choose(0, 128, 100, 7) if dtype == "uint8" else g.choose(0, 0, -20, 7)
 
 
-def _parameters(g: Sketch, shape: Shape, dtype: str, axis: int | None) -> tuple[Tensor, Tensor]:
+def _parameters(g: Sketch, shape: DrawnShape, dtype: str, axis: int | None) -> tuple[DrawnTensor, DrawnTensor]:
     """A scale and a zero point: for the whole tensor, or for each index of `axis`."""
     if axis is None:
         return g.literal(g.one_of(_SCALES), "float32"), g.literal(_zero_point(g, dtype), dtype)
@@ -31,35 +31,37 @@ def _parameters(g: Sketch, shape: Shape, dtype: str, axis: int | None) -> tuple[
     return g.literal([g.one_of(_SCALES) for _ in range(count)], "float32"), g.literal(zero_points, dtype)
 
 
-def _per_axis(g: Sketch, x: Tensor) -> int | None:
+def _per_axis(g: Sketch, x: DrawnTensor) -> int | None:
     return g.axis(x) if g.opset >= 13 and x.rank and g.chance(0.3) else None
 
 
-def _dequantized(g: Sketch, q: Tensor, scale: Tensor, zero_point: Tensor, axis: int | None) -> Tensor:
+def _dequantized(
+    g: Sketch, q: DrawnTensor, scale: DrawnTensor, zero_point: DrawnTensor, axis: int | None
+) -> DrawnTensor:
     low, high = q.bounds[0] - zero_point.bounds[1], q.bounds[1] - zero_point.bounds[0]
-    out = Tensor(q.shape, "float32", around_zero(max(-low, high) * scale.magnitude), spread=False)
+    out = DrawnTensor(q.shape, "float32", around_zero(max(-low, high) * scale.magnitude), spread=False)
     return g.op("DequantizeLinear", q, scale, zero_point, out=out, axis=axis)
 
 
-def quantize(g: Sketch, x: Tensor) -> Tensor:
+def quantize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     # With hundreds of steps in the range, a computed value would too often be within rounding of one.
     x = x if x.exact and x.spread else g.input(x.shape, x.dtype)
     dtype, axis = g.one_of(BYTE), _per_axis(g, x)
     scale, zero_point = _parameters(g, x.shape, dtype, axis)
-    q = g.op("QuantizeLinear", x, scale, zero_point, out=Tensor(x.shape, dtype, LIMITS[dtype]), axis=axis)
+    q = g.op("QuantizeLinear", x, scale, zero_point, out=DrawnTensor(x.shape, dtype, LIMITS[dtype]), axis=axis)
     return _dequantized(g, q, scale, zero_point, axis) if g.chance(0.7) and g.allows("DequantizeLinear") else q
 
 
-def dequantize(g: Sketch, x: Tensor) -> Tensor:
+def dequantize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = _per_axis(g, x)
     return _dequantized(g, x, *_parameters(g, x.shape, x.dtype, axis), axis)
 
 
-def _weights(g: Sketch, shape: Shape, dtype: str) -> Tensor:
+def _weights(g: Sketch, shape: DrawnShape, dtype: str) -> DrawnTensor:
     return g.constant(shape, dtype, _WEIGHTS[dtype])
 
 
-def _geometry(g: Sketch, x: Tensor, is_conv: bool) -> tuple[Shape, Shape, int, dict[str, Any]]:
+def _geometry(g: Sketch, x: DrawnTensor, is_conv: bool) -> tuple[DrawnShape, DrawnShape, int, dict[str, Any]]:
     """The shapes of the weights and of the result, the products in each sum, and the attributes."""
     if not is_conv:
         columns = g.side(1)
@@ -71,7 +73,7 @@ def _geometry(g: Sketch, x: Tensor, is_conv: bool) -> tuple[Shape, Shape, int, d
     return weights, result, math.prod(weights[1:]), frame.attributes(group=groups)
 
 
-def on_dequantized_weights(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def on_dequantized_weights(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     """A float operator whose weights are stored in 8 bits, as in a QDQ model."""
     shape, result, depth, attributes = _geometry(g, x, op_type == "Conv")
     axis = g.maybe(0 if op_type == "Conv" else 1, since=13)
@@ -81,20 +83,20 @@ def on_dequantized_weights(op_type: str, g: Sketch, x: Tensor) -> Tensor:
     return g.op(op_type, x, weights, out=out, **attributes)
 
 
-def _as_bytes(g: Sketch, x: Tensor, dtype: str) -> Tensor:
+def _as_bytes(g: Sketch, x: DrawnTensor, dtype: str) -> DrawnTensor:
     return x if x.dtype == dtype and g.nodes else g.input(x.shape, dtype, LIMITS[dtype])
 
 
-def integer_product(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def integer_product(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     x = _as_bytes(g, x, "uint8")
     shape, result, depth, attributes = _geometry(g, x, op_type == "ConvInteger")
     weights = _weights(g, shape, "uint8" if op_type == "ConvInteger" else g.one_of(BYTE))
     zero_points = [g.literal(_zero_point(g, tensor.dtype), tensor.dtype) for tensor in (x, weights)]
-    out = Tensor(result, "int32", around_zero(depth * 255 * 128))
+    out = DrawnTensor(result, "int32", around_zero(depth * 255 * 128))
     return g.op(op_type, x, weights, *zero_points[: g.between(0, 2)], out=out, **attributes)
 
 
-def requantized_product(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def requantized_product(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     x = _as_bytes(g, x, x.dtype if x.dtype in BYTE else g.one_of(BYTE))
     shape, result, depth, attributes = _geometry(g, x, op_type == "QLinearConv")
     weights = _weights(g, shape, g.choose("int8", x.dtype))
@@ -106,27 +108,27 @@ def requantized_product(op_type: str, g: Sketch, x: Tensor) -> Tensor:
     bias = g.constant(result[1:2], "int32", (-999, 999)) if op_type == "QLinearConv" and g.chance(0.6) else None
     operands = [x, scale, zero_point, weights, weight_scale, weight_zero_point, out_scale]
     operands.append(g.literal(_zero_point(g, x.dtype), x.dtype))
-    return g.op(op_type, *operands, bias, out=Tensor(result, x.dtype, LIMITS[x.dtype]), **attributes)
+    return g.op(op_type, *operands, bias, out=DrawnTensor(result, x.dtype, LIMITS[x.dtype]), **attributes)
 
 
-def dynamic_quantize(g: Sketch, x: Tensor) -> Tensor:
+def dynamic_quantize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     # Its scale comes from the data, so each element has a small chance of a tie.
     require(x.exact and x.spread and 1 < x.size <= 32)
-    scale = Tensor((), "float32", (0, x.magnitude), exact=False, spread=False)
-    outs = [Tensor(x.shape, "uint8", (0, 255)), scale, Tensor((), "uint8", (0, 255))]
+    scale = DrawnTensor((), "float32", (0, x.magnitude), exact=False, spread=False)
+    outs = [DrawnTensor(x.shape, "uint8", (0, 255)), scale, DrawnTensor((), "uint8", (0, 255))]
     return g.ops("DynamicQuantizeLinear", x, outs=outs)[0]
 
 
 _SOURCES = ("float32", *BYTE)
 
 OPERATORS = [
-    Operator("QuantizeLinear", quantize, ("float32",)),
-    Operator("DequantizeLinear", dequantize, BYTE, weight=15),
-    Operator("Conv", partial(on_dequantized_weights, "Conv"), ("float32",), (3, 4), 0.7),
-    Operator("MatMul", partial(on_dequantized_weights, "MatMul"), ("float32",), from_rank(2), 0.5),
-    Operator("MatMulInteger", partial(integer_product, "MatMulInteger"), _SOURCES, (2, 3, 4), 0.4),
-    Operator("ConvInteger", partial(integer_product, "ConvInteger"), _SOURCES, (3, 4), 0.3),
-    Operator("QLinearMatMul", partial(requantized_product, "QLinearMatMul"), _SOURCES, (2, 3, 4), 0.4),
-    Operator("QLinearConv", partial(requantized_product, "QLinearConv"), _SOURCES, (3, 4), 0.6),
-    Operator("DynamicQuantizeLinear", dynamic_quantize, ("float32",), from_rank(1), 0.5),
+    OperatorGenerator("QuantizeLinear", quantize, ("float32",)),
+    OperatorGenerator("DequantizeLinear", dequantize, BYTE, weight=15),
+    OperatorGenerator("Conv", partial(on_dequantized_weights, "Conv"), ("float32",), (3, 4), 0.7),
+    OperatorGenerator("MatMul", partial(on_dequantized_weights, "MatMul"), ("float32",), from_rank(2), 0.5),
+    OperatorGenerator("MatMulInteger", partial(integer_product, "MatMulInteger"), _SOURCES, (2, 3, 4), 0.4),
+    OperatorGenerator("ConvInteger", partial(integer_product, "ConvInteger"), _SOURCES, (3, 4), 0.3),
+    OperatorGenerator("QLinearMatMul", partial(requantized_product, "QLinearMatMul"), _SOURCES, (2, 3, 4), 0.4),
+    OperatorGenerator("QLinearConv", partial(requantized_product, "QLinearConv"), _SOURCES, (3, 4), 0.6),
+    OperatorGenerator("DynamicQuantizeLinear", dynamic_quantize, ("float32",), from_rank(1), 0.5),
 ]

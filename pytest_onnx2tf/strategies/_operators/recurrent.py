@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from functools import partial
 
-from pytest_onnx2tf.strategies._operators.entry import Operator
+from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._tensor import Tensor, around_zero, is_static, require
+from pytest_onnx2tf.strategies._tensor import DrawnTensor, around_zero, is_static, require
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _OTHER_ACTIVATIONS = {"RNN": ["Sigmoid"], "GRU": ["Sigmoid", "Sigmoid"], "LSTM": ["Sigmoid", "Sigmoid", "Tanh"]}
 
 
-def recurrent(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def recurrent(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     steps, batch, width = x.shape
     require(is_static(width) and steps <= 8)
     direction = g.maybe("forward", "reverse", "bidirectional", "bidirectional")
     ways, hidden, is_lstm = 2 if direction == "bidirectional" else 1, min(g.side(1), 4), op_type == "LSTM"
     rows, state = _GATES[op_type] * hidden, (ways, batch, hidden)
 
-    def optional(shape: tuple[int, ...], probability: float, run_time: float = 0.0) -> Tensor | None:
+    def optional(shape: tuple[int, ...], probability: float, run_time: float = 0.0) -> DrawnTensor | None:
         return g.operand(shape, x.dtype, (-1, 1), run_time) if g.chance(probability) else None
 
     outs = [x.computed((steps, *state), (-1, 1)), x.computed(state, (-1, 1))]
@@ -45,4 +45,4 @@ def recurrent(op_type: str, g: Sketch, x: Tensor) -> Tensor:
     return results[0]
 
 
-OPERATORS = [Operator(name, partial(recurrent, name), ("float32",), (3,), 2) for name in _GATES]
+OPERATORS = [OperatorGenerator(name, partial(recurrent, name), ("float32",), (3,), 2) for name in _GATES]

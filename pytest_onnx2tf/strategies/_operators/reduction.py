@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from pytest_onnx2tf.strategies._operators.entry import Operator, from_rank
+from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import (
     FLOAT,
@@ -15,7 +15,7 @@ from pytest_onnx2tf.strategies._tensor import (
     REAL,
     WIDE,
     Bounds,
-    Tensor,
+    DrawnTensor,
     require,
     resized,
     span,
@@ -24,14 +24,14 @@ from pytest_onnx2tf.strategies._tensor import (
 
 @dataclass(frozen=True)
 class Reduction:
-    image: Callable[[Tensor, int], Bounds]
+    image: Callable[[DrawnTensor, int], Bounds]
     """Bounds on the result, given the input and how many of its elements go into each."""
     domain: Bounds | None = None
     dtypes: tuple[str, ...] = FLOAT
     weight: float = 0.3
 
 
-def _sum(x: Tensor, count: int) -> Bounds:
+def _sum(x: DrawnTensor, count: int) -> Bounds:
     return count * x.bounds[0], count * x.bounds[1]
 
 
@@ -49,7 +49,7 @@ REDUCTIONS = {
 }
 
 
-def reduce(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def reduce(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     row = REDUCTIONS[op_type]
     x = g.within(x, *row.domain) if row.domain else x
     named = g.choose([g.axis(x)], [g.axis(x)], g.some(range(x.rank)), list(range(min(2, x.rank - 1), x.rank)))
@@ -62,31 +62,31 @@ def reduce(op_type: str, g: Sketch, x: Tensor) -> Tensor:
     return g.op(op_type, x, out=out, axes=axes and g.all_written(axes, x.rank), keepdims=keepdims)
 
 
-def arg_extreme(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def arg_extreme(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.clear_of_steps)
     axis, keepdims = g.axis(x), g.maybe(0, 1)
     return g.op(
         op_type,
         x,
-        out=Tensor(resized(x.shape, axis, *([] if keepdims == 0 else [1])), "int64", (0, x.shape[axis] - 1)),
+        out=DrawnTensor(resized(x.shape, axis, *([] if keepdims == 0 else [1])), "int64", (0, x.shape[axis] - 1)),
         axis=None if axis == 0 and g.chance(0.5) else g.written(axis, x.rank),
         keepdims=keepdims,
         select_last_index=g.maybe(0, 1, since=12),
     )
 
 
-def softmax(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def softmax(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.axis(x)
     if op_type == "Hardmax":
         require(x.clear_of_steps)
-        out = Tensor(x.shape, x.dtype, (0, 1), spread=False)
+        out = DrawnTensor(x.shape, x.dtype, (0, 1), spread=False)
     else:
         out = x.computed(x.shape, (0, 1) if op_type == "Softmax" else (-2 * x.magnitude - math.log(x.size), 0))
     default = x.rank - 1 if g.opset >= 13 else 1
     return g.op(op_type, x, out=out, axis=None if axis == default and g.chance(0.5) else g.written(axis, x.rank))
 
 
-def cumulative_sum(g: Sketch, x: Tensor) -> Tensor:
+def cumulative_sum(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.axis(x)
     out = x.computed(x.shape, span([0, *_sum(x, x.shape[axis])]))
     written = g.literal(g.written(axis, x.rank), g.one_of(WIDE))
@@ -96,11 +96,14 @@ def cumulative_sum(g: Sketch, x: Tensor) -> Tensor:
 _RANKS = from_rank(1)
 
 OPERATORS = [
-    *(Operator(name, partial(reduce, name), row.dtypes, _RANKS, row.weight, True) for name, row in REDUCTIONS.items()),
-    Operator("ArgMax", partial(arg_extreme, "ArgMax"), (*FLOAT, "int32"), _RANKS, 1.5, names_axes=True),
-    Operator("ArgMin", partial(arg_extreme, "ArgMin"), (*FLOAT, "int32"), _RANKS, 0.7, names_axes=True),
-    Operator("Softmax", partial(softmax, "Softmax"), REAL, _RANKS, 4, names_axes=True),
-    Operator("LogSoftmax", partial(softmax, "LogSoftmax"), REAL, _RANKS, names_axes=True),
-    Operator("Hardmax", partial(softmax, "Hardmax"), FLOAT, _RANKS, 0.3, names_axes=True),
-    Operator("CumSum", cumulative_sum, ("float32", "float64", *WIDE), _RANKS, names_axes=True),
+    *(
+        OperatorGenerator(name, partial(reduce, name), row.dtypes, _RANKS, row.weight, True)
+        for name, row in REDUCTIONS.items()
+    ),
+    OperatorGenerator("ArgMax", partial(arg_extreme, "ArgMax"), (*FLOAT, "int32"), _RANKS, 1.5, names_axes=True),
+    OperatorGenerator("ArgMin", partial(arg_extreme, "ArgMin"), (*FLOAT, "int32"), _RANKS, 0.7, names_axes=True),
+    OperatorGenerator("Softmax", partial(softmax, "Softmax"), REAL, _RANKS, 4, names_axes=True),
+    OperatorGenerator("LogSoftmax", partial(softmax, "LogSoftmax"), REAL, _RANKS, names_axes=True),
+    OperatorGenerator("Hardmax", partial(softmax, "Hardmax"), FLOAT, _RANKS, 0.3, names_axes=True),
+    OperatorGenerator("CumSum", cumulative_sum, ("float32", "float64", *WIDE), _RANKS, names_axes=True),
 ]

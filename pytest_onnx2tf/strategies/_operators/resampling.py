@@ -5,9 +5,18 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from pytest_onnx2tf.strategies._operators.entry import FEATURE_MAPS, Operator
+from pytest_onnx2tf.strategies._operators.entry import FEATURE_MAPS, OperatorGenerator
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._tensor import FLOAT, Shape, Tensor, around_zero, derived, is_static, require, span
+from pytest_onnx2tf.strategies._tensor import (
+    FLOAT,
+    DrawnShape,
+    DrawnTensor,
+    around_zero,
+    derived,
+    is_static,
+    require,
+    span,
+)
 
 _HALF = Fraction(1, 2)
 _SCALES = tuple(map(Fraction, (2, 2, 2, 3, 0.5, 1.5, 0.75, 2.5, 1)))
@@ -34,13 +43,13 @@ def _rounds_alike(mode: str, nearest: str | None, old: int, new: int, scale: Fra
     return mode == "align_corners" or all(position % 1 != tie for position in positions)
 
 
-def _resampled(x: Tensor, mode: str, shape: Shape) -> Tensor:
+def _resampled(x: DrawnTensor, mode: str, shape: DrawnShape) -> DrawnTensor:
     if mode == "nearest":
         return x.moved(shape)
     return x.computed(shape, around_zero(_CUBIC_OVERSHOOT * x.magnitude) if mode == "cubic" else x.bounds)
 
 
-def upsample(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def upsample(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     """Upsample, and Resize as it was before opset 11."""
     mode = g.choose("nearest", "linear" if x.rank == 4 else "nearest")
     factors = [1, 1, *(g.choose(2, 2, 1, 4) for _ in x.shape[2:])]
@@ -50,7 +59,7 @@ def upsample(op_type: str, g: Sketch, x: Tensor) -> Tensor:
     return g.op(op_type, x, out=_resampled(x, mode, shape), mode=mode, scales=written)
 
 
-def _new_sides(g: Sketch, sides: Shape, by_sizes: bool) -> tuple[list[int], list[Fraction]]:
+def _new_sides(g: Sketch, sides: DrawnShape, by_sizes: bool) -> tuple[list[int], list[Fraction]]:
     if by_sizes:
         sizes = [g.choose(2 * side, g.between(1, 9)) for side in sides]
         return sizes, [Fraction(new, old) for new, old in zip(sizes, sides)]
@@ -61,7 +70,7 @@ def _new_sides(g: Sketch, sides: Shape, by_sizes: bool) -> tuple[list[int], list
     return sizes, scales
 
 
-def resize(g: Sketch, x: Tensor) -> Tensor:
+def resize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     if g.opset < 11:
         return upsample("Resize", g, x)
     mode = g.choose("nearest", "nearest", "linear", "linear", "cubic" if x.rank == 4 else "linear")
@@ -94,7 +103,7 @@ def resize(g: Sketch, x: Tensor) -> Tensor:
     )
 
 
-def grid_sample(g: Sketch, x: Tensor) -> Tensor:
+def grid_sample(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.rank == 4 or g.opset >= 20)
     require(min(x.shape[2:]) > 1)
     mode = g.choose("linear", "linear", "nearest", "cubic" if x.rank == 4 else "linear")
@@ -111,7 +120,7 @@ def grid_sample(g: Sketch, x: Tensor) -> Tensor:
     )
 
 
-def roi_align(g: Sketch, x: Tensor) -> Tensor:
+def roi_align(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     count, height, width = g.between(1, 3), g.between(1, 3), g.between(1, 3)
     boxes = []
     for _ in range(count):
@@ -133,8 +142,8 @@ def roi_align(g: Sketch, x: Tensor) -> Tensor:
 
 
 OPERATORS = [
-    Operator("Resize", resize, FLOAT, FEATURE_MAPS, 8),
-    Operator("Upsample", lambda g, x: upsample("Upsample", g, x), FLOAT, FEATURE_MAPS, 4),
-    Operator("GridSample", grid_sample, ("float32",), (4, 5), 1.5),
-    Operator("RoiAlign", roi_align, ("float32",), (4,), 1.5, last_opset=21),
+    OperatorGenerator("Resize", resize, FLOAT, FEATURE_MAPS, 8),
+    OperatorGenerator("Upsample", lambda g, x: upsample("Upsample", g, x), FLOAT, FEATURE_MAPS, 4),
+    OperatorGenerator("GridSample", grid_sample, ("float32",), (4, 5), 1.5),
+    OperatorGenerator("RoiAlign", roi_align, ("float32",), (4,), 1.5, last_opset=21),
 ]

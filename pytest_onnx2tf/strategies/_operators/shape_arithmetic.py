@@ -7,31 +7,31 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import numpy_helper
 
-from pytest_onnx2tf.strategies._operators.entry import Operator, from_rank
+from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._tensor import ANY, NUMBER, Tensor, derived, product, require, span
+from pytest_onnx2tf.strategies._tensor import ANY, NUMBER, DrawnTensor, derived, product, require, span
 
 
-def _known(sizes: int | Sequence[int]) -> Tensor:
+def _known(sizes: int | Sequence[int]) -> DrawnTensor:
     value = np.array(sizes, np.int64)
-    return Tensor(value.shape, "int64", span(value.ravel().tolist()), spread=False, value=value)
+    return DrawnTensor(value.shape, "int64", span(value.ravel().tolist()), spread=False, value=value)
 
 
-def _shape_of(g: Sketch, x: Tensor) -> Tensor:
+def _shape_of(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return g.op("Shape", x, out=_known(x.shape), final=True)
 
 
-def shape(g: Sketch, x: Tensor) -> Tensor:
+def shape(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     start, end = g.maybe(1, -1, -2, since=15), g.maybe(-1, 2, 9, since=15)
     require(x.shape[start:end])
     return g.op("Shape", x, out=_known(x.shape[start:end]), start=start, end=end)
 
 
-def size(g: Sketch, x: Tensor) -> Tensor:
+def size(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return g.op("Size", x, out=_known(x.size))
 
 
-def reshape_by_shape(g: Sketch, x: Tensor) -> Tensor:
+def reshape_by_shape(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     """`x.reshape(x.shape[i], ..., -1)`."""
     axes = list(range(g.between(1, x.rank - 1))) if g.chance(0.7) else [g.axis(x)]
     leading = [x.shape[axis] for axis in axes]
@@ -41,40 +41,40 @@ def reshape_by_shape(g: Sketch, x: Tensor) -> Tensor:
     return g.op("Reshape", x, target, out=x.moved([*leading, derived(rest, *x.shape)]))
 
 
-def expand_as(g: Sketch, x: Tensor) -> Tensor:
+def expand_as(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     row = g.operand(x.shape[-1:], x.dtype)
     return g.op("Expand", row, _shape_of(g, x), out=row.moved(x.shape))
 
 
-def constant_of_shape(g: Sketch, x: Tensor) -> Tensor:
+def constant_of_shape(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     sizes = _shape_of(g, x) if g.allows("Shape") else g.literal(x.shape)
     fill = g.maybe(1, 3)
-    out = Tensor(x.shape, "float32" if fill is None else x.dtype, (fill or 0, fill or 0), spread=False)
+    out = DrawnTensor(x.shape, "float32" if fill is None else x.dtype, (fill or 0, fill or 0), spread=False)
     value = None if fill is None else numpy_helper.from_array(np.array([fill], x.dtype))
     return g.op("ConstantOfShape", sizes, out=out, value=value)
 
 
-def range_(g: Sketch, x: Tensor) -> Tensor:
+def range_(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis, delta = g.axis(x), g.choose(1, 1, 2)
     length = x.shape[axis]
     if g.allows("Shape") and g.allows("Gather"):
         limit = g.op("Gather", _shape_of(g, x), g.literal(axis), out=_known(length), final=True)
     else:
         limit = g.literal(length)
-    out = Tensor((derived(len(range(0, length, delta)), length),), "int64", (0, length))
+    out = DrawnTensor((derived(len(range(0, length, delta)), length),), "int64", (0, length))
     return g.op("Range", g.literal(0), limit, g.literal(delta), out=out)
 
 
-def eye_like(g: Sketch, x: Tensor) -> Tensor:
-    return g.op("EyeLike", x, out=Tensor(x.shape, x.dtype, (0, 1), spread=False), k=g.maybe(-1, 1))
+def eye_like(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    return g.op("EyeLike", x, out=DrawnTensor(x.shape, x.dtype, (0, 1), spread=False), k=g.maybe(-1, 1))
 
 
 OPERATORS = [
-    Operator("Shape", shape, ANY, from_rank(1), 0.4, names_axes=True),
-    Operator("Size", size, NUMBER, weight=0.1),
-    Operator("Reshape", reshape_by_shape, ANY, from_rank(2), 1.2, names_axes=True),
-    Operator("Expand", expand_as, NUMBER, from_rank(1), 0.3),
-    Operator("ConstantOfShape", constant_of_shape, NUMBER, from_rank(1), 0.3),
-    Operator("Range", range_, NUMBER, from_rank(1), 0.3),
-    Operator("EyeLike", eye_like, ("float32", "int64"), (2,), 0.3),
+    OperatorGenerator("Shape", shape, ANY, from_rank(1), 0.4, names_axes=True),
+    OperatorGenerator("Size", size, NUMBER, weight=0.1),
+    OperatorGenerator("Reshape", reshape_by_shape, ANY, from_rank(2), 1.2, names_axes=True),
+    OperatorGenerator("Expand", expand_as, NUMBER, from_rank(1), 0.3),
+    OperatorGenerator("ConstantOfShape", constant_of_shape, NUMBER, from_rank(1), 0.3),
+    OperatorGenerator("Range", range_, NUMBER, from_rank(1), 0.3),
+    OperatorGenerator("EyeLike", eye_like, ("float32", "int64"), (2,), 0.3),
 ]

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from pytest_onnx2tf.strategies._operators.entry import Operator
+from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._tensor import Tensor, around_zero, derived, is_static, require, resized
+from pytest_onnx2tf.strategies._tensor import DrawnTensor, around_zero, derived, is_static, require, resized
 
 
-def _signal(g: Sketch, x: Tensor) -> Tensor:
+def _signal(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     """A last axis of 1 holds real numbers, and one of 2 complex numbers."""
     if is_static(x.shape[-1]) and x.shape[-1] <= 2:
         return x
     return g.input([*x.shape[:-1], g.choose(1, 2)], x.dtype)
 
 
-def dft(g: Sketch, x: Tensor) -> Tensor:
+def dft(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     x = _signal(g, x)
     axis = g.between(1, x.rank - 2)
     require(is_static(x.shape[axis]))
@@ -26,7 +26,7 @@ def dft(g: Sketch, x: Tensor) -> Tensor:
     return g.op("DFT", x, out=out, dft_length=given, axis=axis, inverse=inverse, onesided=onesided)
 
 
-def stft(g: Sketch, x: Tensor) -> Tensor:
+def stft(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     x = _signal(g, x)
     batch, samples, parts = x.shape
     length, step = g.between(2, min(samples, 8)), g.between(1, 3)
@@ -38,6 +38,6 @@ def stft(g: Sketch, x: Tensor) -> Tensor:
 
 
 OPERATORS = [
-    Operator("DFT", dft, ("float32",), (3, 4), 0.6),
-    Operator("STFT", stft, ("float32",), (3,), 1.5),
+    OperatorGenerator("DFT", dft, ("float32",), (3, 4), 0.6),
+    OperatorGenerator("STFT", stft, ("float32",), (3,), 1.5),
 ]

@@ -23,15 +23,15 @@ from pytest_onnx2tf.strategies._operators import (
     signal,
     unary,
 )
-from pytest_onnx2tf.strategies._operators.entry import Operator
+from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
 from pytest_onnx2tf.strategies._schema import signature
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._space import Focus
 from pytest_onnx2tf.strategies._tensor import require
 
-__all__ = ["CHANGE_LAYOUT", "OPERATORS", "OP_TYPES", "Moment", "Operator", "draw"]
+__all__ = ["CHANGE_LAYOUT", "OPERATORS", "OP_TYPES", "Moment", "OperatorGenerator", "draw"]
 
-OPERATORS: tuple[Operator, ...] = (
+OPERATORS: tuple[OperatorGenerator, ...] = (
     *unary.OPERATORS,
     *binary.OPERATORS,
     *movement.OPERATORS,
@@ -60,7 +60,7 @@ class Moment(enum.Enum):
     ANY = enum.auto()
 
 
-def draw(g: Sketch, rank: int | None, dtype: str, moment: Moment) -> Operator:
+def draw(g: Sketch, rank: int | None, dtype: str, moment: Moment) -> OperatorGenerator:
     """An operator that takes a tensor of this rank, or of some rank, and of this dtype."""
     operators, weights = _menu(g.space.operators, g.space.focus, g.opset, rank, dtype, moment)
     require(operators)
@@ -70,7 +70,7 @@ def draw(g: Sketch, rank: int | None, dtype: str, moment: Moment) -> Operator:
 @functools.lru_cache(maxsize=4096)
 def _menu(
     allowed: frozenset[str], focus: Focus, opset: int, rank: int | None, dtype: str, moment: Moment
-) -> tuple[list[Operator], list[float]]:
+) -> tuple[list[OperatorGenerator], list[float]]:
     operators = [
         operator
         for operator in OPERATORS
@@ -83,7 +83,7 @@ def _menu(
     return operators, list(itertools.accumulate(_weight(operator, focus, moment) for operator in operators))
 
 
-def _weight(operator: Operator, focus: Focus, moment: Moment) -> float:
+def _weight(operator: OperatorGenerator, focus: Focus, moment: Moment) -> float:
     if focus == "uniform":
         return 1.0
     if moment is Moment.FIRST and operator.op_type == "Conv":

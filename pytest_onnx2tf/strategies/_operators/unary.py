@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from pytest_onnx2tf.strategies._export import element_type
-from pytest_onnx2tf.strategies._operators.entry import Operator
+from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import (
     ANY,
@@ -18,7 +18,7 @@ from pytest_onnx2tf.strategies._tensor import (
     NUMBER,
     REAL,
     Bounds,
-    Tensor,
+    DrawnTensor,
     around_zero,
     require,
     span,
@@ -83,60 +83,60 @@ CURVES = {
 }
 
 
-def curve(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def curve(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     shape = CURVES[op_type]
     x = g.within(x, *shape.domain) if shape.domain else x
     attributes = {name: g.maybe(*values) for name, values in shape.attributes.items()}
     return g.op(op_type, x, out=x.computed(x.shape, shape.image(*x.bounds)), final=False, **attributes)
 
 
-def without_rounding(op_type: str, image: Image, g: Sketch, x: Tensor) -> Tensor:
-    return g.op(op_type, x, out=Tensor(x.shape, x.dtype, image(*x.bounds), x.exact, spread=False))
+def without_rounding(op_type: str, image: Image, g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    return g.op(op_type, x, out=DrawnTensor(x.shape, x.dtype, image(*x.bounds), x.exact, spread=False))
 
 
-def identity(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def identity(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return g.op(op_type, x, out=x.moved(x.shape))
 
 
-def clip(g: Sketch, x: Tensor) -> Tensor:
+def clip(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.dtype in FLOAT or g.opset >= 12)
     low, high = g.choose((0.0, 6.0), (-1.0, 1.0), (0.0, 1.0), (-2.0, 3.0), (0.0, None), (None, 1.0), (None, None))
     bounds = span(min(max(end, -math.inf if low is None else low), high or math.inf) for end in x.bounds)
-    return g.op("Clip", x, out=Tensor(x.shape, x.dtype, bounds, x.exact, spread=False), min=low, max=high)
+    return g.op("Clip", x, out=DrawnTensor(x.shape, x.dtype, bounds, x.exact, spread=False), min=low, max=high)
 
 
-def step(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def step(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.clear_of_steps)
     bounds = (-1, 1) if op_type == "Sign" else (math.floor(x.bounds[0]), math.ceil(x.bounds[1]))
-    return g.op(op_type, x, out=Tensor(x.shape, x.dtype, bounds, spread=False))
+    return g.op(op_type, x, out=DrawnTensor(x.shape, x.dtype, bounds, spread=False))
 
 
-def thresholded_relu(g: Sketch, x: Tensor) -> Tensor:
+def thresholded_relu(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.clear_of_steps)
-    out = Tensor(x.shape, x.dtype, (0, max(x.bounds[1], 0)), x.exact, spread=False)
+    out = DrawnTensor(x.shape, x.dtype, (0, max(x.bounds[1], 0)), x.exact, spread=False)
     return g.op("ThresholdedRelu", x, out=out, alpha=g.maybe(0.25, 1.5))
 
 
-def shrink(g: Sketch, x: Tensor) -> Tensor:
+def shrink(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.clear_of_steps)
     out = x.computed(x.shape, around_zero(x.magnitude + 1))
     return g.op("Shrink", x, out=out, bias=g.maybe(0.25, 1.0), lambd=g.maybe(0.25, 1.0))
 
 
-def predicate(op_type: str, g: Sketch, x: Tensor) -> Tensor:
-    return g.op(op_type, x, out=Tensor(x.shape, "bool", (0, 1)))
+def predicate(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    return g.op(op_type, x, out=DrawnTensor(x.shape, "bool", (0, 1)))
 
 
-def cast(op_type: str, g: Sketch, x: Tensor) -> Tensor:
+def cast(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     dtype = g.dtype if x.dtype != g.dtype and g.chance(0.7) else g.one_of(g.space.dtypes)
     if dtype not in REAL:
         require(x.clear_of_steps)
-        out = Tensor(x.shape, dtype, (0, 1) if dtype == "bool" else span(map(math.trunc, x.bounds)))
+        out = DrawnTensor(x.shape, dtype, (0, 1) if dtype == "bool" else span(map(math.trunc, x.bounds)))
     else:
         # An error that is ordinary in float16 would be held to the wider type's tolerance.
         require(x.exact or x.dtype != "float16" or dtype == "float16")
         rounds = dtype == "float16" and x.dtype != dtype and (x.dtype in REAL or x.magnitude > 2048)
-        out = Tensor(x.shape, dtype, x.bounds, x.exact and not rounds, x.spread and x.dtype in REAL and not rounds)
+        out = DrawnTensor(x.shape, dtype, x.bounds, x.exact and not rounds, x.spread and x.dtype in REAL and not rounds)
     if op_type == "CastLike":
         return g.op(op_type, x, g.constant((1,), dtype), out=out)
     return g.op(op_type, x, out=out, to=element_type(dtype))
@@ -145,28 +145,30 @@ def cast(op_type: str, g: Sketch, x: Tensor) -> Tensor:
 _SIGNED = (*NUMBER, "int8")
 
 OPERATORS = [
-    *(Operator(name, partial(curve, name), row.dtypes, weight=row.weight) for name, row in CURVES.items()),
+    *(OperatorGenerator(name, partial(curve, name), row.dtypes, weight=row.weight) for name, row in CURVES.items()),
     # Converters fuse an activation into the convolution before it, which is a way to go wrong there too.
-    Operator(
+    OperatorGenerator(
         "Relu",
         partial(without_rounding, "Relu", _monotonic(lambda x: max(x, 0))),
         (*REAL, "int32", "int8"),
         weight=5,
         names_axes=True,
     ),
-    Operator("Abs", partial(without_rounding, "Abs", lambda lo, hi: (max(lo, -hi, 0), max(-lo, hi))), REAL + INTEGER),
-    Operator("Neg", partial(without_rounding, "Neg", _monotonic(lambda x: -x)), _SIGNED),
-    Operator("BitwiseNot", partial(without_rounding, "BitwiseNot", _monotonic(lambda x: -1 - x)), INTEGER),
-    Operator("Clip", clip, _SIGNED, weight=2),
-    Operator("Identity", partial(identity, "Identity"), ANY, weight=0.5),
-    Operator("Dropout", partial(identity, "Dropout"), weight=0.2),
-    *(Operator(name, partial(step, name), weight=0.4) for name in ("Floor", "Ceil", "Round")),
-    Operator("Sign", partial(step, "Sign"), NUMBER, weight=0.4),
-    Operator("ThresholdedRelu", thresholded_relu, weight=0.3),
-    Operator("Shrink", shrink, ("float32",), weight=0.3),
-    Operator("Not", partial(predicate, "Not"), BOOL, weight=4),
-    *(Operator(name, partial(predicate, name), ("float32",), weight=0.1) for name in ("IsNaN", "IsInf")),
-    Operator("Cast", partial(cast, "Cast"), ANY, weight=2),
-    Operator("Cast", partial(cast, "Cast"), (*INTEGER, *BOOL), weight=10),
-    Operator("CastLike", partial(cast, "CastLike"), ANY, weight=0.3),
+    OperatorGenerator(
+        "Abs", partial(without_rounding, "Abs", lambda lo, hi: (max(lo, -hi, 0), max(-lo, hi))), REAL + INTEGER
+    ),
+    OperatorGenerator("Neg", partial(without_rounding, "Neg", _monotonic(lambda x: -x)), _SIGNED),
+    OperatorGenerator("BitwiseNot", partial(without_rounding, "BitwiseNot", _monotonic(lambda x: -1 - x)), INTEGER),
+    OperatorGenerator("Clip", clip, _SIGNED, weight=2),
+    OperatorGenerator("Identity", partial(identity, "Identity"), ANY, weight=0.5),
+    OperatorGenerator("Dropout", partial(identity, "Dropout"), weight=0.2),
+    *(OperatorGenerator(name, partial(step, name), weight=0.4) for name in ("Floor", "Ceil", "Round")),
+    OperatorGenerator("Sign", partial(step, "Sign"), NUMBER, weight=0.4),
+    OperatorGenerator("ThresholdedRelu", thresholded_relu, weight=0.3),
+    OperatorGenerator("Shrink", shrink, ("float32",), weight=0.3),
+    OperatorGenerator("Not", partial(predicate, "Not"), BOOL, weight=4),
+    *(OperatorGenerator(name, partial(predicate, name), ("float32",), weight=0.1) for name in ("IsNaN", "IsInf")),
+    OperatorGenerator("Cast", partial(cast, "Cast"), ANY, weight=2),
+    OperatorGenerator("Cast", partial(cast, "Cast"), (*INTEGER, *BOOL), weight=10),
+    OperatorGenerator("CastLike", partial(cast, "CastLike"), ANY, weight=0.3),
 ]

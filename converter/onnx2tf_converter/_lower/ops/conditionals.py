@@ -17,7 +17,7 @@ import onnx_ir as ir
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor, branches
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
-from onnx2tf_converter._lower.nested import Branching, Lowered, Outcome, Subgraph
+from onnx2tf_converter._lower.nested import Branching, BranchResult, Lowered, Subgraph
 from onnx2tf_converter._lower.ops.containers import form, tensors_in, with_tensors
 
 
@@ -27,10 +27,10 @@ class _Arm:
 
     taken_if: bool
     graph: ir.Graph
-    outcome: Outcome | InvalidModelError
+    outcome: BranchResult | InvalidModelError
 
 
-def If(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Outcome:
+def If(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> BranchResult:
     if len(then_branch.proto.output) != len(else_branch.proto.output):
         raise InvalidModelError("its branches have different numbers of outputs")
     known = branches.as_condition(c.current().computed.get(("condition", condition), condition)).const
@@ -43,7 +43,7 @@ def If(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Ou
     return _merge(condition, arms)
 
 
-def _extend(condition: Tensor, taken_if: bool, graph: ir.Graph, lower: Callable[[], Outcome]) -> _Arm:
+def _extend(condition: Tensor, taken_if: bool, graph: ir.Graph, lower: Callable[[], BranchResult]) -> _Arm:
     try:
         with branches.tracing(graph):
             c.current().computed["condition", condition] = c.constant(taken_if)
@@ -52,11 +52,11 @@ def _extend(condition: Tensor, taken_if: bool, graph: ir.Graph, lower: Callable[
         return _Arm(taken_if, graph, error)
 
 
-def _then(outcome: Outcome, rest: Lowered) -> Outcome:
+def _then(outcome: BranchResult, rest: Lowered) -> BranchResult:
     return outcome.run(rest) if isinstance(outcome, Branching) else rest(outcome)
 
 
-def _merge(condition: Tensor, arms: Sequence[_Arm]) -> Outcome:
+def _merge(condition: Tensor, arms: Sequence[_Arm]) -> BranchResult:
     first, second = (arm.outcome for arm in arms)
     if isinstance(first, InvalidModelError):
         if isinstance(second, InvalidModelError):
@@ -70,7 +70,7 @@ def _merge(condition: Tensor, arms: Sequence[_Arm]) -> Outcome:
         return [with_tensors(value, joined) for value in first]
     source = c.current().source
 
-    def run(rest: Lowered) -> Outcome:
+    def run(rest: Lowered) -> BranchResult:
         c.current().source = source
         branches.count_retrace()
         steps = [functools.partial(_then, outcome, rest) for outcome in (first, second)]
@@ -83,7 +83,7 @@ def _merge(condition: Tensor, arms: Sequence[_Arm]) -> Outcome:
     return Branching(run, refusal._at(*source))
 
 
-def _alone(condition: Tensor, arm: _Arm, outcome: Outcome, error: InvalidModelError) -> Outcome:
+def _alone(condition: Tensor, arm: _Arm, outcome: BranchResult, error: InvalidModelError) -> BranchResult:
     """The one valid branch, in a file that fails where the model would take the other."""
     name, _ = c.current().source
     c.note(

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx2tf_converter._core import F32, I32
 from onnx2tf_converter._graph import attr, const_of, required, shape_of
 from onnx2tf_converter._tflite.kernels.common import ANY_RANK, ARITHMETIC, FLOAT, LOGICAL, Write, direct
-from onnx2tf_converter._tflite.writer import Kernel, Operand, SubgraphWriter, options
+from onnx2tf_converter._tflite.writer import Kernel, KernelInput, SubgraphWriter, options
 
 
 def _segment_sum(out: SubgraphWriter, node: ir.Node) -> None:
@@ -18,7 +18,7 @@ def _segment_sum(out: SubgraphWriter, node: ir.Node) -> None:
     if node.outputs[0].dtype != ir.DataType.INT64 and (not fixed or "SCATTER_ND" in out.model.target.avoid):
         _segment("UNSORTED_SEGMENT_SUM")(out, node)
         return
-    column: Operand
+    column: KernelInput
     if (known := const_of(groups)) is not None:
         column = known[:, None]
     else:
@@ -30,7 +30,7 @@ def _segment_sum(out: SubgraphWriter, node: ir.Node) -> None:
 def _segment(name: str) -> Write:
     def write(out: SubgraphWriter, node: ir.Node) -> None:
         rows, groups, shape = node.inputs
-        count: Operand
+        count: KernelInput
         if (known := const_of(shape)) is not None:
             count = known[:1]
         elif shape_of(shape) == (1,):
@@ -48,7 +48,7 @@ def _suppress(out: SubgraphWriter, node: ir.Node) -> None:
     length, end = out.temp([], ir.DataType.INT32), out.temp([1], ir.DataType.INT32)
     out.op("NON_MAX_SUPPRESSION_V4", [*node.inputs, np.array(0, np.float32)], [padded, length])
     out.reshape(length, np.ones(1, np.int32), end)
-    bounds: list[Operand] = [np.zeros(1, np.int32), end, np.ones(1, np.int32)]
+    bounds: list[KernelInput] = [np.zeros(1, np.int32), end, np.ones(1, np.int32)]
     out.op("STRIDED_SLICE", [padded, *bounds], node.outputs, options("StridedSlice"))
 
 

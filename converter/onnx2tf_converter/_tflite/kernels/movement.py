@@ -11,7 +11,7 @@ from onnx2tf_converter._core import I16, I32, U16, U32
 from onnx2tf_converter._core.selection import END
 from onnx2tf_converter._graph import attr, const_of, required, shape_of
 from onnx2tf_converter._tflite.kernels.common import ANY_RANK, NUMERIC, STORABLE, direct
-from onnx2tf_converter._tflite.writer import Kernel, Operand, SubgraphWriter, options
+from onnx2tf_converter._tflite.writer import Kernel, KernelInput, SubgraphWriter, options
 
 
 def _reshape(out: SubgraphWriter, node: ir.Node) -> None:
@@ -66,7 +66,7 @@ def _pad(out: SubgraphWriter, node: ir.Node) -> None:
     x, pads, fill = node.inputs
     rank = len(shape_of(x))
     pairs = np.arange(2 * rank, dtype=np.int32).reshape(2, rank).T
-    amounts: Operand
+    amounts: KernelInput
     if (known := const_of(pads)) is not None:
         amounts = known[pairs].astype(np.int32)
     else:

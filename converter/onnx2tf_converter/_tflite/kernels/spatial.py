@@ -12,7 +12,7 @@ from onnx2tf_converter._core import I8, U8
 from onnx2tf_converter._core.spatial import skips_elements
 from onnx2tf_converter._graph import Array, Size, attr, operand, required, shape_of
 from onnx2tf_converter._tflite.kernels.common import ARITHMETIC, FLOAT, Write, activation
-from onnx2tf_converter._tflite.writer import Kernel, Operand, SubgraphWriter, options
+from onnx2tf_converter._tflite.writer import Kernel, KernelInput, SubgraphWriter, options
 
 
 def _same_pads(size: Size, extent: int, stride: int) -> tuple[int, int] | None:
@@ -103,7 +103,7 @@ def _conv_transpose(out: SubgraphWriter, node: ir.Node) -> None:
 
 def _write_transposed(out: SubgraphWriter, node: ir.Node, padding: int, surplus: Array, result: ir.Value) -> ir.Value:
     x, shape = required(node), shape_of(result)
-    target: Operand
+    target: KernelInput
     if all(isinstance(size, int) for size in shape):
         target = np.array(shape, np.int32)
     else:

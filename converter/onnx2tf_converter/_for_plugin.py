@@ -1,0 +1,49 @@
+"""All that `pytest_onnx2tf` may use of the converter's private code."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from onnx2tf_converter._errors import suggest
+from onnx2tf_converter._files import write_atomically
+from onnx2tf_converter._interface import input_sizes, io_permutations
+from onnx2tf_converter._load import external_files, load_model
+from onnx2tf_converter._origins import read_origins
+from onnx2tf_converter._tflite.model import count_operators
+
+if TYPE_CHECKING:
+    from onnx2tf_converter._from_tensorflow.model import translate
+    from onnx2tf_converter._from_tensorflow.sources import Traced, trace
+    from onnx2tf_converter._tf import operator_counts, tf
+
+__all__ = [
+    "Traced",
+    "count_operators",
+    "external_files",
+    "input_sizes",
+    "io_permutations",
+    "load_model",
+    "operator_counts",
+    "read_origins",
+    "suggest",
+    "tf",
+    "trace",
+    "translate",
+    "write_atomically",
+]
+
+# These modules import TensorFlow, which is optional and takes seconds, so they load on first use.
+_NEEDING_TENSORFLOW = {
+    "Traced": "_from_tensorflow.sources",
+    "operator_counts": "_tf",
+    "tf": "_tf",
+    "trace": "_from_tensorflow.sources",
+    "translate": "_from_tensorflow.model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEEDING_TENSORFLOW:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__package__}.{_NEEDING_TENSORFLOW[name]}"), name)
