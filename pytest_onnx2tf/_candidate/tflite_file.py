@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
+from pytest_onnx2tf._candidate.precision import Storage, builtin_code, coarsest, tensor_precisions
 from pytest_onnx2tf._record.record import FileFacts, Port
 
 _OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _DTYPE_NAMES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
-_NARROW = ("int2", "int4", "int8", "uint8", "int16")
 
 
 def root(data: bytes) -> Any:
@@ -35,6 +35,7 @@ def facts(data: bytes) -> FileFacts:
     tensors = [graph.Tensors(index) for graph in graphs for index in range(graph.TensorsLength())]
     widest = max(tensors, key=lambda tensor: tensor.ShapeLength())
     inputs, outputs = io_indices(model)
+    storage = coarsest(output_precisions(data))
     return FileFacts(
         size=len(data),
         inputs=tuple(_port(tensors[index]) for index in inputs),
@@ -44,8 +45,14 @@ def facts(data: bytes) -> FileFacts:
         flex_ops=tuple(name for name in custom if name.startswith("Flex")),
         max_rank=widest.ShapeLength(),
         max_rank_tensor=text(widest.Name()),
-        precision=_precision(model, tensors, "DEQUANTIZE" in operators),
+        precision="float16" if storage == "float16_arithmetic" else storage,
     )
+
+
+def output_precisions(data: bytes) -> list[Storage]:
+    """In the file's order."""
+    found = tensor_precisions(data)
+    return [found[index] for index in io_indices(root(data))[1]]
 
 
 def io_indices(model: Any) -> tuple[list[int], list[int]]:
@@ -103,7 +110,7 @@ def operator_outputs(data: bytes) -> list[list[int]]:
 
 def _operator_kind(code: Any) -> tuple[str, bool]:
     """The operator's name, and whether it is a custom one."""
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())  # Old files set only the deprecated 8-bit field.
+    number = builtin_code(code)
     if number == schema.BuiltinOperator.CUSTOM:
         return text(code.CustomCode()), True
     return _OPERATOR_NAMES.get(number, f"BUILTIN_{number}"), False
@@ -124,20 +131,3 @@ def _port(tensor: Any) -> Port:
     quantization = tensor.Quantization()
     zero_point = quantization.ZeroPoint(0) if quantization.ZeroPointLength() else 0
     return Port(name, shape, dtype, scale=quantization.Scale(0), zero_point=zero_point)
-
-
-def _precision(
-    model: Any, tensors: list[Any], dequantizes: bool
-) -> Literal["float32", "float16", "dynamic_int8", "int8", "int16"]:
-    weights: set[str] = set()
-    activations: set[str] = set()
-    for tensor in tensors:
-        dtype = _DTYPE_NAMES[tensor.Type()]
-        if dtype == "float16" or (dtype in _NARROW and _scales(tensor)):
-            buffer = model.Buffers(tensor.Buffer())
-            (weights if buffer.DataLength() or buffer.Size() else activations).add(dtype)
-    if activations - {"float16"}:
-        return "int16" if "int16" in activations else "int8"
-    if weights - {"float16"}:
-        return "dynamic_int8"
-    return "float16" if weights and dequantizes else "float32"

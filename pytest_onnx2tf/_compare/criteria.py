@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnx
 
 from pytest_onnx2tf._candidate.runtimes import RUNTIMES
+from pytest_onnx2tf._compare.measures import Criterion as Criterion
+from pytest_onnx2tf._compare.precision import FLOAT32 as FLOAT32
+from pytest_onnx2tf._compare.precision import Precision as Precision
+from pytest_onnx2tf._compare.precision import precision_of_value
 from pytest_onnx2tf._errors import UsageError, suggest
 from pytest_onnx2tf._options.options import CRITERIA, Options
 from pytest_onnx2tf._record.record import FileFacts
-from pytest_onnx2tf._source.graph import SELECTING, Graph, attribute
+from pytest_onnx2tf._source.graph import SELECTING, Graph
 from pytest_onnx2tf._source.model import Array, Model, Sample, is_float
 
 # Kernels compute these to a fixed absolute error, however close to zero the result is.
@@ -23,80 +26,13 @@ ABSOLUTE_ERROR_OPS = frozenset(
 )
 _SQUASHING_OPS = ("Sigmoid", "Softmax", "Tanh")
 _DEEP, _SQUASHED_SHARE = 50, 5e-4
-_HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
-_ROUNDING_OPS = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"})
-
-
-@dataclass(frozen=True)
-class Criterion:
-    """All of these that are set must hold. A value is close if its error is within ``atol + rtol * |expected|``."""
-
-    atol: float | None = None
-    rtol: float = 0.0
-    share: float = 0.0
-    """``atol`` is at least this share of the output's scale."""
-    min_cosine: float | None = None
-    min_snr: float | None = None
-    negligible: float = 0.0
-    """An error too small for ``min_snr`` to mind."""
-    top_k: int | None = None
-    class_axis: int = -1
-    min_agreement: float = 1.0
-    """The share of rows for ``top_k``; without it, the share of values that must be close."""
-    compare: Callable[[Array, Array], Any] | None = None
-    given: bool = False
-    """The user chose it, so nothing may overrule it."""
-
-
-@dataclass(frozen=True)
-class Precision:
-    """The default criteria for one class of arithmetic."""
-
-    name: str
-    real: Criterion
-    resolution: float
-    """The absolute error to expect of a value between 0 and 1."""
-    integer_agreement: float = 1.0
-    """Indices and flags flip where the real numbers behind them are close."""
-    reduced: bool = False
-    """The candidate is meant to be coarser than the model, so its rounding is what is being judged."""
-
-
-FLOAT32 = Precision("float32", Criterion(atol=0.0, share=1e-4, rtol=1e-3), 5e-7)
-FLOAT16 = Precision("float16", Criterion(atol=0.0, share=1e-2, rtol=1e-2), 1e-3)
-FLOAT16_WEIGHTS = Precision(
-    "float16 weights", Criterion(atol=0.0, share=5e-2, min_agreement=0.999, min_snr=30.0), 1e-3, 0.98, True
-)
-FLOAT16_ARITHMETIC = Precision("float16 arithmetic", Criterion(min_snr=25.0), 2e-3, 0.95, True)
-INT8 = Precision("int8", Criterion(min_snr=15.0), 1 / 256, 0.9, True)
-# A byte holds 256 levels whether it is a weight or an activation, and 16-bit activations keep 8-bit weights.
-_OF_FILE = {"float16": FLOAT16_WEIGHTS, "dynamic_int8": INT8, "int8": INT8, "int16": INT8}
 
 
 def precision_of(model: Model, facts: FileFacts, runtime: str) -> Precision:
-    """The coarsest arithmetic on the way, not counting what the file only took over from the model."""
-    graph = model.graph
-    if not graph.op_types.isdisjoint(_ROUNDING_OPS):
-        return _quantized_model(sum(node.op_type in _ROUNDING_OPS for node in graph.every_node))
-    own_weights = facts.precision == "dynamic_int8" and "DequantizeLinear" in graph.op_types
-    if _OF_FILE.get(facts.precision) is INT8:
-        return _quantized_model(1) if own_weights else INT8
-    if facts.kind == "tflite" and RUNTIMES[runtime].float16:
-        return FLOAT16_ARITHMETIC
-    return FLOAT16 if _computes_in_half(graph) else _OF_FILE.get(facts.precision, FLOAT32)
-
-
-def _quantized_model(roundings: int) -> Precision:
-    """A value at a tie lands one step apart in two right implementations, and each later rounding spreads that."""
-    real = Criterion(atol=0.0, share=min(0.1, 0.01 * roundings), min_snr=max(15.0, 46.0 - 6 * roundings.bit_length()))
-    return Precision("a quantized model", real, 1 / 256)
-
-
-def _computes_in_half(graph: Graph) -> bool:
-    declared = (*graph.proto.graph.input, *graph.proto.graph.output)
-    if any(info.type.tensor_type.elem_type in _HALF_TYPES for info in declared):
-        return True
-    return any(node.op_type == "Cast" and attribute(node, "to") in _HALF_TYPES for node in graph.every_node)
+    """That of the coarsest output."""
+    float16_runtime = facts.kind == "tflite" and RUNTIMES[runtime].float16
+    found = (precision_of_value(model.graph, name, facts.precision, float16_runtime) for name in model.outputs)
+    return min(found, key=lambda precision: precision.real.min_snr or 1 / precision.resolution, default=FLOAT32)
 
 
 def default_criterion(graph: Graph, value: str, dtype: np.dtype[Any], precision: Precision) -> Criterion:

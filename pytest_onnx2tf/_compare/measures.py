@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from pytest_onnx2tf._compare.criteria import Criterion
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._record.record import Comparison
 from pytest_onnx2tf._source.model import Array, is_float
@@ -18,6 +17,33 @@ from pytest_onnx2tf._text import shape_text
 
 _MAP_CELLS = 32
 _LARGE = 1e4
+# Fewer values than this have no offset to speak of.
+_LEAST_FOR_OFFSET = 16
+# Values that vary by less than this share of their size are a constant, with float32's rounding on top.
+_CONSTANT = 1e-5
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """All of these that are set must hold. A value is close if its error is within ``atol + rtol * |expected|``."""
+
+    atol: float | None = None
+    rtol: float = 0.0
+    share: float = 0.0
+    """``atol`` is at least this share of the output's scale."""
+    min_cosine: float | None = None
+    min_snr: float | None = None
+    negligible: float = 0.0
+    """An error too small for ``min_snr`` to mind."""
+    offset_share: float | None = None
+    """The share of an offset that ``min_snr`` counts as signal. None is the plain SNR, which counts it all."""
+    top_k: int | None = None
+    class_axis: int = -1
+    min_agreement: float = 1.0
+    """The share of rows for ``top_k``; without it, the share of values that must be close."""
+    compare: Callable[[Array, Array], Any] | None = None
+    given: bool = False
+    """The user chose it, so nothing may overrule it."""
 
 
 def scale_of(magnitudes: Array) -> float:
@@ -39,6 +65,7 @@ class Difference:
     def __init__(self, expected: Array, actual: Array, keep: Array | None = None) -> None:
         if keep is not None:
             expected, actual = np.where(keep, expected, 0), np.where(keep, actual, 0)
+        self._keep = keep
         self.expected, self.actual = np.atleast_1d(expected.astype(np.float64), actual.astype(np.float64))
         with np.errstate(invalid="ignore", over="ignore"):
             self.error = np.abs(self.actual - self.expected)
@@ -75,9 +102,34 @@ class Difference:
     @property
     def snr_db(self) -> float:
         signal, _, noise = self._energies
-        if math.isinf(self.largest) or (noise and not signal):
-            return -math.inf
-        return 10 * (math.log10(signal) - math.log10(noise)) if noise else math.inf
+        return -math.inf if math.isinf(self.largest) else _decibels(signal, noise)
+
+    def snr_without_offset(self, offset_share: float) -> float:
+        """The lowest of the plain SNR, that about the mean, and that of the rows about their own means.
+
+        Logits often lie around -100, each row elsewhere. Only the differences within a row say anything.
+        """
+        counted = np.isfinite(self.expected) & np.isfinite(self.actual)
+        if self._keep is not None:
+            counted &= self._keep
+        if np.count_nonzero(counted) < _LEAST_FOR_OFFSET or self.scale > 1e100 or self.largest > 1e100:
+            return self.snr_db
+        expected = np.where(counted, self.expected, 0)
+        error = np.where(counted, self.actual, 0) - expected
+        pairs = [(_energy_about_mean(expected, counted, axis=None), self._energies[2])]
+        if expected.ndim > 1 and counted.sum(axis=-1).max() >= _LEAST_FOR_OFFSET:
+            pairs.append((_energy_about_mean(expected, counted, -1), _energy_about_mean(error, counted, -1)))
+        whole = self._energies[0]
+        ratios = [
+            _decibels(max(signal, offset_share**2 * whole), noise)
+            for signal, noise in pairs
+            if signal > _CONSTANT**2 * whole
+        ]
+        return min([self.snr_db, *ratios])
+
+    def snr_for(self, criterion: Criterion) -> float:
+        """The SNR that the criterion's ``min_snr`` speaks of."""
+        return self.snr_db if criterion.offset_share is None else self.snr_without_offset(criterion.offset_share)
 
     @property
     def cosine(self) -> float:
@@ -94,6 +146,18 @@ class Difference:
         with np.errstate(invalid="ignore"):
             excess = self.error - self.allowance(self.absolute_tolerance(criterion), criterion.rtol)
         return excess if self._finite else np.where(np.isinf(self.error), np.inf, excess)
+
+
+def _decibels(signal: float, noise: float) -> float:
+    if not noise:
+        return math.inf
+    return 10 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
+
+
+def _energy_about_mean(values: Array, counted: Array, axis: int | None) -> float:
+    """``values`` are 0 where they are not ``counted``."""
+    mean = values.sum(axis, keepdims=True) / np.maximum(counted.sum(axis, keepdims=True), 1)
+    return float(np.square(values - mean).sum(where=counted))
 
 
 def compare(
@@ -155,8 +219,10 @@ def _problems(
     if criterion.min_cosine is not None and difference.cosine < criterion.min_cosine:
         yield f"the cosine similarity is {difference.cosine:.6g}, below {criterion.min_cosine:g}"
     noticeable = difference.largest > criterion.negligible
-    if criterion.min_snr is not None and noticeable and difference.snr_db < criterion.min_snr:
-        yield f"the signal-to-noise ratio is {difference.snr_db:.1f} dB, below {criterion.min_snr:g} dB"
+    if criterion.min_snr is not None and noticeable and (snr := difference.snr_for(criterion)) < criterion.min_snr:
+        without = "" if difference.snr_db < criterion.min_snr else " without the offset"
+        shown = snr if without else difference.snr_db
+        yield f"the signal-to-noise ratio{without} is {shown:.1f} dB, below {criterion.min_snr:g} dB"
     if criterion.top_k is not None and total:
         agreeing = _top_k_agreement(difference, criterion.top_k, criterion.class_axis, keep)
         if agreeing.mean() < criterion.min_agreement:

@@ -115,7 +115,8 @@ class FileFacts:
     flex_ops: tuple[str, ...] = ()
     max_rank: int = 0
     max_rank_tensor: str = ""
-    precision: Literal["float32", "float16", "dynamic_int8", "int8", "int16"] = "float32"
+    precision: Literal["float32", "float16", "dynamic_int8", "dynamic_int4", "int8", "int16"] = "float32"
+    """That of the coarsest output. A tensor that no output is computed from does not count."""
     transpose_reasons: tuple[str, ...] = ()
     """Why each transpose remains, where the converter says."""
 

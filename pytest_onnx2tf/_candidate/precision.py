@@ -1,0 +1,96 @@
+"""How coarsely a TFLite file computes each tensor. Only what a tensor is computed from counts."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from ai_edge_litert import schema_py_generated as schema
+
+Storage = Literal["float32", "float16", "float16_arithmetic", "dynamic_int8", "int16", "int8", "dynamic_int4"]
+"""The coarsest numbers on the way to a tensor. Each name allows for those before it: int16 has int8 weights."""
+
+_ORDER: tuple[Storage, ...] = typing.get_args(Storage)
+_OPERATORS, _TYPES = schema.BuiltinOperator, schema.TensorType
+_BELOW_A_BYTE = {code for name, code in vars(_TYPES).items() if name in ("INT2", "INT4", "UINT4")}
+# The options of each operator that runs subgraphs, and the fields that name those whose results it gives.
+_CALLERS = {
+    _OPERATORS.IF: (schema.IfOptions, ("ThenSubgraphIndex", "ElseSubgraphIndex")),
+    _OPERATORS.WHILE: (schema.WhileOptions, ("BodySubgraphIndex",)),
+    _OPERATORS.STABLEHLO_COMPOSITE: (schema.StableHLOCompositeOptions, ("DecompositionSubgraphIndex",)),
+}
+
+
+def coarsest(storages: Iterable[Storage]) -> Storage:
+    return max(storages, key=_ORDER.index, default="float32")
+
+
+def builtin_code(code: Any) -> int:
+    """An operator's number. Old files set only the deprecated 8-bit field."""
+    return max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+
+
+def tensor_precisions(data: bytes) -> list[Storage]:
+    """For each tensor of the main graph, by index."""
+    return _Reader(schema.Model.GetRootAs(data, 0)).tensors(0)
+
+
+class _Reader:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._codes = [builtin_code(model.OperatorCodes(index)) for index in range(model.OperatorCodesLength())]
+        self._results: dict[int, Storage] = {}
+
+    def tensors(self, subgraph: int) -> list[Storage]:
+        graph = self._model.Subgraphs(subgraph)
+        found = [self._own(graph.Tensors(index)) for index in range(graph.TensorsLength())]
+        if self._model.SubgraphsLength() == 1 and set(found) <= {"float32"}:
+            return found
+        for operator in map(graph.Operators, range(graph.OperatorsLength())):
+            code = self._codes[operator.OpcodeIndex()]
+            if code == _OPERATORS.SHAPE:
+                continue
+            inputs = (operator.Inputs(position) for position in range(operator.InputsLength()))
+            before = [found[index] for index in inputs if index >= 0]
+            before += map(self._result, _called(operator, code))
+            for index in map(operator.Outputs, range(operator.OutputsLength())):
+                # A cast computes nothing. If the model has none, it is a fault, and must not earn a tolerance.
+                in_half = graph.Tensors(index).Type() == _TYPES.FLOAT16 and code != _OPERATORS.CAST
+                found[index] = coarsest([*before, "float16_arithmetic" if in_half else found[index]])
+        return found
+
+    def _result(self, subgraph: int) -> Storage:
+        if subgraph not in self._results:
+            self._results[subgraph] = "float32"  # A subgraph may call itself.
+            graph, found = self._model.Subgraphs(subgraph), self.tensors(subgraph)
+            self._results[subgraph] = coarsest(found[graph.Outputs(i)] for i in range(graph.OutputsLength()))
+        return self._results[subgraph]
+
+    def _own(self, tensor: Any) -> Storage:
+        kind = tensor.Type()
+        if kind in _BELOW_A_BYTE:
+            return "dynamic_int4"
+        if kind == _TYPES.FLOAT16:
+            return "float16" if self._is_constant(tensor) else "float32"
+        if kind not in (_TYPES.INT8, _TYPES.UINT8, _TYPES.INT16):
+            return "float32"
+        quantization = tensor.Quantization()
+        if quantization is None or not (quantization.ScaleLength() or quantization.DetailsType()):
+            return "float32"
+        if kind == _TYPES.INT16:
+            return "int16"
+        return "dynamic_int8" if self._is_constant(tensor) else "int8"
+
+    def _is_constant(self, tensor: Any) -> bool:
+        buffer = self._model.Buffers(tensor.Buffer())
+        return bool(buffer.DataLength() or buffer.Size())
+
+
+def _called(operator: Any, code: int) -> list[int]:
+    if code not in _CALLERS:
+        return []
+    kind, fields = _CALLERS[code]
+    table, options = operator.BuiltinOptions() or operator.BuiltinOptions2(), kind()
+    options.Init(table.Bytes, table.Pos)
+    return [getattr(options, field)() for field in fields]
