@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from importlib import metadata
 from typing import Any, TypeAlias
 
 from pytest_onnx2tf._converters.base import Converter, ConverterSpecError
 from pytest_onnx2tf._converters.bundled import Bundled, BundledOptimizer
 from pytest_onnx2tf._converters.command import Command
-from pytest_onnx2tf._converters.function import Function, Imported
+from pytest_onnx2tf._converters.function import Function
 from pytest_onnx2tf._converters.onnx2tf import Onnx2tf
 from pytest_onnx2tf._converters.tensorflow_tools import CONVERTERS as ON_TENSORFLOW
+from pytest_onnx2tf._worker.functions import entry_points
 
 __all__ = ["Converter", "ConverterSpec", "ConverterSpecError", "resolve"]
 
@@ -65,10 +65,10 @@ def _resolve_text(spec: str) -> Converter:
     if name in BUILT_IN:
         return BUILT_IN[name](argument)
     if colon:
-        return Imported.locate(spec)
-    installed = {point.name: point for point in metadata.entry_points(group=ENTRY_POINT_GROUP)}
+        return Function.locate(spec)
+    installed = entry_points(ENTRY_POINT_GROUP)
     if spec in installed:
-        return Imported.locate(f"{installed[spec].module}:{installed[spec].attr}", name=spec)
+        return Function.locate(installed[spec], name=spec)
     raise ConverterSpecError(
         f"Unknown converter {spec!r}. Give one of {', '.join([*BUILT_IN, *sorted(installed)])}; "
         "a function, as 'package.module:function'; or a command with {input} and {output}."

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
 from pytest_onnx2tf._candidate.artifact import Artifact, Layout
+from pytest_onnx2tf._worker.role import Role
 
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
@@ -17,6 +18,9 @@ BOTH_LAYOUTS = ("onnx", "channels_last")
 
 class ConverterSpecError(ValueError):
     """The converter cannot be found or started. That is the user's set-up, and no verdict on a model."""
+
+
+CONVERTER = Role("converter", ConverterSpecError)
 
 
 @dataclass(frozen=True)

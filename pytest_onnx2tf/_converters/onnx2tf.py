@@ -18,6 +18,7 @@ import onnx
 from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
 from pytest_onnx2tf._converters import files
 from pytest_onnx2tf._converters.base import Converter, ConverterSpecError, Request
+from pytest_onnx2tf._worker.programs import find_python, foreign_python_environment
 
 _SERVER_SCRIPT = Path(__file__).with_name("onnx2tf_server.py")
 
@@ -29,12 +30,10 @@ class Onnx2tf(Converter):
     @classmethod
     def in_interpreter(cls, python: str) -> Onnx2tf:
         """`python` is an interpreter or a virtual environment; empty means this interpreter."""
-        given = os.path.expanduser(python or sys.executable)
-        candidates = [given, os.path.join(given, "bin", "python"), os.path.join(given, "Scripts", "python.exe")]
-        found = next(filter(None, map(shutil.which, candidates)), None)
+        found = find_python(python or sys.executable)
         if found is None:
             raise ConverterSpecError(f"There is no Python interpreter at {python!r}. Write onnx2tf:PATH/TO/python.")
-        return cls(os.path.abspath(found))  # Following the link would lead out of a virtual environment.
+        return cls(found)
 
     @property
     def name(self) -> str:
@@ -73,7 +72,7 @@ class _Server:
     def __init__(self, python: str) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="pytest-onnx2tf-"))
         self._log = self.folder / "log"
-        environment = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "PYTHONHOME")}
+        environment = foreign_python_environment()
         # onnx2tf starts onnxsim by name.
         environment["PATH"] = os.pathsep.join([os.path.dirname(python), environment.get("PATH", os.defpath)])
         with self._log.open("ab") as log:
