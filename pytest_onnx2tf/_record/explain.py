@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
-from pytest_onnx2tf._record.record import Comparison, Diagnosis, Record
+from pytest_onnx2tf._record.record import Comparison, Coverage, Diagnosis, Record
 from pytest_onnx2tf._text import shape_text
 
 _MOST_OUTPUTS = 8
@@ -36,6 +37,8 @@ def _details(record: Record) -> Iterator[str]:
         yield f"... and {len(shown) - _MOST_OUTPUTS} more outputs"
     if record.diagnosis:
         yield from _diagnosis(record.diagnosis)
+    if record.coverage:
+        yield from _coverage(record.coverage)
     yield from (f"{violation.rule}: {violation.message}" for violation in record.violations)
     yield from (f"warning: {warning}" for warning in record.warnings)
     yield from (f"note: {note}" for note in record.notes)
@@ -60,10 +63,27 @@ def _output(comparison: Comparison, samples: int) -> Iterator[str]:
         yield f"  tolerance: {comparison.criterion}"
 
 
-def _diagnosis(diagnosis: Diagnosis) -> Iterator[str]:
-    names = [repr(name) for name in diagnosis.span]
+def _abridged(nodes: Iterable[str]) -> list[str]:
+    names = [repr(name) for name in nodes]
     if len(names) > _MOST_NODES:
         names[_MOST_NODES - 2 : -1] = [f"... {len(names) - _MOST_NODES + 1} more"]
+    return names
+
+
+def _coverage(coverage: Coverage) -> Iterator[str]:
+    if coverage.skipped:
+        yield f"coverage: only the outputs were compared, since {coverage.skipped}"
+        return
+    yield f"coverage: {coverage.shown} of {coverage.total} nodes shown right ({coverage.percent})"
+    by_reason = defaultdict(list)
+    for unchecked in coverage.unchecked:
+        by_reason[unchecked.reason].append(unchecked.node)
+    for reason, nodes in by_reason.items():
+        yield f"  {reason}: {', '.join(_abridged(nodes))}"
+
+
+def _diagnosis(diagnosis: Diagnosis) -> Iterator[str]:
+    names = _abridged(diagnosis.span)
     if diagnosis.node is not None:
         yield f"first wrong node: {diagnosis.node!r} ({diagnosis.op_type})"
         if len(names) > 1:

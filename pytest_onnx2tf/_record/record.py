@@ -88,6 +88,44 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
+class UncheckedNode:
+    """A node that was not shown right."""
+
+    node: str
+    op_type: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How many of the nodes that compute at run time were shown right, each by itself."""
+
+    total: int = 0
+    """The nodes whose results depend on the inputs' values, those of branches and loop bodies included."""
+    unchecked: tuple[UncheckedNode, ...] = ()
+    """In graph order. A node that was found wrong is among them."""
+    skipped: str = ""
+    """Why no node was checked by itself, if none was."""
+
+    @property
+    def shown(self) -> int:
+        """How many nodes were shown right."""
+        return self.total - len(self.unchecked)
+
+    @property
+    def share(self) -> float:
+        """From 0 to 1. A model with nothing to compute is covered whole."""
+        if self.skipped:
+            return 0.0
+        return self.shown / self.total if self.total else 1.0
+
+    @property
+    def percent(self) -> str:
+        """The share as text, rounded down so that only full coverage reads 100%."""
+        return f"{math.floor(1000 * self.share + 1e-9) / 10:g}%"
+
+
+@dataclass(frozen=True)
 class Port:
     """An input or output as the candidate file declares it."""
 
@@ -181,6 +219,8 @@ class Record:
     """The distinct sets of input shapes that were run."""
     seconds: float = 0.0
     versions: Mapping[str, str] = field(default_factory=dict)
+    coverage: Coverage | None = None
+    """None if the check ended before it compared anything."""
 
     @property
     def passed(self) -> bool:
@@ -203,7 +243,10 @@ class Record:
 
     def to_dict(self) -> dict[str, Any]:
         """Return strict JSON data: a float that is not finite becomes ``"nan"``, ``"inf"`` or ``"-inf"``."""
-        return {"format_version": FORMAT_VERSION, "passed": self.passed, "culprit": self.culprit, **_encode(self)}
+        data = {"format_version": FORMAT_VERSION, "passed": self.passed, "culprit": self.culprit, **_encode(self)}
+        if self.coverage is not None:
+            data["coverage"]["share"] = self.coverage.share
+        return data
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Record:
