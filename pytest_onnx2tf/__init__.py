@@ -8,13 +8,37 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pytest_onnx2tf._errors import UsageError
-    from pytest_onnx2tf._gate.parity import assert_parity, check_parity
-    from pytest_onnx2tf._record.record import Record
+    from pytest_onnx2tf._gate.parity import CheckFixture, assert_parity, check_parity
+    from pytest_onnx2tf._record.record import (
+        Comparison,
+        Diagnosis,
+        FileFacts,
+        Latency,
+        Layer,
+        Outcome,
+        Port,
+        Record,
+        Violation,
+    )
 
-__all__ = ["Record", "UsageError", "assert_parity", "check_parity"]
+__all__ = [
+    "CheckFixture",
+    "Comparison",
+    "Diagnosis",
+    "FileFacts",
+    "Latency",
+    "Layer",
+    "Outcome",
+    "Port",
+    "Record",
+    "UsageError",
+    "Violation",
+    "assert_parity",
+    "check_parity",
+]
 
-_HOMES = {
-    "Record": "_record.record",
+_HOMES = dict.fromkeys(__all__, "_record.record") | {
+    "CheckFixture": "_gate.parity",
     "UsageError": "_errors",
     "assert_parity": "_gate.parity",
     "check_parity": "_gate.parity",

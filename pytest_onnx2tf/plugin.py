@@ -6,12 +6,12 @@ test asks for a check.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
+    from pytest_onnx2tf._gate.parity import CheckFixture
     from pytest_onnx2tf._plugin.checks import Checks
     from pytest_onnx2tf._record.record import Record
 
@@ -54,9 +54,11 @@ def parity(request: pytest.FixtureRequest) -> Record:
 
 # One for the session, because Hypothesis refuses function-scoped fixtures.
 @pytest.fixture(scope="session")
-def onnx2tf_check(pytestconfig: pytest.Config) -> Callable[..., Record]:
+def onnx2tf_check(pytestconfig: pytest.Config) -> CheckFixture:
     """assert_parity with this run's settings applied, and with its record added to the summary and the reports."""
-    return pytestconfig.stash[_CHECKS].check
+    from pytest_onnx2tf._gate.parity import CheckFixture
+
+    return CheckFixture(pytestconfig.stash[_CHECKS].check)
 
 
 @pytest.fixture

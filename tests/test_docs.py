@@ -114,6 +114,11 @@ def test_every_pass_is_documented():
     ) == list(PASSES)
 
 
+def test_option_table_is_current():
+    script = runpy.run_path(str(ROOT / "docs/option_table.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run: python docs/option_table.py"
+
+
 @pytest.mark.skipif(onnx.defs.onnx_opset_version() != registry.NEWEST_OPSET, reason="the table is for the newest opset")
 def test_operator_table_is_current():
     script = runpy.run_path(str(ROOT / "docs/operator_table.py"))

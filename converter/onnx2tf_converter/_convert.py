@@ -15,7 +15,7 @@ from onnx2tf_converter._core import Builder, Target
 from onnx2tf_converter._core.arithmetic import fit_elementwise_rank
 from onnx2tf_converter._errors import OptionError, suggest
 from onnx2tf_converter._files import write_atomically
-from onnx2tf_converter._interface import InputShapes, IoLayout
+from onnx2tf_converter._interface import InputShapes, WantedLayouts
 from onnx2tf_converter._layout import to_channels_last
 from onnx2tf_converter._layout.apply import FORCED_BY
 from onnx2tf_converter._layout.classes import BROADCASTING, UNARY
@@ -64,7 +64,7 @@ def convert(
     model: ModelSource,
     *,
     target: Literal["tflite"] = ...,
-    io_layout: IoLayout = ...,
+    io_layout: WantedLayouts = ...,
     input_shapes: InputShapes | None = ...,
     disable: Iterable[str] = ...,
     max_rank: int | None = ...,
@@ -79,7 +79,7 @@ def convert(
     model: ModelSource,
     *,
     target: Literal["saved_model"],
-    io_layout: IoLayout = ...,
+    io_layout: WantedLayouts = ...,
     input_shapes: InputShapes | None = ...,
     disable: Iterable[str] = ...,
     grouped_conv: bool = ...,
@@ -88,7 +88,7 @@ def convert(
     model: ModelSource,
     *,
     target: str = "tflite",
-    io_layout: IoLayout = "onnx",
+    io_layout: WantedLayouts = "onnx",
     input_shapes: InputShapes | None = None,
     disable: Iterable[str] = (),
     max_rank: int | None = None,
@@ -104,7 +104,7 @@ def convert(
         model: A path, the bytes of a file, or a `ModelProto`. It is never changed.
         target: "saved_model" needs the `tensorflow` extra, and takes none of the options that are about TFLite.
         io_layout: "onnx" keeps the shapes of inputs and outputs. "channels_last" moves axis 1 last in each of
-            rank 4 or 5. A mapping by name sets single tensors, of rank 3 too.
+            rank 4 or 5. A mapping by name sets single tensors, of rank 3 too, to either of those or to a permutation.
         input_shapes: Sizes for dynamic axes, by input name and in ONNX's axis order. None or -1 stays dynamic.
         disable: Names of `PASSES` to leave out.
         max_rank: The highest rank of any tensor in the file.
@@ -149,7 +149,7 @@ def convert(
 
 def _to_saved_model(
     model: ModelSource,
-    io_layout: IoLayout,
+    io_layout: WantedLayouts,
     input_shapes: InputShapes | None,
     disabled: Collection[str],
     grouped_conv: bool,
@@ -169,7 +169,7 @@ def _to_saved_model(
 
 
 def build_core(
-    model: ModelSource, io_layout: IoLayout, input_shapes: InputShapes | None, disabled: Collection[str]
+    model: ModelSource, io_layout: WantedLayouts, input_shapes: InputShapes | None, disabled: Collection[str]
 ) -> CoreModel:
     """Load and lower a model into the current builder, and simplify it. The loaded proto is freed on the way."""
     core = lower_model(load_model(model, weights=False), path_of(model), io_layout, input_shapes)

@@ -11,26 +11,42 @@ from onnx2tf_converter._errors import ConversionError, OptionError, suggest
 if TYPE_CHECKING:
     import onnx
 
-IoLayout: TypeAlias = str | Mapping[str, str]
+WantedLayouts: TypeAlias = str | Mapping[str, str | Sequence[int]]
 InputShapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
 
 _LAYOUTS = ("onnx", "channels_last")
 
 
-def io_permutations(io_layout: IoLayout, ranks: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
-    """For each input and output, the permutation that turns the ONNX tensor into the file's."""
+def io_permutations(
+    io_layout: WantedLayouts, ranks: Mapping[str, int], later: Iterable[str] = ()
+) -> dict[str, tuple[int, ...]]:
+    """For each input and output, the permutation that turns the ONNX tensor into the file's.
+
+    `later` names those whose ranks are not known yet, so that a misspelt name is refused before the work starts.
+    """
+    known = [*ranks, *later]
     if isinstance(io_layout, Mapping):
-        for name, layout in io_layout.items():
-            _check_layout(layout)
-            if name not in ranks:
-                raise OptionError(f"io_layout names {name!r}, which is no input or output", hint=suggest(name, ranks))
-            if layout == "channels_last" and ranks[name] < 3:
-                raise OptionError(f"{name!r} has rank {ranks[name]}, and channels_last needs rank 3 or more")
-        moved = {name for name, layout in io_layout.items() if layout == "channels_last"}
+        for name in io_layout:
+            if name not in known:
+                raise OptionError(f"io_layout names {name!r}, which is no input or output", hint=suggest(name, known))
+        by_name = io_layout
     else:
         _check_layout(io_layout)
-        moved = {name for name, rank in ranks.items() if io_layout == "channels_last" and rank in (4, 5)}
-    return {name: (0, *range(2, rank), 1) if name in moved else tuple(range(rank)) for name, rank in ranks.items()}
+        by_name = {name: io_layout for name, rank in ranks.items() if rank in (4, 5)}
+    return {name: _permutation(name, by_name.get(name, "onnx"), rank) for name, rank in ranks.items()}
+
+
+def _permutation(name: str, layout: str | Sequence[int], rank: int) -> tuple[int, ...]:
+    if isinstance(layout, list | tuple):
+        if not all(isinstance(axis, numbers.Integral) for axis in layout) or sorted(layout) != list(range(rank)):
+            raise OptionError(f"{name!r} has rank {rank}, and {tuple(layout)} is no permutation of its axes")
+        return tuple(map(int, layout))
+    _check_layout(layout)
+    if layout == "onnx":
+        return tuple(range(rank))
+    if rank < 3:
+        raise OptionError(f"{name!r} has rank {rank}, and channels_last needs rank 3 or more")
+    return (0, *range(2, rank), 1)
 
 
 def input_sizes(inputs: Iterable[onnx.ValueInfoProto], input_shapes: InputShapes | None) -> dict[str, list[int | None]]:

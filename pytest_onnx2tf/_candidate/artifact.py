@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Literal
 
-Layout: TypeAlias = str | Mapping[str, Any]
+from pytest_onnx2tf._options.layout import IoLayout
 
 
 class ConverterFailed(Exception):
@@ -22,7 +21,7 @@ class Artifact:
     data: bytes | Path
     """The file's content. For a SavedModel its folder, or its `saved_model.pb` if that is all there is."""
     notes: tuple[str, ...] = ()
-    layout: Layout | None = None
-    """The `io_layout` of the result, if the converter is known to keep to one."""
+    layout: IoLayout = field(default_factory=IoLayout)
+    """What the converter is known to keep to."""
     transpose_reasons: tuple[str, ...] = ()
     """Why each transpose remains, if the converter says."""

@@ -16,12 +16,11 @@ from onnx2tf_converter._for_plugin import read_origins
 from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
 from pytest_onnx2tf._candidate.runtimes import RUNTIMES, Runner
 from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._options.layout import Permutation
 from pytest_onnx2tf._options.options import FilePath, Options
 from pytest_onnx2tf._record.record import FileFacts, Port
 from pytest_onnx2tf._source.model import Array, Declaration, Model
 from pytest_onnx2tf._worker.client import TaskFailed, Worker
-
-Permutation = tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from pytest_onnx2tf._candidate.candidate import Candidate, Permutation
-from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._candidate.candidate import Candidate
+from pytest_onnx2tf._options.layout import IoLayout, Permutation, channels_last, identity, layout_name
 from pytest_onnx2tf._record.record import Outcome, Port
 from pytest_onnx2tf._source.model import Array, Declaration, Dimension, Model, Sample, is_float
 from pytest_onnx2tf._text import shape_text
-
-Layout = str | Mapping[str, Any] | None
 
 
 class InterfaceMismatch(Exception):
@@ -24,20 +21,6 @@ class InterfaceMismatch(Exception):
     def __init__(self, message: str, outcome: Outcome = "mismatch") -> None:
         super().__init__(message)
         self.outcome = outcome
-
-
-def identity(rank: int) -> Permutation:
-    return tuple(range(rank))
-
-
-def channels_last(rank: int) -> Permutation:
-    return (0, *range(2, rank), 1) if rank >= 3 else identity(rank)
-
-
-def layout_name(perm: Permutation) -> str:
-    if perm == identity(len(perm)):
-        return "onnx"
-    return "channels_last" if perm == channels_last(len(perm)) else ",".join(map(str, perm))
 
 
 def unpermuted(array: Array, perm: Permutation) -> Array:
@@ -150,7 +133,7 @@ def _dequantized(port: Port, array: Array) -> Array:
 class Binding:
     """The links between a model and a candidate. Shapes decide a layout only where nobody has stated it."""
 
-    def __init__(self, model: Model, candidate: Candidate, declared: Layout, sample: Sample | None) -> None:
+    def __init__(self, model: Model, candidate: Candidate, declared: IoLayout, sample: Sample | None) -> None:
         self._candidate, self._declared = candidate, declared
         self.notes: list[str] = []
         facts = candidate.facts
@@ -203,8 +186,12 @@ class Binding:
 
     def _stated(self, name: str, rank: int) -> Permutation | None:
         recorded = (self._candidate.layouts or {}).get(name)
-        sources = (self._declared, None if recorded is None else {name: recorded}, self._candidate.artifact.layout)
-        return next((perm for source in sources if (perm := _permutation(source, name, rank)) is not None), None)
+        claims = (
+            self._declared.permutation(name, rank),
+            recorded,
+            self._candidate.artifact.layout.permutation(name, rank),
+        )
+        return next((perm for perm in claims if perm is not None), None)
 
     def _laid_out(
         self,
@@ -219,7 +206,7 @@ class Binding:
         placed, evidence = [], set()
         for link, sizes, shape in zip(links, dims, shapes):
             name, rank = link.spec.name, len(shape if sizes is None else sizes)
-            either = (self._declared.get(name) if isinstance(self._declared, Mapping) else self._declared) == "either"
+            either = self._declared.accepts_either(name)
             stated = self._stated(name, rank)
             fitting = [identity(rank)] if sizes is None else list(_fitting(sizes, shape))
             if outputs and not either and not (inputs_last or (inputs_last is None and rank > 3)):
@@ -251,20 +238,6 @@ def _fitting(sizes: Sequence[Dimension], shape: Sequence[int]) -> Iterator[Permu
     fits = {p: [sizes[axis] for axis in p] for p in _layouts(sizes) if _fits([sizes[axis] for axis in p], shape)}
     scores = {perm: sum(size == wanted for size, wanted in zip(moved, shape)) for perm, moved in fits.items()}
     return (perm for perm, score in scores.items() if score == max(scores.values()))
-
-
-def _permutation(layout: Layout, name: str, rank: int) -> Permutation | None:
-    """What an ``io_layout`` says about one tensor."""
-    if layout == "channels_last":  # It speaks of ranks 4 and 5. Converters differ about rank 3.
-        return channels_last(rank) if rank in (4, 5) else None if rank == 3 else identity(rank)
-    value = layout.get(name) if isinstance(layout, Mapping) else layout
-    if value is None or value == "either":
-        return None
-    if isinstance(value, str):
-        return identity(rank) if value == "onnx" else channels_last(rank)
-    if sorted(value) != list(range(len(value))):
-        raise UsageError(f"io_layout[{name!r}] is not a permutation: {tuple(value)}.")
-    return tuple(value)
 
 
 def feed(links: Sequence[Link], sample: Sample) -> list[Array]:

@@ -81,7 +81,7 @@ class _Asker:
         fixed = {**dict(_sizes_in_file(self.links)), **(self.options.input_shapes or {})}
         count = self.options.samples or DEFAULT_SAMPLES
         runs: list[Run] = []
-        for shapes in self.options.shapes or [{}]:
+        for shapes in self.options.shape_sets or [{}]:
             numbers = range(len(runs), len(runs) + count)
             runs += self._first_accepted({**fixed, **shapes}, numbers, ranges, vary=not self.options.shapes)
         return runs

@@ -12,6 +12,7 @@ from pytest_onnx2tf._candidate.interface import Binding, InterfaceMismatch, Link
 from pytest_onnx2tf._candidate.runtimes import Runner, explain_failure
 from pytest_onnx2tf._check.trial import Trial
 from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._options.layout import IoLayout
 from pytest_onnx2tf._options.options import FilePath
 from pytest_onnx2tf._record.record import Latency
 from pytest_onnx2tf._source.model import Array
@@ -27,7 +28,7 @@ def measure(trial: Trial, links: Sequence[Link], earlier_file: FilePath) -> Late
     sample, label = trial.expectation.samples[0], candidates.label_of(earlier_file)
     earlier = candidates.open_tflite(trial.worker, earlier_file)
     try:
-        earlier_links = Binding(trial.model, earlier, None, sample).inputs
+        earlier_links = Binding(trial.model, earlier, IoLayout(), sample).inputs
         jobs = [(trial.candidate.artifact, feed(links, sample)), (earlier.artifact, feed(earlier_links, sample))]
         seconds, earlier_seconds = trial.worker.call(_race, jobs, trial.options.runtime)
     except (InterfaceMismatch, TaskFailed) as failure:

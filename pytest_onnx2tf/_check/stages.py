@@ -14,9 +14,9 @@ import pytest_onnx2tf._candidate.candidate as candidates
 import pytest_onnx2tf._check.latency as latency
 import pytest_onnx2tf._check.rules.excuses as excuses
 import pytest_onnx2tf._check.rules.weak_outputs as weak_outputs
-from onnx2tf_converter import ConversionError, ModelFileError, OptionError
+from onnx2tf_converter import ConversionError
 from pytest_onnx2tf._candidate.candidate import Candidate
-from pytest_onnx2tf._candidate.interface import Binding, InterfaceMismatch, Link, layout_name
+from pytest_onnx2tf._candidate.interface import Binding, InterfaceMismatch, Link
 from pytest_onnx2tf._candidate.runtimes import explain_failure, why_unavailable
 from pytest_onnx2tf._check.diagnose.causes import likely_cause
 from pytest_onnx2tf._check.diagnose.reduce import reduce
@@ -25,19 +25,19 @@ from pytest_onnx2tf._check.expectation import NoReference, expect
 from pytest_onnx2tf._check.rules.small_parts import failing_part
 from pytest_onnx2tf._check.trial import Judged, Reading, Trial, clipping_warnings
 from pytest_onnx2tf._compare.criteria import FLOAT32, check_names
-from pytest_onnx2tf._converters import ConverterSpecError, resolve
+from pytest_onnx2tf._converters import resolve
 from pytest_onnx2tf._converters.bundled import Bundled
 from pytest_onnx2tf._converters.running import convert
-from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._inputs.reading import read_samples, takes_generator
+from pytest_onnx2tf._options.layout import layout_name
 from pytest_onnx2tf._options.options import Options
 from pytest_onnx2tf._record.record import Comparison, Outcome, Port, Record
+from pytest_onnx2tf._source.converter_errors import BAD_ARGUMENTS, as_usage_errors
 from pytest_onnx2tf._source.model import Model, ModelLike, Sample
 from pytest_onnx2tf._source.tensorflow import open_model
 from pytest_onnx2tf._worker.client import TaskFailed, Worker
 
 _PACKAGES = ("pytest-onnx2tf", "onnx", "onnx-ir", "onnxruntime", "ai-edge-litert", "ai-edge-quantizer", "numpy")
-_USAGE_ERRORS = (ConverterSpecError, ModelFileError, OptionError, UsageError)
 _NO_CULPRIT = (
     "Run in float32 on the CPU with every tensor kept, no node is wrong by itself. Suspect the runtime, its reuse of "
     "memory, or small errors that add up."
@@ -54,7 +54,7 @@ class _Ended(Exception):
 def run(worker: Worker, model: ModelLike, options: Options) -> Record:
     """Check one model."""
     started = time.perf_counter()
-    with open_model(worker, model) as opened:
+    with as_usage_errors(), open_model(worker, model) as opened:
         record = _Check(worker, opened, options).run()
     return replace(record, seconds=time.perf_counter() - started)
 
@@ -91,8 +91,6 @@ class _Check:
         check_names(model, options)
         given = None
         if options.inputs is not None:
-            if options.shapes:
-                raise UsageError("shapes sets the sizes of generated inputs, so it cannot be used with inputs.")
             given = read_samples(options.inputs, model.inputs, seed=options.seed, count=options.samples)
         candidate = self._candidate()
         self._notes += candidate.artifact.notes
@@ -101,7 +99,7 @@ class _Check:
         if not candidates.can_run_on(candidate, options.runtime):
             kind = candidate.artifact.kind
             raise _Ended("inconclusive", f"runtime={options.runtime!r} is for TFLite, and the candidate is {kind!r}.")
-        binding = Binding(model, candidate, options.io_layout, given[0] if given else None)
+        binding = Binding(model, candidate, options.layout, given[0] if given else None)
         expectation = expect(self._worker, model, options, given, binding.inputs)
         self._notes += [*binding.notes, *expectation.notes]
         shapes = {tuple((name, getattr(a, "shape", ())) for name, a in s.items()): None for s in expectation.samples}
@@ -128,7 +126,7 @@ class _Check:
         try:
             return self._worker.call(convert, self._converter, self._model.source, **request)
         except TaskFailed as failure:
-            if isinstance(failure.error, _USAGE_ERRORS):
+            if isinstance(failure.error, BAD_ARGUMENTS):
                 raise failure.error from None
             refused = isinstance(failure.error, ConversionError)
             raise _Ended("conversion_error", failure.with_log(), refused=refused) from None
@@ -203,7 +201,7 @@ class _Check:
         part = Options(
             converter=self._converter,
             convert_options=options.convert_options,
-            io_layout=options.io_layout if isinstance(options.io_layout, str) else "either",
+            io_layout=options.layout.general or "either",
             runtime=options.runtime,
             timeout=options.timeout,
             inputs=sample,
@@ -211,7 +209,7 @@ class _Check:
         )
         try:
             return _Check(self._worker, Model(model), part).run()
-        except _USAGE_ERRORS as error:  # The converter's options may name what the part no longer has.
+        except BAD_ARGUMENTS as error:  # The converter's options may name what the part no longer has.
             return Record("conversion_error", message=str(error))
 
 

@@ -11,10 +11,11 @@ import numpy as np
 
 import pytest_onnx2tf._candidate.candidate as candidates
 from pytest_onnx2tf._candidate.candidate import Candidate
-from pytest_onnx2tf._candidate.interface import Binding, Link, feed, layout_name, real_range
+from pytest_onnx2tf._candidate.interface import Binding, Link, feed, real_range
 from pytest_onnx2tf._check.expectation import Expectation
 from pytest_onnx2tf._compare.criteria import Criterion, Precision, criterion_for, mask_for, precision_of
 from pytest_onnx2tf._compare.measures import compare
+from pytest_onnx2tf._options.layout import layout_name
 from pytest_onnx2tf._options.options import Options
 from pytest_onnx2tf._record.record import Comparison
 from pytest_onnx2tf._source.model import Array, Model, Sample

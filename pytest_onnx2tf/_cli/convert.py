@@ -11,7 +11,7 @@ from pytest_onnx2tf._cli.outputs import check_output, graph_summary, serialized,
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._files import write_file
 from pytest_onnx2tf._options.paths import is_tensorflow_path
-from pytest_onnx2tf._options.settings import read_layout, read_names, read_shapes
+from pytest_onnx2tf._options.text_forms import read_layout, read_names, read_shapes
 
 _TARGETS = {"tflite": ".tflite", "saved_model": "", "onnx": ".onnx"}
 

@@ -19,11 +19,12 @@ from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.campaign import CHECK_KEYWORDS, DEFAULT_EXAMPLES, Budget, fresh_seed, make_plan, run_campaign
 from pytest_onnx2tf._fuzz.manifest import DEFAULT_FOLDER
 from pytest_onnx2tf._fuzz.report import Report
-from pytest_onnx2tf._options.settings import CHECK_SETTINGS, read_names, read_settings
+from pytest_onnx2tf._options.settings import CHECK_SETTINGS, read_settings
+from pytest_onnx2tf._options.text_forms import read_names
 from pytest_onnx2tf._report.files import check_destinations
 from pytest_onnx2tf.strategies._space import Focus
 
-_SETTINGS = tuple(setting for setting in CHECK_SETTINGS if (setting.keyword or setting.name) in CHECK_KEYWORDS)
+_SETTINGS = tuple(setting for setting in CHECK_SETTINGS if setting.keyword in CHECK_KEYWORDS)
 _SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600}
 _SECONDS_BETWEEN_LOG_LINES = 30
 

@@ -21,7 +21,7 @@ from pytest_onnx2tf._cli.outputs import check_output, write_tflite
 from pytest_onnx2tf._errors import UsageError, suggest
 from pytest_onnx2tf._inputs.calibration import any_batch, read_calibration
 from pytest_onnx2tf._inputs.reading import read_samples
-from pytest_onnx2tf._options.settings import read_layout, read_shapes
+from pytest_onnx2tf._options.text_forms import read_layout, read_shapes
 from pytest_onnx2tf._source.model import Declaration, Model, Sample
 
 __all__ = ["Parser", "add_arguments", "run"]

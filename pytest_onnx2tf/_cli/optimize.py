@@ -17,7 +17,9 @@ from pytest_onnx2tf._cli.outputs import check_output, graph_summary, serialized
 from pytest_onnx2tf._converters.base import Converter, Request
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._files import write_file
-from pytest_onnx2tf._options.settings import CHECK_SETTINGS, read_names, read_settings
+from pytest_onnx2tf._options.layout import AS_IN_ONNX
+from pytest_onnx2tf._options.settings import CHECK_SETTINGS, read_settings
+from pytest_onnx2tf._options.text_forms import read_names
 from pytest_onnx2tf._record.record import Record
 
 _SETTINGS = [s for s in CHECK_SETTINGS if s.name in ("inputs", "seed", "samples", "run_at", "atol", "rtol", "timeout")]
@@ -34,7 +36,7 @@ class _Finished(Converter):
         return "the optimized model"
 
     def _convert(self, request: Request) -> Artifact:
-        return Artifact("onnx", self.data, layout="onnx")
+        return Artifact("onnx", self.data, layout=AS_IN_ONNX)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

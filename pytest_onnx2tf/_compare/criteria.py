@@ -93,9 +93,9 @@ def check_names(model: Model, options: Options) -> None:
     masks = options.mask.values() if isinstance(options.mask, Mapping) else [options.mask]
     named: list[tuple[str, Any, str, Mapping[str, Any]]] = [
         *((keyword, getattr(options, keyword), "output", model.outputs) for keyword in CRITERIA),
-        ("io_layout", options.io_layout, "input or output", model.inputs | model.outputs),
+        ("io_layout", options.layout.by_name, "input or output", model.inputs | model.outputs),
         ("mask", {mask: None for mask in masks if isinstance(mask, str)}, "input", model.inputs),
-        *(("shapes", shapes, "input", model.inputs) for shapes in options.shapes),
+        *(("shapes", shapes, "input", model.inputs) for shapes in options.shape_sets),
         ("input_shapes", options.input_shapes, "input", model.inputs),
     ]
     for keyword, value, kind, known in named:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
-from pytest_onnx2tf._candidate.artifact import Artifact, Layout
+from pytest_onnx2tf._candidate.artifact import Artifact
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._options.layout import IoLayout, LayoutArgument
+from pytest_onnx2tf._options.options import Shapes
 from pytest_onnx2tf._worker.role import Role
-
-Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 BOTH_LAYOUTS = ("onnx", "channels_last")
 
 
-class ConverterSpecError(ValueError):
+class ConverterSpecError(UsageError):
     """The converter cannot be found or started. That is the user's set-up, and no verdict on a model."""
 
 
@@ -28,14 +29,9 @@ class Request:
     """One model to convert, and how."""
 
     model: Path | bytes
-    io_layout: Layout | None
+    layout: IoLayout
     input_shapes: Shapes | None
     options: Mapping[str, Any]
-
-    @property
-    def chosen_layout(self) -> Layout:
-        """The layout to ask of a converter that can be asked. "either" says what is accepted, not what to write."""
-        return "onnx" if self.io_layout is None or self.io_layout == "either" else self.io_layout
 
 
 class Converter(abc.ABC):
@@ -58,12 +54,12 @@ class Converter(abc.ABC):
         self,
         model: Path | bytes,
         *,
-        io_layout: Layout | None = None,
+        io_layout: LayoutArgument | None = None,
         input_shapes: Shapes | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> Artifact:
         """Convert `model`, which is left untouched. `options` are the converter's own keyword arguments."""
-        return self._convert(Request(model, io_layout, input_shapes, options or {}))
+        return self._convert(Request(model, IoLayout.parse(io_layout), input_shapes, options or {}))
 
     @abc.abstractmethod
     def _convert(self, request: Request) -> Artifact: ...

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pytest_onnx2tf._candidate.artifact import Artifact
 from pytest_onnx2tf._converters.base import BOTH_LAYOUTS, Converter, Request
 from pytest_onnx2tf._errors import suggest
+from pytest_onnx2tf._options.layout import AS_IN_ONNX, IoLayout
 
 
 def _check_options(function: Callable[..., object], request: Request) -> None:
@@ -33,12 +34,13 @@ class Bundled(Converter):
     def _convert(self, request: Request) -> Artifact:
         from onnx2tf_converter import OptionError, convert
 
-        for name in sorted({"io_layout", "input_shapes"} & request.options.keys()):
-            raise OptionError(f"{name} is an option of the check itself", hint="Give it outside convert_options.")
+        if own := {"io_layout", "input_shapes"} & request.options.keys():
+            raise OptionError(f"{min(own)} is an option of the check itself", hint="Give it outside convert_options.")
         _check_options(convert, request)
-        layout = request.chosen_layout
+        layout = request.layout.to_write()
         result = convert(request.model, io_layout=layout, input_shapes=request.input_shapes, **request.options)
-        return Artifact("tflite", result.tflite, tuple(result.notes), layout, tuple(map(str, result.transposes)))
+        reasons = tuple(map(str, result.transposes))
+        return Artifact("tflite", result.tflite, tuple(result.notes), IoLayout.parse(layout), reasons)
 
 
 @dataclass(frozen=True)
@@ -51,4 +53,4 @@ class BundledOptimizer(Converter):
         from onnx2tf_converter import optimize
 
         _check_options(optimize, request)
-        return Artifact("onnx", optimize(request.model, **request.options).SerializeToString(), layout="onnx")
+        return Artifact("onnx", optimize(request.model, **request.options).SerializeToString(), layout=AS_IN_ONNX)

@@ -13,6 +13,7 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
 from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
+from pytest_onnx2tf._options.layout import AS_IN_ONNX
 
 _LOG_LINES = 12
 _LOG_WIDTH = 400
@@ -49,7 +50,7 @@ def from_bytes(data: bytes) -> Artifact:
         is_onnx = False
     if not is_onnx:
         raise ConverterFailed(f"The converter's result ({len(data)} bytes) is neither a TFLite nor an ONNX model.")
-    return Artifact("onnx", data, layout="onnx")
+    return Artifact("onnx", data, layout=AS_IN_ONNX)
 
 
 def from_path(path: Path) -> Artifact:
@@ -57,7 +58,7 @@ def from_path(path: Path) -> Artifact:
     if path.is_file():
         artifact = from_bytes(path.read_bytes())
         if artifact.kind == "onnx":  # Its weights may be in files beside it.
-            return Artifact("onnx", read_model(path).SerializeToString(), layout="onnx")
+            return Artifact("onnx", read_model(path).SerializeToString(), layout=AS_IN_ONNX)
         return artifact
     if not path.is_dir():
         raise ConverterFailed(f"The converter wrote nothing at {path}.")

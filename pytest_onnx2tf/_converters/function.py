@@ -15,6 +15,7 @@ import onnx
 from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
 from pytest_onnx2tf._converters import files
 from pytest_onnx2tf._converters.base import BOTH_LAYOUTS, CONVERTER, Converter, Request
+from pytest_onnx2tf._options.layout import AS_IN_ONNX, IoLayout
 from pytest_onnx2tf._worker.functions import ImportedFunction, PickledFunction, UserFunction
 
 
@@ -54,25 +55,28 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
 def _call(function: Callable[..., Any], request: Request) -> Artifact:
     """Call with a copy of the model, and with those of `io_layout` and `input_shapes` that the function names."""
     parameters = _parameters(function)
-    offered = {"io_layout": request.chosen_layout, "input_shapes": request.input_shapes}
+    offered = {"io_layout": request.layout.to_write(), "input_shapes": request.input_shapes}
     given = {name: value for name, value in offered.items() if name in parameters}
     # Left alone, a function keeps its own default, or what functools.partial has bound.
-    if request.io_layout is None and "io_layout" in given:
+    if not request.layout.is_given and "io_layout" in given:
         default = parameters["io_layout"].default
         given["io_layout"] = given["io_layout"] if default in (None, inspect.Parameter.empty) else default
     artifact = _as_artifact(function(files.read_model(request.model), **given, **request.options))
-    return dataclasses.replace(artifact, layout=artifact.layout or given.get("io_layout"))
+    if artifact.layout.is_given:
+        return artifact
+    return dataclasses.replace(artifact, layout=IoLayout.parse(given.get("io_layout")))
 
 
 def _as_artifact(result: object) -> Artifact:
     if isinstance(result, bytes | bytearray | memoryview):
         return files.from_bytes(bytes(result))
     if isinstance(result, onnx.ModelProto):
-        return Artifact("onnx", result.SerializeToString(), layout="onnx")
+        return Artifact("onnx", result.SerializeToString(), layout=AS_IN_ONNX)
     if isinstance(result, str | os.PathLike):
         return files.from_path(Path(result))
     if isinstance(saved := getattr(result, "saved_model_pb", None), bytes):
-        return Artifact("saved_model", saved, tuple(getattr(result, "notes", ())), getattr(result, "layouts", None))
+        layout = IoLayout.parse(getattr(result, "layouts", None))
+        return Artifact("saved_model", saved, tuple(getattr(result, "notes", ())), layout)
     if isinstance(tflite := getattr(result, "tflite", None), bytes):
         return dataclasses.replace(files.from_bytes(tflite), notes=tuple(getattr(result, "notes", ())))
     raise ConverterFailed(

@@ -18,6 +18,7 @@ import onnx
 from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
 from pytest_onnx2tf._converters import files
 from pytest_onnx2tf._converters.base import Converter, ConverterSpecError, Request
+from pytest_onnx2tf._options.layout import AS_IN_ONNX
 from pytest_onnx2tf._worker.programs import find_python, foreign_python_environment
 
 _SERVER_SCRIPT = Path(__file__).with_name("onnx2tf_server.py")
@@ -50,7 +51,7 @@ class Onnx2tf(Converter):
             server.convert({"non_verbose": True, **_arguments(request, model), **request.options, **paths})
             artifact = files.from_path(output)
         # onnx2tf settles the layout of each output by itself, whatever is asked of the inputs.
-        return Artifact(artifact.kind, artifact.data, layout="either")
+        return Artifact(artifact.kind, artifact.data)
 
 
 def _arguments(request: Request, model: Path) -> dict[str, Any]:
@@ -59,7 +60,7 @@ def _arguments(request: Request, model: Path) -> dict[str, Any]:
         arguments["overwrite_input_shape"] = [
             f"{name}:{','.join(map(str, shape))}" for name, shape in request.input_shapes.items() if len(shape)
         ]
-    if request.io_layout == "onnx":
+    if request.layout == AS_IN_ONNX:
         graph = onnx.load(model, load_external_data=False).graph
         weights = {tensor.name for tensor in graph.initializer}
         arguments["keep_shape_absolutely_input_names"] = [i.name for i in graph.input if i.name not in weights]

@@ -11,9 +11,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pytest_onnx2tf._candidate.artifact import Artifact, Layout
+from pytest_onnx2tf._candidate.artifact import Artifact
 from pytest_onnx2tf._converters import files
 from pytest_onnx2tf._converters.base import BOTH_LAYOUTS, Converter, ConverterSpecError, Request
+from pytest_onnx2tf._options.layout import AS_IN_ONNX, IoLayout
 from pytest_onnx2tf._options.paths import is_tensorflow_path
 
 _TF2ONNX_OPSET = 18
@@ -29,12 +30,12 @@ def as_onnx(model: Path | bytes) -> Path | bytes:
 def _to_saved_model(request: Request, options: Mapping[str, Any]) -> Any:
     from onnx2tf_converter import convert
 
-    interface: dict[str, Any] = {"io_layout": request.chosen_layout, "input_shapes": request.input_shapes}
+    interface: dict[str, Any] = {"io_layout": request.layout.to_write(), "input_shapes": request.input_shapes}
     return convert(request.model, target="saved_model", **interface, **options)
 
 
 @contextlib.contextmanager
-def _saved_model(request: Request) -> Iterator[tuple[Path, tuple[str, ...], Layout]]:
+def _saved_model(request: Request) -> Iterator[tuple[Path, tuple[str, ...], IoLayout]]:
     """The folder, the notes of the conversion that made it, and its layout."""
     from onnx2tf_converter._for_plugin import trace
 
@@ -42,14 +43,14 @@ def _saved_model(request: Request) -> Iterator[tuple[Path, tuple[str, ...], Layo
         if not is_tensorflow_path(request.model):
             conversion = _to_saved_model(request, {})
             conversion.save(scratch)
-            yield Path(scratch), conversion.notes, conversion.layouts
-        elif request.chosen_layout != "onnx" or request.input_shapes:
+            yield Path(scratch), conversion.notes, IoLayout.parse(conversion.layouts)
+        elif request.layout.to_write() != "onnx" or request.input_shapes:
             raise ConverterSpecError("This converter keeps a TensorFlow model's layout and shapes as they are.")
         elif isinstance(request.model, Path) and request.model.is_dir():
-            yield request.model, (), "onnx"
+            yield request.model, (), AS_IN_ONNX
         else:
             trace(request.model).save(scratch)
-            yield Path(scratch), (), "onnx"
+            yield Path(scratch), (), AS_IN_ONNX
 
 
 def _tf2onnx(module: str) -> Any:
@@ -87,7 +88,7 @@ class SavedModel(_OnTensorFlow):
 
     def _convert(self, request: Request) -> Artifact:
         conversion = _to_saved_model(request, request.options)
-        return Artifact("saved_model", conversion.saved_model_pb, conversion.notes, conversion.layouts)
+        return Artifact("saved_model", conversion.saved_model_pb, conversion.notes, IoLayout.parse(conversion.layouts))
 
 
 class FromTensorFlow(_OnTensorFlow):
@@ -145,7 +146,7 @@ class Tf2onnxOptimizer(_OnTensorFlow):
         # Left to itself, the optimizer logs a crash and gives back the graph as it was.
         options = {"catch_errors": False, **request.options}
         model = _tf2onnx("graph").GraphUtil.optimize_model_proto(files.read_model(request.model), **options)
-        return Artifact("onnx", model.SerializeToString(), layout="onnx")
+        return Artifact("onnx", model.SerializeToString(), layout=AS_IN_ONNX)
 
 
 CONVERTERS = (SavedModel(), FromTensorFlow(), TFLiteConverter(), Tf2onnx(), Tf2onnxOptimizer())

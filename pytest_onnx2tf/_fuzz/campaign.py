@@ -21,13 +21,13 @@ from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.cause import Cause
 from pytest_onnx2tf._fuzz.example import ExampleResult, Plan, run_example
 from pytest_onnx2tf._fuzz.findings import Findings
-from pytest_onnx2tf._fuzz.manifest import REPLAYED
 from pytest_onnx2tf._fuzz.report import Finding, Report
+from pytest_onnx2tf._options.declaration import Tag, from_keywords, tagged
 from pytest_onnx2tf._options.options import Options
 from pytest_onnx2tf.strategies._graphs import make_space
 from pytest_onnx2tf.strategies._recipe import grow
 
-CHECK_KEYWORDS = ("converter", "convert_options", "timeout", *REPLAYED)
+CHECK_KEYWORDS = tagged(Options, Tag.FUZZED)
 """The keywords of a check that make sense for any graph."""
 
 DEFAULT_EXAMPLES = 1000
@@ -63,8 +63,7 @@ def fresh_seed() -> int:
 
 def make_plan(seed: int, keywords: Mapping[str, Any], restrictions: Mapping[str, Any], strict: bool = False) -> Plan:
     """Check everything that the user gave, before any work starts."""
-    Options.from_keywords(keywords)
-    if isinstance(keywords.get("io_layout"), Mapping):
+    if from_keywords(Options, keywords).layout.by_name:
         raise UsageError("io_layout cannot name tensors here, since each graph has its own.")
     converter = resolve(keywords.get("converter"))
     layouts = (keywords["io_layout"],) if keywords.get("io_layout") else converter.layouts

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._options.declaration import Tag, tagged
+from pytest_onnx2tf._options.options import Options
 
 FILE_NAME = "onnx2tf-finding.json"
 FORMAT_VERSION = 1
@@ -16,7 +18,7 @@ MODEL_NAME = "model.onnx"
 INPUTS_NAME = "test_data_set_0"
 DEFAULT_FOLDER = "onnx2tf-findings"
 
-REPLAYED = ("io_layout", "runtime", "atol", "rtol", "max_rank", "max_transposes", "forbid_ops", "builtin_only")
+REPLAYED = tagged(Options, Tag.REPLAYED)
 """The keywords that a finding may set for its test. The converter is not among them: data must not name a program."""
 
 

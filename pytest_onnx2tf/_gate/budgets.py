@@ -6,6 +6,7 @@ import fnmatch
 from collections.abc import Iterable, Iterator
 
 from pytest_onnx2tf._errors import suggest
+from pytest_onnx2tf._options.kinds import byte_count
 from pytest_onnx2tf._options.options import Options
 from pytest_onnx2tf._record.record import FileFacts, Latency, Record, Violation
 
@@ -43,8 +44,8 @@ def _file_violations(options: Options, facts: FileFacts) -> Iterator[Violation]:
         if len(facts.transpose_reasons) > _REASONS_SHOWN:
             lines.append(f"and {len(facts.transpose_reasons) - _REASONS_SHOWN} more")
         yield Violation("max_transposes", "\n  ".join(lines))
-    if options.max_size is not None and facts.size > options.max_size:
-        yield Violation("max_size", f"the file has {facts.size:,} bytes, and the budget is {options.max_size:,}")
+    if options.max_size is not None and facts.size > (limit := byte_count(options.max_size)):
+        yield Violation("max_size", f"the file has {facts.size:,} bytes, and the budget is {limit:,}")
     if options.max_rank is not None and facts.max_rank > options.max_rank:
         message = f"tensor {facts.max_rank_tensor!r} has rank {facts.max_rank}, and the budget is {options.max_rank}"
         yield Violation("max_rank", message)

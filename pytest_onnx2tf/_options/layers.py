@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_onnx2tf._errors import UsageError, suggest
-from pytest_onnx2tf._options.options import KEYWORDS, PATH_KEYWORDS, Options
+from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._options.declaration import Tag, declarations, tagged, validated
+from pytest_onnx2tf._options.options import GateOptions, Options
 from pytest_onnx2tf._options.paths import locate
 
-GATE_KEYWORDS = ("baseline", "fuzz_shapes")
-"""The keywords that the gate adds to those of ``check_parity``."""
+_DECLARED = declarations(GateOptions)
 
-_RIVALS = {"tflite": ("converter", "convert_options"), "fuzz_shapes": ("inputs", "input_shapes", "shapes")}
-"""Keywords that exclude each other. Across layers the stronger layer wins; within one it is an error."""
+GATE_KEYWORDS = tuple(name for name in _DECLARED if name not in declarations(Options))
+"""The keywords that the gate adds to those of ``check_parity``."""
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,15 @@ class KeywordLayer:
 
 def validate(keywords: Mapping[str, Any]) -> None:
     """Raise ``UsageError`` unless ``keywords`` are fit for the gate."""
-    known = (*KEYWORDS, *GATE_KEYWORDS)
-    for name in keywords:
-        if name not in known:
-            raise UsageError(f"There is no option {name!r}. {suggest(name, known)}")
-    Options(**{name: value for name, value in keywords.items() if name not in GATE_KEYWORDS})
-    baseline, count = keywords.get("baseline"), keywords.get("fuzz_shapes")
-    if not (baseline is None or baseline is False or (isinstance(baseline, str) and baseline)):
-        raise UsageError(f"baseline must be a name, or False for no baseline, not {baseline!r}.")
-    if count is not None and (type(count) is not int or count < 0):
-        raise UsageError(f"fuzz_shapes must be an integer of 0 or more, not {count!r}.")
-    for rival in _RIVALS["fuzz_shapes"]:
-        if count and keywords.get(rival) is not None:
-            raise UsageError(f"fuzz_shapes draws the inputs and their sizes, so it cannot be combined with {rival}.")
+    lists = {name: keywords[name] for name in tagged(GateOptions, Tag.ONE_CHECK_EACH) if _is_list(keywords.get(name))}
+    validated(GateOptions, {**keywords, **{name: values[0] for name, values in lists.items()}})
+    for name, values in lists.items():
+        for value in values[1:]:
+            validated(GateOptions, {name: value})
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple) and bool(value)
 
 
 def merge(layers: Sequence[KeywordLayer], model: Path | None) -> dict[str, Any]:
@@ -50,16 +46,21 @@ def merge(layers: Sequence[KeywordLayer], model: Path | None) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
         validate(layer.keywords)
-        given = {name for name, value in layer.keywords.items() if value is not None}
-        for name, rivals in _RIVALS.items():
-            if layer.keywords.get(name):
-                merged = {key: value for key, value in merged.items() if key not in rivals}
-            elif given.intersection(rivals):
-                merged.pop(name, None)
+        for name in _displaced(layer.keywords):
+            merged.pop(name, None)
         merged.update({name: _resolved(name, value, layer.bases, model) for name, value in layer.keywords.items()})
     if merged.get("latency_against") is None and "max_latency_ratio" not in layers[-1].keywords:
         merged.pop("max_latency_ratio", None)  # A default, for those checks that name an earlier file.
     return merged
+
+
+def _displaced(keywords: Mapping[str, Any]) -> Iterator[str]:
+    """The options that these keywords contradict, and so remove from the weaker layers."""
+    for name, declared in _DECLARED.items():
+        if declared.excludes and keywords.get(name):
+            yield from declared.excludes
+        elif any(keywords.get(rival) is not None for rival in declared.excludes):
+            yield name
 
 
 def _resolved(name: str, value: Any, bases: Sequence[Path], model: Path | None) -> Any:
@@ -67,7 +68,7 @@ def _resolved(name: str, value: Any, bases: Sequence[Path], model: Path | None) 
         return _filled(value, model)
     if name == "convert_options" and value and "calibration" in value:
         return {**value, "calibration": _located(value["calibration"], bases, model)}
-    return _located(value, bases, model) if name in PATH_KEYWORDS else value
+    return _located(value, bases, model) if _DECLARED[name].kind.is_path else value
 
 
 def _located(value: Any, bases: Sequence[Path], model: Path | None) -> Any:

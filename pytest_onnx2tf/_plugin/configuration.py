@@ -20,7 +20,7 @@ from pytest_onnx2tf._report.files import FORMATS, check_destinations
 
 # pyproject.toml's native table is typed, and only newer versions of pytest let a key be either a string or a number.
 _SCALAR: Any = str | int | float if pytest.version_tuple >= (9, 2) else "string"
-_INI_TYPES = {"value": _SCALAR, "list": "linelist", "flag": "bool"}
+_INI_TYPES = {"value": _SCALAR, "values": _SCALAR, "list": "linelist", "flag": "bool"}
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._source.converter_errors import as_usage_errors
 from pytest_onnx2tf._source.graph import Graph
 from pytest_onnx2tf._text import shape_text
 
@@ -77,6 +78,7 @@ class Model:
     reference: Reference | None = None
     """Set for a model that is not ONNX. Only this can run its ``source``, and nothing can look inside it."""
 
+    @as_usage_errors()
     def __init__(self, model: ModelLike) -> None:
         self.source: StoredModel
         if isinstance(model, str | os.PathLike):

@@ -10,6 +10,7 @@ import atexit
 import contextlib
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,7 +24,9 @@ from typing import Any, ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from pytest_onnx2tf._worker.server import serve; serve()"
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[2:]; from pytest_onnx2tf._worker.server import serve; serve(sys.argv[1])"
+)
 _START_SECONDS = 120
 _EXIT_SECONDS = 2
 _LONGEST_WAIT = 1e6
@@ -31,6 +34,8 @@ _LOG_BYTES = 1 << 16
 _LOG_LINES = 8
 # The loader, the interpreter and GPU drivers read these once, so a change to one needs a new process.
 _READ_AT_START = ("LD_", "DYLD_", "VK_", "PYTHON")
+# Unless the user has set them. With its telemetry on, ONNX Runtime writes a device id and queues events to upload.
+_DEFAULT_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 class TaskFailed(Exception):
@@ -41,7 +46,7 @@ class TaskFailed(Exception):
         self.log = log
         """What the worker printed during the call, native code included."""
         self.error = error
-        """The exception itself, if it is one of this distribution's."""
+        """The exception, if it is one of this distribution's or derives from one."""
 
     def with_log(self) -> str:
         """The summary, and the end of the log unless the exception is one that says it all."""
@@ -59,7 +64,7 @@ class Context:
 
     @classmethod
     def current(cls) -> Context:
-        return cls(os.getcwd(), [str(entry) for entry in sys.path], dict(os.environ))
+        return cls(os.getcwd(), [str(entry) for entry in sys.path], _DEFAULT_ENVIRONMENT | dict(os.environ))
 
     def read_at_start(self) -> dict[str, str]:
         return {name: value for name, value in self.environment.items() if name.startswith(_READ_AT_START)}
@@ -71,16 +76,19 @@ class _Process:
         self._context_sent: Context | None = None
         self._ready = self._timed_out = False
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115  (lives as long as the child)
+        # A child that is killed cannot tidy up, so all its temporary files go where they can be removed for it.
+        self._temporary_folder = tempfile.mkdtemp(prefix="pytest-onnx2tf-")
         self._child = subprocess.Popen(
-            [sys.executable, "-c", _BOOTSTRAP, *context.path],
+            [sys.executable, "-c", _BOOTSTRAP, self._temporary_folder, *context.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={"OPENBLAS_NUM_THREADS": "1", **context.environment},
+            env=context.environment,
             start_new_session=True,  # So that a converter's own children can be stopped with it.
         )
         assert self._child.stdin is not None
         assert self._child.stdout is not None
+        self.id = self._child.pid
         self._requests, self._replies = self._child.stdin, self._child.stdout
 
     @property
@@ -92,7 +100,8 @@ class _Process:
             self._ready = self._exchange(None, _START_SECONDS)
         news = None if self._context_sent == self.context else self.context
         request = pickle.dumps(task, pickle.HIGHEST_PROTOCOL)
-        self._log.truncate(0)
+        self._log.seek(0)  # The child shares this position, and would leave a gap of NUL bytes before it.
+        self._log.truncate()
         self._context_sent = self.context
         summary, value = self._exchange((news, request), timeout)
         if summary is not None:
@@ -161,6 +170,7 @@ class _Process:
             self._kill()
         self._replies.close()
         self._log.close()
+        shutil.rmtree(self._temporary_folder, ignore_errors=True)
 
 
 # By process id: after a fork, the parent's workers are not the child's to use or to close.
@@ -172,6 +182,8 @@ class Worker:
 
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
+        # What they wrote, such as a SavedModel, may be needed until the block ends.
+        self._dead: list[_Process] = []
 
     def __enter__(self) -> Worker:
         context = Context.current()
@@ -187,7 +199,12 @@ class Worker:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _idle.setdefault(os.getpid(), []).append(self._process)
+        if self._process.alive:
+            _idle.setdefault(os.getpid(), []).append(self._process)
+        else:
+            self._dead.append(self._process)
+        while self._dead:
+            self._dead.pop().close()
 
     def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Return ``function(*args, **kwargs)`` from the child, or raise ``TaskFailed``."""
@@ -196,9 +213,14 @@ class Worker:
     def call_within(self, seconds: float, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """The same, for work that is not worth the whole timeout."""
         if not self._process.alive:
-            self._process.close()
+            self._dead.append(self._process)
             self._process = _Process(self._process.context)
         return self._process.call((function, args, kwargs), min(seconds, self.timeout))
+
+    @property
+    def process_id(self) -> int | None:
+        """That of the child, or None if it has died, and with it all that it held."""
+        return self._process.id if self._process.alive else None
 
 
 @atexit.register

@@ -160,8 +160,8 @@ def test_tables_read_back_as_the_schemas_own(monkeypatch):
     model = g.model(y, g.ReduceSum(y, keepdims=0))
     model.graph.input[0].name = model.graph.node[0].input[0] = "größe"
     ours = repacked(model)
-    monkeypatch.setattr(tables, "Tensor", schema.TensorT)
-    monkeypatch.setattr(tables, "Operator", schema.OperatorT)
+    monkeypatch.setattr(tables, "TensorEntry", schema.TensorT)
+    monkeypatch.setattr(tables, "OperatorEntry", schema.OperatorT)
     assert repacked(model) == ours
 
 

@@ -56,7 +56,7 @@ def adapter(tmp_path_factory):
 
 def seen_by(adapter, model=MODEL, **request):
     artifact = adapter.convert(model, **request)
-    assert (artifact.kind, artifact.layout) == ("tflite", "either")
+    assert (artifact.kind, artifact.layout.is_given) == ("tflite", False)
     return json.loads(artifact.data[8:])
 
 

@@ -67,9 +67,11 @@ def test_a_closure_takes_its_values_to_the_worker():
 
 
 def test_a_function_that_names_the_layout_is_given_it():
-    assert resolve(convert).convert(MODEL, io_layout="channels_last").layout == "channels_last"
-    assert resolve(functools.partial(convert, io_layout="channels_last")).convert(MODEL).layout == "channels_last"
-    assert resolve(defined_in_this_module).convert(MODEL, io_layout="channels_last").layout is None
+    assert resolve(convert).convert(MODEL, io_layout="channels_last").layout.general == "channels_last"
+    assert (
+        resolve(functools.partial(convert, io_layout="channels_last")).convert(MODEL).layout.general == "channels_last"
+    )
+    assert resolve(defined_in_this_module).convert(MODEL, io_layout="channels_last").layout.general is None
 
 
 @pytest.mark.parametrize(("result", "complaint"), [(None, "returned NoneType"), (b"junk", "neither a TFLite nor")])

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnx2tf_converter import _core as c
 from onnx2tf_converter import _graph
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
-from onnx2tf_converter._interface import InputShapes, IoLayout, input_sizes, io_permutations
+from onnx2tf_converter._interface import InputShapes, WantedLayouts, input_sizes, io_permutations
 from onnx2tf_converter._lower.driver import ModelContext, Scope, default_opset
 from onnx2tf_converter._lower.order import check_inlined_size, live_nodes, node_name
 from onnx2tf_converter._lower.types import INTERFACE_DTYPES, core_dtype, type_name
@@ -30,7 +30,7 @@ class CoreModel:
 
 
 def lower_model(
-    model: onnx.ModelProto, path: Path | None, io_layout: IoLayout, input_shapes: InputShapes | None
+    model: onnx.ModelProto, path: Path | None, io_layout: WantedLayouts, input_shapes: InputShapes | None
 ) -> CoreModel:
     """Lower `model` into the current builder. Shape annotations inside the graph are not read: they go stale."""
     graph, builder = model.graph, c.current()
@@ -48,8 +48,7 @@ def lower_model(
         raise InvalidModelError(f"the input {min(produced)!r} is also a node's output")
 
     sizes = input_sizes(inputs, input_shapes)
-    # Outputs have no rank yet. Any rank will do to check their names before the work starts.
-    layouts = io_permutations(io_layout, dict.fromkeys(output_names, 4) | {n: len(s) for n, s in sizes.items()})
+    layouts = io_permutations(io_layout, {name: len(shape) for name, shape in sizes.items()}, later=output_names)
     tensors = {info.name: _input(info, sizes[info.name], layouts[info.name]) for info in inputs}
     results = Scope(source, opset).enter(graph, tensors).run(nodes, output_names)
     for name, result in zip(output_names, results):

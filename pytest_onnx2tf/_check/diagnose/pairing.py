@@ -13,9 +13,9 @@ import numpy as np
 
 import pytest_onnx2tf._candidate.tflite_file as tflite_file
 from onnx2tf_converter._for_plugin import read_origins
-from pytest_onnx2tf._candidate.candidate import Permutation
-from pytest_onnx2tf._candidate.interface import channels_last, identity, unpermuted
+from pytest_onnx2tf._candidate.interface import unpermuted
 from pytest_onnx2tf._candidate.runtimes import Interpreted
+from pytest_onnx2tf._options.layout import Permutation, channels_last, identity
 from pytest_onnx2tf._source.graph import Graph, name_of
 from pytest_onnx2tf._source.model import Array, Sample, is_float
 
