@@ -88,8 +88,9 @@ from onnx2tf_converter._core.shaping import (
     tile,
     transpose,
     unsqueeze,
+    with_shape,
 )
-from onnx2tf_converter._core.sizes import compute_sizes, dims_of, ints_of, vector
+from onnx2tf_converter._core.sizes import compute_sizes, dim_of, dims_of, int_of, ints_of, vector
 from onnx2tf_converter._core.tensor import (
     BOOL,
     F32,

@@ -96,6 +96,9 @@ def segment(op_type: str, rows: Tensor, groups: Tensor, count: Dim) -> Tensor:
     A sum of no rows is 0. For the others, each of the `count` groups must have a row.
     """
     shape = (count, *rows.shape[1:])
+    known = groups.const
+    if known is not None and known.size and isinstance(count, int) and not 0 <= known.min() <= known.max() < count:
+        raise InvalidModelError(f"an index is out of range for an axis of size {count}")
     folded = fold(lambda a, b: _fold_segments(op_type, a, b, int(count)), [rows, groups], shape, rows.dtype)
     if folded is not None:
         return folded

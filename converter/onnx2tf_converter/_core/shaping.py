@@ -49,6 +49,18 @@ def _resolve(x: Tensor, dims: list[Dim]) -> tuple[Dim, ...]:
     return tuple(map(as_size, dims))
 
 
+def with_shape(x: Tensor, shape: Sequence[Dim | None], name: str) -> Tensor:
+    """An operand with the sizes that its specification gives it, so that equal ones are known to be equal.
+
+    None stands for any size.
+    """
+    pairs = [(own, own if size is None else size) for own, size in zip(x.shape, shape)]
+    if x.rank != len(shape) or any(is_static(pair) and pair[0] != pair[1] for pair in pairs):
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        raise InvalidModelError(f"its input {name} has the shape {list(x.shape)}, not [{wanted}]")
+    return reshape(x, [same_size(size, own) for own, size in pairs])
+
+
 def flatten(x: Tensor) -> Tensor:
     return reshape(x, [x.size])
 

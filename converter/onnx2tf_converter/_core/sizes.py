@@ -13,7 +13,7 @@ from onnx2tf_converter import _core
 from onnx2tf_converter._core.builder import current, emit
 from onnx2tf_converter._core.dims import Atom, Dim, Expr, magnitude
 from onnx2tf_converter._core.tensor import I32, I64, DType, Tensor, constant
-from onnx2tf_converter._errors import InvalidModelError
+from onnx2tf_converter._errors import ConversionError, InvalidModelError
 
 _INT32_MAX = 2**31 - 1
 _MAX_ENTRIES = 4096
@@ -23,6 +23,8 @@ def vector(dims: Sequence[Dim], dtype: DType = I32) -> Tensor:
     """Sizes as a 1-D tensor."""
     array = np.empty(len(dims), object)
     array[:] = [dim if isinstance(dim, Expr) else int(dim) for dim in dims]
+    if dtype == I32 and any(not isinstance(dim, Expr) and abs(dim) > _INT32_MAX for dim in dims):
+        raise ConversionError(f"{list(dims)} is past the limit of {_INT32_MAX:,} on a size", hint="Use smaller sizes.")
     return constant(array, dtype)
 
 
@@ -35,6 +37,21 @@ def dims_of(source: Tensor | Sequence[int]) -> list[Dim]:
     if source.data is not None:
         return source.data.reshape(-1).tolist()
     return [current().symbol("value", source, position) for position in range(source.size)]
+
+
+def dim_of(source: Tensor | int, what: str) -> Dim:
+    """The one entry of an integer tensor, or an attribute as it is."""
+    entries = dims_of(source if isinstance(source, Tensor) else [source])
+    if len(entries) != 1:
+        raise InvalidModelError(f"its {what} has {len(entries)} entries, not one")
+    return entries[0]
+
+
+def int_of(source: Tensor | int, what: str) -> int:
+    """The same, of an input that must be constant."""
+    if isinstance(source, Tensor):
+        source.require_const(what)
+    return int(dim_of(source, what))
 
 
 def ints_of(source: Tensor | Sequence[int], what: str) -> list[int]:

@@ -16,12 +16,13 @@ from onnx2tf_converter import _core as c
 from onnx2tf_converter import _graph, _limits
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._load import read_tensor
-from onnx2tf_converter._lower import registry
+from onnx2tf_converter._lower import registry, validity
 from onnx2tf_converter._lower.nested import Branching, BranchResult, Subgraph, settled
 from onnx2tf_converter._lower.order import check_nesting, live_nodes, nested_graphs, node_name, refuse_sparse
 from onnx2tf_converter._lower.types import stored_constant
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
+_FAILED_AT = "The converter failed while lowering node"
 
 
 def default_opset(imports: Iterable[onnx.OperatorSetIdProto], fallback: int = 1) -> int:
@@ -97,11 +98,9 @@ class Scope:
                 self._bind(node, results)
             except ConversionError as error:
                 raise error._at(*builder.source, self.opset if self.arguments is None else None) from None
-            except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-                # Schemas do not cover the ranks, lengths and values of operands; NumPy and Python trip over those.
-                reason = f"its inputs and attributes do not fit together ({error})"
-                hint = "If ONNX Runtime runs this model, please report the node."
-                raise InvalidModelError(reason, hint=hint)._at(*builder.source, self.opset) from error
+            except Exception as error:
+                _name_node(error, *builder.source)
+                raise
         builder.source = caller
         return [self.get(name) for name in outputs]
 
@@ -153,7 +152,14 @@ class Scope:
             keywords["outputs"] = tuple(map(bool, node.output))
         while inputs and inputs[-1] is None:
             inputs.pop()
-        results = operator.lowering(*inputs, **keywords)
+        try:
+            results = operator.lowering(*inputs, **keywords)
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+            call = validity.standalone_node(node, attributes)
+            objection = validity.objection(operator.schema, self.opset, call, inputs)
+            if objection is None:
+                raise
+            raise InvalidModelError(f"ONNX's checks reject it: {objection}") from error
         if operator.keeps_type and inputs and isinstance(first := inputs[0], c.Tensor) and first.declared is not None:
             # A 4-bit zero point stays one, however it is reshaped on its way to the operator that reads its type.
             for result in results if isinstance(results, list) else [results]:
@@ -175,9 +181,9 @@ class Scope:
             case AttributeProto.GRAPH:
                 return Subgraph(attribute.g, lambda inputs: self._run_subgraph(attribute.g, inputs))
             case AttributeProto.STRING:
-                return attribute.s.decode()
+                return attribute.s.decode(errors="replace")
             case AttributeProto.STRINGS:
-                return [text.decode() for text in attribute.strings]
+                return [text.decode(errors="replace") for text in attribute.strings]
         return onnx.helper.get_attribute_value(attribute)
 
     def _run_subgraph(self, graph: onnx.GraphProto, inputs: Sequence[Any]) -> BranchResult:
@@ -213,11 +219,8 @@ class Scope:
         version = max((v for v in versions if v <= self.opset), default=min(versions))
         if schema.has_function:
             return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
-        call = onnx.NodeProto(op_type=node.op_type, input=node.input, output=node.output)
-        for name, attribute in attributes.items():
-            call.attribute.append(attribute)
-            call.attribute[-1].name = name
-        types = [_type_proto(tensor).SerializeToString() for tensor in inputs]
+        call = validity.standalone_node(node, attributes)
+        types = [validity.type_proto(tensor).SerializeToString() for tensor in inputs]
         try:
             body = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
         except (RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
@@ -227,11 +230,10 @@ class Scope:
         return onnx.FunctionProto.FromString(body)
 
 
-def _type_proto(tensor: Any) -> onnx.TypeProto:
-    if not isinstance(tensor, c.Tensor):
-        return onnx.TypeProto()
-    shape = [None if isinstance(dim, c.Expr) else dim for dim in tensor.shape]
-    return onnx.helper.make_tensor_type_proto(_graph.ir_dtype(tensor.dtype), shape)
+def _name_node(error: Exception, name: str, op_type: str) -> None:
+    """Say where the converter failed. Of nested nodes, the innermost is the first to be asked."""
+    if not any(note.startswith(_FAILED_AT) for note in getattr(error, "__notes__", ())):
+        error.add_note(f"{_FAILED_AT} {name!r} ({op_type}).")
 
 
 def _check_against_schema(

@@ -76,7 +76,7 @@ def _cache_array(value: ir.Value) -> None:
     """A stored tensor is decoded anew each time that it is read."""
     try:
         array = _graph.const_of(value)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, AssertionError) as error:  # onnx-ir asserts that data is in its type's field.
         raise InvalidModelError(f"the data of tensor {value.name!r} fits neither its shape nor its type") from error
     if array is not None:
         value.const_value = ir.Tensor(array, value.dtype, name=value.name)

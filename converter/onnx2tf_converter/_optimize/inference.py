@@ -65,7 +65,7 @@ def _infer_node(node: ir.Node, proto: onnx.NodeProto, opset: int) -> None:
     if node.op_type == "Transpose" and "perm" in node.attributes and _graph.required(node).shape is None:
         _graph.required(node).shape = ir.Shape([None] * len(_graph.attr(node, "perm")))
     try:
-        schema = onnx.defs.get_schema(node.op_type, opset)
+        schema = onnx.defs.get_schema(str(node.op_type), opset)
     except onnx.defs.SchemaError:
         return
     # After an unknown operator the element type may be unknown too. No rank depends on it.

@@ -122,7 +122,7 @@ def ReverseSequence(x: Tensor, sequence_lens: Tensor, *, batch_axis: int = 1, ti
 
 
 def OneHot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
-    (size,) = c.dims_of(c.cast(depth, c.I32) if depth.is_float else depth)
+    size = c.dim_of(c.cast(depth, c.I32) if depth.is_float else depth, "depth")
     if values.shape != (2,) or c.is_nonnegative(-size):
         raise InvalidModelError("it needs a positive depth, and one off and one on value")
     axis = c.normal_axis(axis, indices.rank + 1)

@@ -57,7 +57,7 @@ def Loop(trips: Tensor | None = None, condition: Tensor | None = None, *state: A
 
 def _trip_count(trips: Tensor) -> c.Dim | None:
     """None for the huge number that exporters give a loop which only its condition ends."""
-    (count,) = c.dims_of(trips)
+    count = c.dim_of(trips, "trip count")
     if not isinstance(count, c.Expr):
         return max(count, 0) if count < END else None
     return count if count.nonnegative else c.max_dim(c.min_dim(count, END), 0)
@@ -169,4 +169,4 @@ def _batched_scan(
         entries = [c.gather(x, index, 0) for x in inputs]
         return Iteration([], _scan(body, entries, carried, [0] * len(directions), directions))
 
-    return c.repeat(step, [], c.same_size(*(x.shape[0] for x in inputs)))[1]
+    return c.repeat(step, [], c.same_size(*(x.shape[x.axis(0)] for x in inputs)))[1]

@@ -124,6 +124,12 @@ def _power(x: Tensor, exponent: float) -> Tensor:
     return c.sqrt(x) if exponent == 0.5 else c.elementwise("Pow", x, exponent)
 
 
+def _root(x: Tensor, p: float) -> Tensor:
+    if p == 0:
+        raise InvalidModelError("its p is 0")
+    return _power(x, 1 / p)
+
+
 def LpPool(
     x: Tensor,
     *,
@@ -136,16 +142,21 @@ def LpPool(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     window = _rounded_up(_pool_window(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
-    return _power(pooling.padded_mean(_power(abs(x), p), window) * math.prod(kernel_shape), 1 / p)
+    return _root(pooling.padded_mean(_power(abs(x), p), window) * math.prod(kernel_shape), p)
 
 
 def GlobalLpPool(x: Tensor, *, p: float = 2) -> Tensor:
-    return _power(c.reduce_sum(_power(abs(x), p), range(2, x.rank)), 1 / p)
+    return _root(c.reduce_sum(_power(abs(x), p), range(2, x.rank)), p)
 
 
 def LRN(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
     if size < 1 or x.rank < 2:
         raise InvalidModelError(f"a size of {size} does not fit an input of shape {list(x.shape)}")
-    squares = c.pad(x * x, [((size - 1) // 2, size // 2) if axis == 1 else (0, 0) for axis in range(x.rank)])
-    total = functools.reduce(operator.add, (c.narrow(squares, 1, start, x.shape[1]) for start in range(size)))
+    # A wider window covers no more channels.
+    reach = x.shape[1] if isinstance(x.shape[1], int) else size
+    before, after = min((size - 1) // 2, reach), min(size // 2, reach)
+    squares = c.pad(x * x, [(before, after) if axis == 1 else (0, 0) for axis in range(x.rank)])
+    total = functools.reduce(
+        operator.add, (c.narrow(squares, 1, start, x.shape[1]) for start in range(before + after + 1))
+    )
     return x * _power(total * (alpha / size) + bias, -beta)

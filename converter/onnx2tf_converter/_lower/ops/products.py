@@ -8,7 +8,7 @@ from onnx2tf_converter._errors import InvalidModelError
 
 
 def CumProd(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    (along,) = map(x.axis, c.ints_of(axis, "axis"))
+    along = x.axis(c.int_of(axis, "axis"))
     factors = c.flip(x, along) if reverse else x
     if exclusive:
         ones = c.full([*x.shape[:along], 1, *x.shape[along + 1 :]], 1, x.dtype)

@@ -59,8 +59,7 @@ def _apply(
     blocks = c.ceil_div(size, block_size)
     for parameter in parameters:
         if parameter.size != 1:
-            for sizes in zip(parameter.shape, (*x.shape[:axis], blocks, *x.shape[axis + 1 :]), strict=True):
-                c.same_size(*sizes)
+            c.with_shape(parameter, [*x.shape[:axis], blocks, *x.shape[axis + 1 :]], "scale or zero point")
     padded = c.pad(x, [(0, (blocks * block_size - size) * (at == axis)) for at in range(x.rank)])
     grouped = c.reshape(padded, [*x.shape[:axis], blocks, block_size, *x.shape[axis + 1 :]])
     result = operation(grouped, *(c.reshape(p, []) if p.size == 1 else c.unsqueeze(p, [axis + 1]) for p in parameters))

@@ -83,13 +83,6 @@ def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[
     return found
 
 
-def _shaped(x: Tensor, shape: Sequence[c.Dim], name: str) -> Tensor:
-    """`x` with the sizes that the specification gives it, so that equal ones are known to be equal."""
-    if x.rank != len(shape) or any(c.is_static(pair) and pair[0] != pair[1] for pair in zip(x.shape, shape)):
-        raise InvalidModelError(f"its input {name} has the shape {list(x.shape)}, not {list(shape)}")
-    return c.reshape(x, shape)
-
-
 def _over_time(
     cell: _Cell, projected: Tensor, state: list[Tensor], lengths: Tensor | None, backwards: bool
 ) -> list[Tensor]:
@@ -132,9 +125,9 @@ class _Layer:
             raise InvalidModelError(f"{self.direction!r} is not a direction")
         count, each = len(_DIRECTIONS[self.direction]), len(self.default_activations)
         hidden = self.hidden_size or int(recurrence.shape[-1])
-        recurrence = _shaped(recurrence, [count, self.gates * hidden, hidden], "R")
+        recurrence = c.with_shape(recurrence, [count, self.gates * hidden, hidden], "R")
         biases = [count, 2 * self.gates * hidden]
-        bias = c.full(biases, 0) if bias is None else _shaped(bias, biases, "B")
+        bias = c.full(biases, 0) if bias is None else c.with_shape(bias, biases, "B")
         names = self.activations or [*self.default_activations] * count
         if len(names) < count * each:
             raise InvalidModelError(f"it has {len(names)} activations, and needs {count * each}")
@@ -158,16 +151,18 @@ class _Layer:
             raise InvalidModelError(f"its input X has rank {x.rank}, not 3")
         x = c.move_axis(x, self.layout, 0)
         (width,) = cells[0][1].shape
-        weights = _shaped(weights, [len(cells), width, c.same_size(weights.shape[-1], x.shape[2])], "W")
+        weights = c.with_shape(weights, [len(cells), width, c.same_size(weights.shape[-1], x.shape[2])], "W")
         shape = [len(cells), x.shape[1], width // self.gates]
         states = [
-            c.full(shape, 0) if given is None else _shaped(c.move_axis(given, self.layout, 0), shape, "initial state")
+            c.full(shape, 0)
+            if given is None
+            else c.with_shape(c.move_axis(given, self.layout, 0), shape, "initial state")
             for given in initial
         ]
         if lengths is not None:
             lengths = None if c.is_static(x.shape[:1]) and c.is_splat(lengths, int(x.shape[0])) else lengths
         if lengths is not None:
-            lengths = c.cast(_shaped(lengths, shape[1:2], "sequence_lens"), c.I32)[:, None]
+            lengths = c.cast(c.with_shape(lengths, shape[1:2], "sequence_lens"), c.I32)[:, None]
         results = [
             _over_time(cell, _plus(_times(x, weights[i]), bias), [state[i] for state in states], lengths, backwards)
             for i, ((cell, bias), backwards) in enumerate(zip(cells, _DIRECTIONS[self.direction]))
@@ -207,7 +202,7 @@ def _gru_cell(own: _Pass, linear_before_reset: int) -> tuple[_Cell, Tensor]:
 def _lstm_cell(own: _Pass, peepholes: Tensor | None, input_forget: int) -> tuple[_Cell, Tensor]:
     peeps = None
     if peepholes is not None:
-        peeps = _parts(_shaped(peepholes[own.index], [3 * own.recurrence.shape[1]], "P"), 3)
+        peeps = _parts(c.with_shape(peepholes[own.index], [3 * own.recurrence.shape[1]], "P"), 3)
 
     def cell(x: Tensor, state: list[Tensor]) -> list[Tensor]:
         h, memory = state

@@ -61,8 +61,7 @@ ArgMax, ArgMin = map(_arg_extreme, ("ArgMax", "ArgMin"))
 
 
 def CumSum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    (along,) = c.ints_of(axis, "axis")
-    return c.cumsum(x, along, exclusive=bool(exclusive), reverse=bool(reverse))
+    return c.cumsum(x, c.int_of(axis, "axis"), exclusive=bool(exclusive), reverse=bool(reverse))
 
 
 def GlobalAveragePool(x: Tensor) -> Tensor:

@@ -89,7 +89,7 @@ def AffineGrid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor
     """Shorter than the function body, whose result loses its sizes."""
     sizes = [c.as_size(dim) for dim in c.dims_of(size)[2:]]
     rank = len(sizes)
-    theta = c.reshape(theta, [theta.shape[0], *[1] * rank, c.same_size(theta.shape[1], rank), rank + 1])
+    theta = c.unsqueeze(c.with_shape(theta, [None, rank, rank + 1], "theta"), range(1, 1 + rank))
     grid = theta[..., rank]
     for axis, count in enumerate(sizes):
         index = c.arange(count, c.F32)

@@ -15,7 +15,7 @@ from onnx2tf_converter._errors import InvalidModelError
 
 def TopK(x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Tensor]:
     """With `sorted` off any order will do, so the result is always sorted."""
-    (count,) = c.dims_of(k) if isinstance(k, Tensor) else [k]
+    count = c.dim_of(k, "k")
     rows = c.move_axis(x, axis, -1)
     values, positions = c.top_k(rows if largest else c.mirrored(rows), count)
     return [
@@ -80,17 +80,20 @@ def TfIdfVectorizer(
     pool_int64s: Sequence[int] = (),
     weights: Sequence[float] = (),
 ) -> Tensor:
-    if mode not in ("TF", "IDF", "TFIDF") or x.rank not in (1, 2) or min(ngram_indexes) < 0:
+    if mode not in ("TF", "IDF", "TFIDF") or x.rank not in (1, 2) or min(ngram_indexes, default=-1) < 0:
         raise InvalidModelError(f"it cannot count in {x} with mode {mode!r} and these indexes")
     rows = c.cast(x if x.rank == 2 else x[None], c.I64)
     found = []
     for length, pool in enumerate(np.split(np.array(pool_int64s, np.int64), ngram_counts)[1:], 1):
+        if pool.size % length:
+            raise InvalidModelError(f"its pool has {pool.size} items for n-grams of length {length}")
         grams = pool.reshape(-1, length).T
         if grams.size and min_gram_length <= length <= max_gram_length:
             found.append(_occurrences(rows, c.constant(grams), max_skip_count if length > 1 else 0))
         else:
             found.append(c.full([grams.shape[1], rows.shape[0]], 0))
     counts = c.minimum(c.concat(found, 0), 1) if mode == "IDF" else c.concat(found, 0)
+    c.same_size(counts.shape[0], len(ngram_indexes))
     counts = counts * np.array(weights)[:, None] if weights and mode != "TF" else counts
     columns = c.segment("SegmentSum", counts, c.constant(ngram_indexes, c.I32), max(ngram_indexes) + 1)
     return c.reshape(c.transpose(columns, (1, 0)), [*x.shape[:-1], columns.shape[0]])

@@ -31,7 +31,7 @@ def SequenceLength(sequence: TensorSequence) -> Tensor:
 
 
 def _position(position: Tensor, length: int, *, past_end: bool = False) -> int:
-    (index,) = c.ints_of(position, "position")
+    index = c.int_of(position, "position")
     if not -length <= index < length + past_end:
         raise InvalidModelError(f"position {index} is out of range for a sequence of {length}")
     return index + length if index < 0 else index

@@ -113,8 +113,7 @@ def _by_convolution(x: _Complex, length: c.Dim) -> _Complex:
 
 
 def _length(given: Tensor | None, default: c.Dim) -> c.Dim:
-    (length,) = [default] if given is None else c.dims_of(given)
-    return c.as_size(length)
+    return c.as_size(default if given is None else c.dim_of(given, "length"))
 
 
 def _spectrum(signal: _Complex, length: c.Dim, onesided: int) -> _Complex:
@@ -134,8 +133,7 @@ def DFT(
 ) -> Tensor:
     if axis is None:
         axis = 1 if opset < 20 else -2
-    (axis,) = c.ints_of(axis, "axis") if isinstance(axis, Tensor) else [axis]
-    if (along := x.axis(axis)) == x.rank - 1:
+    if (along := x.axis(c.int_of(axis, "axis"))) == x.rank - 1:
         raise InvalidModelError("it cannot transform the axis of real and imaginary parts")
     signal = _parts(x).map(lambda part: c.move_axis(part, along, -1))
     length = _length(dft_length, 2 * (x.shape[along] - 1) if inverse and onesided else x.shape[along])

@@ -19,8 +19,10 @@ def Slice(
     first, last = c.dims_of(starts), c.dims_of(ends)
     cut = c.normal_axes(range(len(first)) if axes is None else c.ints_of(axes, "axes"), x.rank)
     strides = [1] * len(first) if steps is None else c.ints_of(steps, "steps")
+    if len({len(cut), len(first), len(last), len(strides)}) > 1:
+        raise InvalidModelError("its starts, ends, axes and steps differ in length")
     spans = {}
-    for axis, start, end, step in zip(cut, first, last, strides, strict=True):
+    for axis, start, end, step in zip(cut, first, last, strides):
         # Going backwards, ONNX clamps a start before the front to the first element. Python takes nothing.
         if step < 0 and start != -1 and not c.is_nonnegative(start):
             start = c.max_dim(start, -x.shape[axis])
