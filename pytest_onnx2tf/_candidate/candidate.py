@@ -14,7 +14,7 @@ import pytest_onnx2tf._candidate.tflite_file as tflite_file
 import pytest_onnx2tf._source.references as references
 from onnx2tf_converter._for_plugin import read_origins
 from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
-from pytest_onnx2tf._candidate.runtimes import RUNTIMES, Runner
+from pytest_onnx2tf._candidate.runtimes import Runner, resolve
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._options.layout import Permutation
 from pytest_onnx2tf._options.options import FilePath, Options
@@ -65,7 +65,7 @@ def _describe_tflite(artifact: Artifact) -> Candidate:
 
 
 def _load_tflite(artifact: Artifact, runtime: str) -> Runner:
-    return RUNTIMES[runtime].load(content(artifact))
+    return resolve(runtime).load(content(artifact))
 
 
 def _onnx_port(spec: Declaration) -> Port:
@@ -99,7 +99,7 @@ FORMATS: Mapping[str, Format] = {
 
 
 def runtime_label(candidate: Candidate, runtime: str) -> str:
-    return FORMATS[candidate.artifact.kind].runtime_label or RUNTIMES[runtime].label
+    return FORMATS[candidate.artifact.kind].runtime_label or resolve(runtime).label
 
 
 def can_run_on(candidate: Candidate, runtime: str) -> bool:

@@ -135,7 +135,7 @@ class _Check:
         try:
             reading, notes = trial.judge()
         except TaskFailed as failure:
-            if reason := why_unavailable(self._options.runtime, failure):
+            if reason := why_unavailable(failure):
                 raise _Ended(
                     "inconclusive", f"The check could not run on {self._fields['runtime']}: {reason}."
                 ) from None

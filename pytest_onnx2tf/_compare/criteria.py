@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_onnx2tf._candidate.runtimes import RUNTIMES
+from pytest_onnx2tf._candidate.runtimes import resolve
 from pytest_onnx2tf._compare.measures import Criterion as Criterion
 from pytest_onnx2tf._compare.precision import FLOAT32 as FLOAT32
 from pytest_onnx2tf._compare.precision import Precision as Precision
@@ -30,7 +30,7 @@ _DEEP, _SQUASHED_SHARE = 50, 5e-4
 
 def precision_of(model: Model, facts: FileFacts, runtime: str) -> Precision:
     """That of the coarsest output."""
-    float16_runtime = facts.kind == "tflite" and RUNTIMES[runtime].float16
+    float16_runtime = facts.kind == "tflite" and resolve(runtime).float16
     found = (precision_of_value(model.graph, name, facts.precision, float16_runtime) for name in model.outputs)
     return min(found, key=lambda precision: precision.real.min_snr or 1 / precision.resolution, default=FLOAT32)
 

@@ -24,7 +24,7 @@ class Command(Converter):
 
     @classmethod
     def from_words(cls, words: Sequence[str]) -> Command:
-        return cls(CommandLine.locate(words, ("input", "output"), CONVERTER))
+        return cls(CommandLine.locate(words, ("{input}", "{output}"), CONVERTER))
 
     @property
     def name(self) -> str:
@@ -37,7 +37,7 @@ class Command(Converter):
             results = Path(scratch, "results")
             results.mkdir()
             output = results / "converted.tflite"
-            log = self._run({"input": files.copy_model(request.model, Path(scratch)), "output": output})
+            log = self._run({"{input}": files.copy_model(request.model, Path(scratch)), "{output}": output})
             if not any(results.iterdir()):
                 raise ConverterFailed(f"{self.line.name} exited with 0 and wrote nothing at {{output}}.\n{log}".strip())
             # A template may add a suffix of its own, as in {output}.onnx.

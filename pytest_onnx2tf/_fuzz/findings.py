@@ -14,7 +14,7 @@ from onnx import numpy_helper
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.cause import Cause
 from pytest_onnx2tf._fuzz.example import Reproducer
-from pytest_onnx2tf._fuzz.manifest import FILE_NAME, FORMAT_VERSION, INPUTS_NAME, MODEL_NAME, REPLAYED, Manifest
+from pytest_onnx2tf._fuzz.manifest import FILE_NAME, FORMAT_VERSION, INPUTS_NAME, MODEL_NAME, Manifest, replayed
 
 _OPERATORS_IN_NAME = 4
 
@@ -69,9 +69,10 @@ def _write(folder: Path, cause: Cause, reproducer: Reproducer, origin: dict[str,
         "cause": cause.digest,
         "kind": cause.kind,
         "operators": case.operators,
-        "check": {name: keywords[name] for name in REPLAYED if keywords.get(name) is not None},
+        "check": replayed(keywords),
         "explanation": str(record).splitlines(),
         "converter": record.candidate,
+        "runtime": record.runtime,
         "convert_options": keywords.get("convert_options") or {},
         **origin,
         "versions": dict(record.versions),

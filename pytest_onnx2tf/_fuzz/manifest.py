@@ -11,6 +11,7 @@ from typing import Any
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._options.declaration import Tag, tagged
 from pytest_onnx2tf._options.options import Options
+from pytest_onnx2tf._options.runtime_spec import BUILT_IN
 
 FILE_NAME = "onnx2tf-finding.json"
 FORMAT_VERSION = 1
@@ -20,6 +21,14 @@ DEFAULT_FOLDER = "onnx2tf-findings"
 
 REPLAYED = tagged(Options, Tag.REPLAYED)
 """The keywords that a finding may set for its test. The converter is not among them: data must not name a program."""
+
+
+def replayed(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a check's keywords that a finding may set. A runtime that is not built in names a program too."""
+    kept = {name: keywords[name] for name in REPLAYED if keywords.get(name) is not None}
+    if kept.get("runtime") not in BUILT_IN:
+        kept.pop("runtime", None)
+    return kept
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,11 @@ class Manifest:
         check, reason = data.get("check", {}), data.get("expected_to_fail")
         if not isinstance(check, dict) or not set(check) <= set(REPLAYED):
             raise UsageError(f'{path}: "check" may set only {", ".join(REPLAYED)}.')
+        if check.get("runtime") != replayed(check).get("runtime"):
+            raise UsageError(
+                f'{path}: a finding is data, so its "runtime" may only be one of {", ".join(BUILT_IN)}. '
+                "Give any other with --onnx2tf-runtime, or in the ini file."
+            )
         if not isinstance(reason, str | bool | None):
             raise UsageError(f'{path}: "expected_to_fail" must be a reason in quotes, or null.')
         return cls(str(data.get("cause")), check, "a known fault" if reason is True else reason or "")

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from pytest_onnx2tf._options import kinds
+from pytest_onnx2tf._options import kinds, runtime_spec
 from pytest_onnx2tf._options.declaration import DeclaredOptions, Tag, option, tagged
 from pytest_onnx2tf._options.layout import IoLayout, LayoutArgument
 
@@ -23,8 +23,6 @@ PerOutput: TypeAlias = Mapping[str, T] | T | None
 """One value for every output, or a mapping by output name."""
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 FilePath: TypeAlias = str | os.PathLike[str]
-
-RUNTIMES = ("xnnpack", "builtin", "fp16", "gpu", "gpu_fp16", "tensorflow")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +55,9 @@ class Options(DeclaredOptions):
         "fix these input shapes, in the conversion and in generated inputs, as in x:1,3,224,224",
         text_name="shape",
     )
-    runtime: str = option(
-        kinds.repeatable(kinds.one_of(*RUNTIMES)),
-        "what runs the file",
+    runtime: runtime_spec.RuntimeSpec = option(
+        kinds.repeatable(runtime_spec.KIND),
+        f"what runs the file: {', '.join(runtime_spec.BUILT_IN)}, python:ENV, a function or a command",
         default="xnnpack",
         tags=Tag.ANY_GRAPH | Tag.ONE_CHECK_EACH,
     )

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any
 
 from pytest_onnx2tf._worker.role import Role
 
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_PLACEHOLDER = re.compile(r"\{\w+\}")
 _SHELL_OPERATORS = frozenset({"|", "||", "&&", ";", "<", ">", ">>", "2>&1"})
 
 
@@ -49,8 +50,8 @@ class CommandLine:
     @classmethod
     def locate(cls, words: Sequence[str], placeholders: Sequence[str], role: Role) -> CommandLine:
         for placeholder in placeholders:
-            if not any(placeholder in _PLACEHOLDER.findall(word) for word in words):
-                raise role.error(f"The {role.noun} command {shlex.join(words)!r} lacks {{{placeholder}}}.")
+            if not any(placeholder in word for word in words):
+                raise role.error(f"The {role.noun} command {shlex.join(words)!r} lacks {placeholder}.")
         program = shutil.which(os.path.expanduser(words[0]))
         if program is None:
             raise role.error(f"The {role.noun} command's program {words[0]!r} was not found, or cannot be run.")
@@ -65,13 +66,21 @@ class CommandLine:
         """Start the program with ``paths`` in the place of their placeholders. Other braces stay as they are."""
 
         def fill(found: re.Match[str]) -> str:
-            return str(paths.get(found[1], found[0]))
+            return str(paths.get(found[0], found[0]))
 
         arguments = [_PLACEHOLDER.sub(fill, word) for word in self.words[1:]]
         try:
             return subprocess.Popen([self.program, *arguments], cwd=self.folder, **popen_options)
         except OSError as error:
             raise self.role.error(f"Cannot start {self.program}: {error.strerror}.") from None
+
+
+def describe_exit(status: int) -> str:
+    """Say how a process ended, to follow its name."""
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"crashed with {names.get(-status, f'signal {-status}')}"
 
 
 def find_python(place: str) -> str | None:

@@ -6,8 +6,8 @@ import pytest
 
 from converting import Graph, normal
 from pytest_onnx2tf import assert_parity, check_parity
-from pytest_onnx2tf._candidate.runtimes import RUNTIMES as IMPLEMENTED
-from pytest_onnx2tf._options.options import RUNTIMES
+from pytest_onnx2tf._candidate.runtimes import RUNTIMES
+from pytest_onnx2tf._options.runtime_spec import BUILT_IN
 from tampering import Editable, net, unary
 
 needs_compiled_model = pytest.mark.skipif(
@@ -16,7 +16,7 @@ needs_compiled_model = pytest.mark.skipif(
 
 
 def test_the_option_lists_every_runtime():
-    assert tuple(IMPLEMENTED) == RUNTIMES
+    assert tuple(RUNTIMES) == BUILT_IN
 
 
 def test_the_builtin_kernels_are_not_xnnpacks():

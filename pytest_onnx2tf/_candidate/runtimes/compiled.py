@@ -3,64 +3,48 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Sequence
-from typing import Any
+import importlib.util
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 import pytest_onnx2tf._candidate.tflite_file as tflite_file
-from pytest_onnx2tf._candidate.runtimes.base import RuntimeUnavailable
+from pytest_onnx2tf._candidate.runtimes.base import Runner, RuntimeUnavailable
 from pytest_onnx2tf._candidate.runtimes.interpreter import Interpreted
+from pytest_onnx2tf._candidate.runtimes.portable import CompiledRunner
 from pytest_onnx2tf._source.model import Array
 
-_XNNPACK_FORCE_FP16 = 4
+
+def load_compiled(data: bytes, *, gpu: bool, float16: bool) -> Runner:
+    if importlib.util.find_spec("ai_edge_litert.options") is None:
+        raise RuntimeUnavailable("it needs ai-edge-litert 2.3.0 or later")
+    return FixedShapes(functools.partial(CompiledRunner, gpu=gpu, float16=float16), data)
 
 
-class Compiled:
-    """A file in LiteRT's ``CompiledModel``, the only way to its GPU accelerator and to float16 arithmetic."""
+class FixedShapes:
+    """Loads a copy of the file for each set of shapes, since a ``CompiledModel`` sizes its buffers before it runs."""
 
-    def __init__(self, data: bytes, *, gpu: bool, float16: bool) -> None:
-        try:
-            from ai_edge_litert.compiled_model import CompiledModel
-            from ai_edge_litert.hardware_accelerator import HardwareAccelerator
-            from ai_edge_litert.options import CpuOptions, GpuOptions, Options
-        except ImportError:
-            raise RuntimeUnavailable("it needs ai-edge-litert 2.3.0 or later") from None
-        if gpu:  # The GPU alone: with the CPU beside it, refused operators would silently run there.
-            options = Options(HardwareAccelerator.GPU, gpu_options=GpuOptions(enforce_f32=not float16))
-        else:
-            options = Options(cpu_options=CpuOptions(num_threads=1, xnnpack_flags=_XNNPACK_FORCE_FP16))
-        self._data = data
-        self._facts = tflite_file.facts(data)
-        self._compile = functools.partial(CompiledModel.from_buffer, options=options)
+    def __init__(self, load: Callable[[bytes], Runner], data: bytes) -> None:
+        self._load, self._data = load, data
+        facts = tflite_file.facts(data)
+        is_open = any(-1 in port.shape for port in (*facts.inputs, *facts.outputs))
+        # Only a run tells the size of an open output, which may depend on the values.
+        self._measure = Interpreted(data) if is_open else None
         self._shapes: list[tuple[int, ...]] | None = None
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        shapes = [array.shape for array in arrays]
+        outputs = self._measure(arrays) if self._measure else []
+        shapes = [array.shape for array in (*arrays, *outputs)]
         if shapes != self._shapes:
-            static = all(port.shape == shape for port, shape in zip(self._facts.inputs, shapes))
-            # The model borrows the bytes, so they must outlive it.
-            self._fixed = _for_compiling(self._data, None if static else arrays)
-            self._model = self._compile(self._fixed)
-            self._buffers = self._model.create_input_buffers(0), self._model.create_output_buffers(0)
+            self._runner = self._load(_for_compiling(self._data, arrays if self._measure else None))
             self._shapes = shapes
-        inputs, outputs = self._buffers
-        for buffer, array in zip(inputs, arrays):
-            buffer.write(array)
-        self._model.run_by_index(0, inputs, outputs)
-        return [_read(buffer) for buffer in outputs]
-
-
-def _read(buffer: Any) -> Array:
-    details = buffer.get_tensor_details()
-    return np.array(buffer.read(math.prod(details["shape"]), np.dtype(details["dtype"]).type)).reshape(details["shape"])
+        return self._runner(arrays)
 
 
 def _for_compiling(data: bytes, arrays: Sequence[Array] | None) -> bytes:
     """The file with its inputs and outputs in the graph's order, and its shapes fixed to those that ``arrays`` give.
 
-    ``CompiledModel`` follows the signature's order where there is one, and sizes its buffers before it runs.
+    ``CompiledModel`` follows the signature's order where there is one.
     """
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema

@@ -9,21 +9,34 @@ from pytest_onnx2tf._record.record import FileFacts
 from pytest_onnx2tf._worker.client import TaskFailed
 
 _NO_GPU = ("No adapters found", "Failed to initialize WebGPU", "GPU accelerator could not be loaded")
-_CHATTER = re.compile(r"INFO|VERBOSE|WARNING|Warning|[IW]\d{4} |\s|└")
+_CHATTER = re.compile(r"INFO|VERBOSE|WARNING|Warning|[IW]\d{4} |\s|└|Traceback \(most")
 _LOG_LINES = 6
+# What a runtime says of one of its limits, and the way round it.
+_ADVICE = {
+    r"Didn't find op for builtin opcode '(\w+)'(?! version)": (
+        r'This runtime lacks \1. With convert_options={"avoid": ["\1"]}, the converter does without it if it can.'
+    ),
+    r"Didn't find op for builtin opcode '(\w+)' version": (
+        r"This runtime is too old for the file's \1. oldest_runtime= names what needs a later one."
+    ),
+    r"Hybrid models are not supported": 'Convert with quantize="int8", or without quantize.',
+    r"(?i)type INT64 .*not .*supported": 'With convert_options={"int32_io": True}, int64 inputs and outputs are int32.',
+    r"Dynamic tensors are not supported": "This runtime needs every size to be fixed: see input_shapes.",
+}
 
 
-def why_unavailable(runtime: str, failure: TaskFailed) -> str | None:
+def why_unavailable(failure: TaskFailed) -> str | None:
     """The reason, if the failure is the machine's and not the file's."""
     if isinstance(failure.error, RuntimeUnavailable):
-        return str(failure)
-    if runtime.startswith("gpu") and any(sign in failure.log for sign in _NO_GPU):
+        # A program gives its reason by printing it.
+        return str(failure) or "".join(_news(failure)[-1:]).rstrip(".") or "it says that it is not available"
+    if any(sign in failure.log for sign in _NO_GPU):
         return "no GPU driver was found. Install a Vulkan driver; without a GPU, Mesa's lavapipe will do"
     return None
 
 
 def explain_failure(failure: TaskFailed, facts: FileFacts) -> str:
-    """Say what went wrong. LiteRT gives its reasons only in its log."""
+    """Say what went wrong. Native code and programs give their reasons only in the log."""
     foreign = (*facts.custom_ops, *facts.flex_ops)
     if any(name in str(failure) for name in facts.custom_ops) or (facts.flex_ops and "Flex" in str(failure)):
         return f"LiteRT has no kernel for the file's custom or Flex operators: {', '.join(foreign)}."
@@ -32,6 +45,12 @@ def explain_failure(failure: TaskFailed, facts: FileFacts) -> str:
     )
     if refused:
         return "\n  ".join(["the GPU accelerator refuses these operators:", *refused[1].splitlines()])
+    said = "\n".join([str(failure), *_news(failure)[-_LOG_LINES:]])
+    advice = [found.expand(advice) for sign, advice in _ADVICE.items() if (found := re.search(sign, said))]
+    return "\n".join([said, *advice])
+
+
+def _news(failure: TaskFailed) -> list[str]:
+    """The lines of the log that say something which the failure itself does not."""
     lines = (line for line in failure.log.splitlines() if line.strip() and not _CHATTER.match(line))
-    news = [line for line in dict.fromkeys(lines) if line.removeprefix("ERROR: ") not in str(failure)]
-    return "\n".join([str(failure), *news[-_LOG_LINES:]])
+    return [line for line in dict.fromkeys(lines) if line.removeprefix("ERROR: ") not in str(failure)]
