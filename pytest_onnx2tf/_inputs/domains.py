@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -12,8 +13,9 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
+from pytest_onnx2tf._inputs.parameters import parameter
 from pytest_onnx2tf._record.record import Shape
-from pytest_onnx2tf._source.graph import SELECTING, Graph, attribute
+from pytest_onnx2tf._source.graph import RESHAPING, SELECTING, Graph, attribute
 from pytest_onnx2tf._source.model import Declaration, is_float
 
 _SMALL = 8
@@ -23,17 +25,26 @@ _FLOAT_RANGES = {
     **dict.fromkeys(("Asin", "Acos", "Atanh"), (-0.95, 0.95)),
     "Acosh": (1.05, 5.0),
 }
-# The inputs that hold a count or a size, by operator.
-_COUNTS = {"TopK": 1, "Tile": 1, "Expand": 1, "Reshape": 1, "ConstantOfShape": 0, "Loop": 0, "Range": 1, "OneHot": 1}
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+_UNSIGNED = (onnx.TensorProto.UINT8, onnx.TensorProto.UINT16, onnx.TensorProto.UINT32, onnx.TensorProto.UINT64)
+# Past this many operators, what a value must be says little about the input.
+_MOST_STEPS = 64
 
 
 @dataclass(frozen=True)
 class Domain:
-    """``range`` is every value from ``low`` to ``high``. A ``mask`` is ones, then zeros, along the last axis."""
+    """The values that an input may take.
 
-    kind: Literal["signed", "range", "mask", "length"]
+    ``range`` is every value from ``low`` to ``high``, and ``required`` a range outside which the model is undefined.
+    A ``mask`` is ones, then zeros, along the last axis. ``whole`` is a range without its fractions, and
+    ``factors`` are numbers whose product stays small.
+    """
+
+    kind: Literal["signed", "range", "required", "whole", "mask", "length", "factors"]
     low: float = 0
     high: float = 0
+    examples: tuple[tuple[float, ...], ...] = ()
+    """Whole vectors to take in turn, if they have the input's size."""
 
 
 class Domains:
@@ -47,9 +58,9 @@ class Domains:
         named_mask = "mask" in spec.name.lower() and 1 <= len(self._shapes[spec.name]) <= 2
         if spec.dtype.kind == "b":
             return Domain("mask") if named_mask else Domain("range", 0, 1)
-        found = list(self._constraints(spec.name, is_float(spec.dtype), set()))
+        found = list(self._constraints(spec.name, is_float(spec.dtype), set(), 0))
         # Names only choose among values that the operators allow: a mask is often just cast and multiplied.
-        if named_mask and all(domain.low <= 0 and domain.high >= 1 for domain in found if domain.kind == "range"):
+        if named_mask and all(domain.low <= 0 and domain.high >= 1 for domain in found if domain.kind != "mask"):
             return Domain("mask")
         if is_float(spec.dtype):
             return _narrowest(found) if found else Domain("signed")
@@ -62,44 +73,71 @@ class Domains:
             domain = Domain("range", *((-128, 255) if limits.bits == 8 else (-_SMALL, _SMALL)))
         return replace(domain, low=max(domain.low, limits.min), high=min(domain.high, limits.max))
 
-    def _constraints(self, value: str, real: bool, seen: set[str]) -> Iterator[Domain]:
-        """What the readers of ``value`` ask of it, and the readers of its copies."""
-        if value in seen:
+    def _constraints(self, value: str, real: bool, seen: set[str], steps: int) -> Iterator[Domain]:
+        """What the readers of ``value`` ask of it, and the readers of what is made of it."""
+        if value in seen or steps > _MOST_STEPS:
             return
         seen.add(value)
         for node, position in self._graph.consumers.get(value, ()):
-            op = node.op_type
-            if (op in SELECTING and (position == 0 or op == "Concat")) or (op == "Where" and position > 0):
-                for output in node.output:
-                    yield from self._constraints(output, real, seen)
-            elif op == "Cast":
-                yield from self._through_cast(node, real, seen)
-            elif op in ("Add", "Sub") and not real:
-                yield from self._through_offset(node, position, seen)
-            elif domain := (self._real_constraint if real else self._integer_constraint)(node, position):
+            if found := parameter(node, position, self._shape):
+                yield Domain("required", found.low, found.high, found.examples)
+                continue
+            if domain := (self._real_constraint if real else self._integer_constraint)(node, position):
                 yield domain
+            elif carry := self._carrier(node, position, real):
+                for output in node.output:
+                    yield from filter(None, map(carry, self._constraints(output, real, seen, steps + 1)))
 
-    def _through_cast(self, node: NodeProto, real: bool, seen: set[str]) -> Iterator[Domain]:
-        if not real and attribute(node, "to") == onnx.TensorProto.BOOL:
-            yield Domain("mask")
+    def _carrier(self, node: NodeProto, position: int, real: bool) -> Callable[[Domain], Domain | None] | None:
+        """What makes the domain of the node's input from that of its result, if one follows from the other."""
+        op = node.op_type
+        if op == "Cast" or (op in RESHAPING and position == 0):
+            return lambda domain: domain
+        if op == "Concat":
+            return functools.partial(self._part_of, node, position)
+        if (op in SELECTING and position == 0) or (op == "Where" and position > 0):
+            return lambda domain: replace(domain, examples=())
+        if op in ("Floor", "Ceil", "Round"):
+            return lambda domain: domain if domain.kind == "required" else None
+        if op in _ARITHMETIC:
+            return functools.partial(self._before_arithmetic, node, position, real)
+        return None
+
+    def _part_of(self, concat: NodeProto, position: int, domain: Domain) -> Domain:
+        shapes = [self._shape(name) for name in concat.input[: position + 1]] if domain.examples else [None]
+        lengths = [shape[0] for shape in shapes if shape is not None and len(shape) == 1]
+        if len(lengths) < len(shapes):
+            return replace(domain, examples=())
+        part = slice(sum(lengths[:-1]), sum(lengths))
+        return replace(domain, examples=tuple(example[part] for example in domain.examples))
+
+    def _before_arithmetic(self, node: NodeProto, position: int, real: bool, domain: Domain) -> Domain | None:
+        op, other = node.op_type, self._scalar(node.input[1 - position])
+        shifts_index = domain.kind == "range" and not real and op in ("Add", "Sub")
+        if domain.kind != "required" and not shifts_index:
+            return None
+        if other is None or (op, position) == ("Div", 1) or (op, other) == ("Mul", 0):
+            # Such as a ratio that multiplies a size. All that is known is that it should be positive.
+            return Domain("required", 1, 2) if domain.kind == "required" and op != "Sub" else None
+        ends = np.array([domain.low, domain.high], float)
+        if op == "Add":
+            ends -= other
+        elif op == "Sub":
+            ends = other - ends if position else ends + other
         else:
-            yield from self._constraints(node.output[0], real, seen)
+            ends = ends / other if op == "Mul" else ends * other
+        return Domain(domain.kind, ends.min(), ends.max())
 
-    def _through_offset(self, node: NodeProto, position: int, seen: set[str]) -> Iterator[Domain]:
-        constant = self._graph.small_constant(node.input[1 - position])
-        if constant is None or constant.size != 1:
-            return
-        if node.op_type == "Sub" and position == 1:
-            if constant.item() == 1:
-                yield Domain("mask")
-            return
-        offset = constant.item() if node.op_type == "Add" else -constant.item()
-        for domain in self._constraints(node.output[0], False, seen):
-            if domain.kind == "range":
-                yield Domain("range", domain.low - offset, domain.high - offset)
+    def _scalar(self, value: str) -> float | None:
+        constant = self._graph.small_constant(value)
+        return float(constant.item()) if constant is not None and constant.size == 1 else None
 
     def _real_constraint(self, node: NodeProto, position: int) -> Domain | None:
         op = node.op_type
+        if op == "Cast" and attribute(node, "to") in _UNSIGNED:
+            return Domain("required", 0, 255)
+        if op == "Pow" and position == 1 and self._is_integer(node.input[0]):
+            return Domain("whole", 0, 3)  # Other powers of integers are fractions, or overflow.
         if op == "Pow" and position == 0:
             exponent = self._graph.small_constant(node.input[1])
             op = "Sqrt" if exponent is None or (exponent % 1).any() else op
@@ -109,6 +147,14 @@ class Domains:
 
     def _integer_constraint(self, node: NodeProto, position: int) -> Domain | None:
         op = node.op_type
+        if op == "Cast" and attribute(node, "to") == onnx.TensorProto.BOOL:
+            return Domain("mask")
+        if (op, position) == ("Sub", 1) and self._scalar(node.input[0]) == 1:
+            return Domain("mask")
+        if (op, position) == ("ReduceProd", 0):
+            return Domain("factors", -3, 3)
+        if (op, position) == ("Pow", 0):
+            return self._base(node)
         if op in ("Gather", "GatherElements", "ScatterElements", "Scatter") and position == 1:
             return self._index(node.input[0], [attribute(node, "axis", 0)])
         if op in ("GatherND", "ScatterND") and position == 1:
@@ -125,9 +171,18 @@ class Domains:
         if op in _COMPARISONS:
             other = self._graph.node_behind(node.input[1 - position], SELECTING | {"Cast"})
             return self._length() if other is not None and other.op_type == "Range" else None
-        if (op in ("Div", "Mod", "Pow", "BitShift") and position == 1) or _COUNTS.get(op) == position:
-            return Domain("range", 1, 3 if op in _COUNTS else _SMALL - 1)
+        if op in ("Div", "Mod", "Pow", "BitShift") and position == 1:
+            return Domain("range", 1, _SMALL - 1)
         return None
+
+    def _base(self, power: NodeProto) -> Domain | None:
+        """Integers whose power is a number that fits 32 bits."""
+        exponents = self._graph.small_constant(power.input[1])
+        if exponents is None or not exponents.size:
+            return None
+        high = min(_SMALL, int(2 ** (30 / max(1.0, float(exponents.max())))))
+        has_no_root = (exponents < 0).any() or (exponents % 1).any()
+        return Domain("range", 1 if has_no_root else -high, high)
 
     def _compared_with(self, node: NodeProto, constant: np.ndarray) -> Domain | None:
         if constant.size > 1:  # A one-hot encoding, written out.
@@ -152,6 +207,21 @@ class Domains:
             dims = [dim.dim_value for dim in self._types[value].shape.dim] if value in self._types else []
         return dims[axis] if -len(dims) <= axis < len(dims) and dims[axis] > 0 else None
 
+    def _is_integer(self, value: str) -> bool:
+        kind = self._types[value].elem_type if value in self._types else 0
+        return kind in (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+
+    def _shape(self, value: str) -> Shape | None:
+        """As inferred, or else as the model declares it."""
+        graph = self._graph.proto.graph
+        declared = (info.type.tensor_type for info in (*graph.output, *graph.value_info) if info.name == value)
+        for found in itertools.chain([self._types[value]] if value in self._types else [], declared):
+            if found.HasField("shape") and all(
+                dim.HasField("dim_value") and dim.dim_value >= 0 for dim in found.shape.dim
+            ):
+                return tuple(dim.dim_value for dim in found.shape.dim)
+        return None
+
     @functools.cached_property
     def _types(self) -> Mapping[str, onnx.TypeProto.Tensor]:
         return self._graph.inferred(self._shapes)
@@ -163,5 +233,6 @@ def _narrowest(domains: list[Domain]) -> Domain:
     if not bounded:
         return domains[0]
     low, high = max(d.low for d in bounded), min(d.high for d in bounded)
-    kind = next((d.kind for d in bounded if d.kind == "length"), bounded[0].kind)
-    return Domain(kind, low, high) if low <= high else bounded[0]
+    # The most particular one says how to draw.
+    chosen = max(bounded, key=lambda domain: (bool(domain.examples), domain.kind not in ("range", "required")))
+    return replace(chosen, low=low, high=high) if low <= high else chosen

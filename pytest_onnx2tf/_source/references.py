@@ -14,6 +14,7 @@ import onnx
 from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._source.graph import Graph, attribute
 from pytest_onnx2tf._source.model import Sample, StoredModel
+from pytest_onnx2tf._source.old_opsets import OLDEST_OPSET, upgraded
 
 Evaluator = Callable[[Sample], Sample]
 
@@ -43,19 +44,21 @@ def _ort_session(source: StoredModel) -> Any:
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
 
-def _made_older(source: StoredModel, complaint: str) -> bytes | None:
-    """The same model within the IR version or the opset that ONNX Runtime says it supports."""
+def _made_loadable(source: StoredModel, complaint: str) -> bytes | None:
+    """The same model within the IR versions and the opsets that ONNX Runtime supports."""
     ir_version = re.search(r"max supported IR version: (\d+)", complaint)
     opset = re.search(r"for domain (?:ai\.onnx)? is till opset (\d+)", complaint)
-    if not ir_version and not opset:
-        return None
-    model = load_model(source)
     if ir_version:
+        model = load_model(source)
         model.ir_version = int(ir_version[1])
     elif opset:
-        model = _at_opset(model, int(opset[1]))
-    older = model.SerializeToString()
-    return None if older == source else older
+        model = _at_opset(load_model(source), int(opset[1]))
+    elif 0 < Graph(load_model(source, weights=False)).opset < OLDEST_OPSET:
+        model = upgraded(load_model(source))
+    else:
+        return None
+    changed = model.SerializeToString()
+    return None if changed == source else changed
 
 
 def _at_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
@@ -77,12 +80,12 @@ def _load_in_ort(source: StoredModel) -> Any:
         return _ort_session(source)
     except _ort_errors() as error:
         try:
-            older = _made_older(source, str(error))
+            changed = _made_loadable(source, str(error))
         except (RuntimeError, ValueError, onnx.version_converter.ConvertError):
-            older = None
-        if older is None:
+            changed = None
+        if changed is None:
             raise ReferenceFailed(_gist(error)) from None
-    return _load_in_ort(older)
+    return _load_in_ort(changed)
 
 
 def onnxruntime(source: StoredModel) -> Evaluator:
@@ -121,12 +124,26 @@ def _gist(error: Exception) -> str:
     return " ".join(text.split())[:500]
 
 
+def _onnxruntime_faults(graph: Graph) -> Iterator[str]:
+    for node in graph.every_node:
+        if node.op_type in ("MaxPool", "AveragePool", "LpPool"):
+            dilated = any(dilation > 1 for dilation in attribute(node, "dilations", []))
+            if dilated and attribute(node, "auto_pad", b"").startswith(b"SAME"):
+                yield f"{node.op_type} with dilations and SAME padding"
+        elif node.op_type == "Resize" and attribute(node, "axes"):
+            crops = attribute(node, "coordinate_transformation_mode") == b"tf_crop_and_resize"
+            if crops and node.input[1] not in graph.initializers:
+                yield "Resize with axes and a computed region"
+
+
 def _onnx_reference_faults(graph: Graph) -> Iterator[str]:
     for node in graph.every_node:
         op = node.op_type
         pads = attribute(node, "pads", []) if op == "MaxPool" else []
-        if op in ("Softmax", "LogSoftmax", "Hardmax") and graph.opset < 13:
+        if op in ("Softmax", "LogSoftmax", "Hardmax") and graph.opset < 13 and attribute(node, "axis") != -1:
             yield f"{op} before opset 13"
+        elif graph.opset < OLDEST_OPSET and (op == "PRelu" or (attribute(node, "broadcast") and op != "Gemm")):
+            yield f"{op}'s broadcasting before opset {OLDEST_OPSET}"
         elif op == "BatchNormalization" and graph.opset < 14:
             yield f"{op} before opset 14"
         elif op == "MaxPool" and attribute(node, "auto_pad") == b"SAME_LOWER":
@@ -173,7 +190,7 @@ class Reference:
         return {name: value for name, value in results.items() if isinstance(value, np.ndarray)}
 
 
-ONNXRUNTIME = Reference("ONNX Runtime", onnxruntime)
+ONNXRUNTIME = Reference("ONNX Runtime", onnxruntime, _onnxruntime_faults)
 ONNX_REFERENCE = Reference("onnx.reference", onnx_reference, _onnx_reference_faults)
 REFERENCES = (ONNXRUNTIME, ONNX_REFERENCE)
 """In order of preference."""
