@@ -47,9 +47,11 @@ def shape_choices(specs: Mapping[str, Declaration], fixed: Mapping[str, Sequence
     ladder = (*(_IMAGE_SIZES if spatial else _SEQUENCE_SIZES), *_EQUAL_SIZES)
     attempts = itertools.chain(
         [(ladder[0], False, masks)],
-        ((sizes, late_batch, []) for late_batch in (False, True) for sizes in ladder),
+        ((sizes, False, []) for sizes in ladder),
         ((ladder[0], False, [relation]) for relation in itertools.islice(_guesses(dims), _MOST_RELATIONS)),
-        [((1, 1, 1), False, [])],  # Last, since a size of 1 broadcasts to any other, and so shows little.
+        # These come last, since a size of 1 broadcasts to any other, and so shows little.
+        ((sizes, True, []) for sizes in ladder),
+        [((1, 1, 1), False, [])],
     )
     seen: list[Shapes] = []
     for sizes, late_batch, relations in attempts:
