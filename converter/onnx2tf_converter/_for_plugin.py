@@ -11,6 +11,7 @@ from onnx2tf_converter._interface import input_sizes, io_permutations
 from onnx2tf_converter._load import external_files, load_model
 from onnx2tf_converter._origins import read_origins
 from onnx2tf_converter._tflite.model import count_operators
+from onnx2tf_converter._tflite.versions import Requirement, runtime_requirements
 
 if TYPE_CHECKING:
     from onnx2tf_converter._from_tensorflow.model import translate
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from onnx2tf_converter._tf import operator_counts, tf
 
 __all__ = [
+    "Requirement",
     "Traced",
     "count_operators",
     "external_files",
@@ -26,6 +28,7 @@ __all__ = [
     "load_model",
     "operator_counts",
     "read_origins",
+    "runtime_requirements",
     "suggest",
     "tf",
     "trace",

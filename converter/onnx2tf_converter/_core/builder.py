@@ -43,6 +43,10 @@ class Target:
     """Operators of the target, by its own names, for which a primitive should pick another form if it has one."""
     gpu: bool = False
     """Whether to steer clear of the forms that LiteRT's GPU accelerator takes and gets wrong."""
+    requantizes: bool = False
+    """Whether the weights are to be rounded to integers. Lowerings then give a model's own as float constants."""
+    integer_activations: bool = False
+    """Whether the activations are to be integers too. Lowerings then mark the model's own scales."""
 
 
 class Builder:

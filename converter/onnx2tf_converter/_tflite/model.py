@@ -12,6 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx2tf_converter._core import Target, note
 from onnx2tf_converter._lower.model import CoreModel
 from onnx2tf_converter._origins import METADATA_NAME, Origins
+from onnx2tf_converter._tflite import versions
 from onnx2tf_converter._tflite.flatbuffer import serialize
 from onnx2tf_converter._tflite.kernels import KERNELS
 from onnx2tf_converter._tflite.writer import ModelWriter
@@ -39,18 +40,33 @@ def write_tflite(core: CoreModel, target: Target) -> tuple[bytes, Counter[str]]:
     signature.inputs = _tensor_maps(core.input_names, indices)
     signature.outputs = _tensor_maps(core.output_names, indices)
     origins = Origins(core.layouts, tensors, [(node and node.name) or "" for _, node in main.operators])
-    metadata = schema.MetadataT()
-    metadata.name, metadata.buffer = METADATA_NAME, writer.buffer(np.frombuffer(origins.to_bytes(), np.uint8))
+    metadata = [
+        _metadata(writer, METADATA_NAME, origins.to_bytes()),
+        _metadata(writer, versions.METADATA_NAME, _oldest_runtime(writer)),
+    ]
 
     model = schema.ModelT()
     model.version, model.description = _SCHEMA_VERSION, "pytest-onnx2tf"
     model.operatorCodes = writer.operator_codes()
     model.subgraphs = [subgraph.table for subgraph in writer.subgraphs]
-    model.signatureDefs, model.metadata = [signature], [metadata]
+    model.signatureDefs, model.metadata = [signature], metadata
     if target.gpu:
         _note_gpu_obstacles([tensor for subgraph in model.subgraphs for tensor in subgraph.tensors])
     counts = Counter(name for subgraph in writer.subgraphs for name, _ in subgraph.operators)
     return serialize(model, writer.weights), counts
+
+
+def _metadata(writer: ModelWriter, name: str, data: bytes) -> Any:
+    entry = schema.MetadataT()
+    entry.name, entry.buffer = name, writer.buffer(np.frombuffer(data, np.uint8))
+    return entry
+
+
+def _oldest_runtime(writer: ModelWriter) -> bytes:
+    """As TensorFlow's converter writes it: such as "2.14.0", in 16 bytes."""
+    releases = filter(None, (versions.oldest_release(*code) for code in writer.opcodes))
+    major, minor = max(releases, default=(1, 5))
+    return f"{major}.{minor}.0".encode().ljust(16, b"\0")
 
 
 def _note_gpu_obstacles(tensors: Sequence[Any]) -> None:

@@ -16,6 +16,16 @@ from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._graph import Array, Size
 from onnx2tf_converter._tflite import tables
 from onnx2tf_converter._tflite.aliasing import unsafe_operands
+from onnx2tf_converter._tflite.integer_rules import IntegerRule
+from onnx2tf_converter._tflite.quantization import (
+    AnyQuantization,
+    BlockQuantization,
+    ChannelQuantization,
+    packed_int4,
+    quantization_of,
+    with_quantization,
+)
+from onnx2tf_converter._tflite.versions import operator_version
 
 KernelInput: TypeAlias = "ir.Value | Array | None"
 
@@ -29,8 +39,6 @@ _TENSOR_TYPES = {
         for name in ("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32")
     },
 }
-# A version is only a key for looking up the kernel, and 1 finds all the others.
-_VERSIONS = {"BROADCAST_TO": 2}
 # The operands whose values decide the size of a kernel's result.
 _SIZED_BY = {
     **dict.fromkeys(("BROADCAST_TO", "MIRROR_PAD", "PAD", "PADV2", "RESHAPE", "TILE"), slice(1, 2)),
@@ -51,6 +59,8 @@ class Kernel:
     write: Callable[[SubgraphWriter, ir.Node], object]
     dtypes: frozenset[DType]
     rank: int
+    integer: IntegerRule | None = None
+    """None for an operator that has no kernel for quantized tensors."""
 
 
 def tensor_type(dtype: ir.DataType | None) -> int:
@@ -71,7 +81,8 @@ class ModelWriter:
     def __init__(self, kernels: Mapping[str, Kernel], target: Target, half_weights: bool) -> None:
         self.kernels, self.target, self.half_weights = kernels, target, half_weights
         self.subgraphs: list[SubgraphWriter] = []
-        self.opcodes: dict[str, int] = {}
+        self.opcodes: dict[tuple[str, int], int] = {}
+        """The index of each operator code, by name and version."""
         # Buffer 0 is the empty one, by convention.
         self.weights: list[Array | None] = [None]
         self.names: set[str] = set()
@@ -101,7 +112,7 @@ class ModelWriter:
         return candidates[-1]
 
     def unique_name(self, wanted: str) -> str:
-        """Google's quantizer refuses a file in which two tensors share a name."""
+        """Tools that edit TFLite files tell tensors apart by name."""
         name = wanted
         while name in self.names:
             name = f"{name}:{len(self.names)}"
@@ -110,11 +121,11 @@ class ModelWriter:
 
     def operator_codes(self) -> list[Any]:
         codes = []
-        for name in self.opcodes:
+        for name, version in self.opcodes:
             code = schema.OperatorCodeT()
             code.builtinCode = getattr(schema.BuiltinOperator, name)
             code.deprecatedBuiltinCode = min(code.builtinCode, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
-            code.version = _VERSIONS.get(name, 1)
+            code.version = version
             codes.append(code)
         return codes
 
@@ -189,20 +200,26 @@ class SubgraphWriter:
                 hint="Allow that operator, or change the model.",
             )
         operator = tables.OperatorEntry()
-        operator.opcodeIndex = self.model.opcodes.setdefault(name, len(self.model.opcodes))
         operator.inputs = [-1 if operand is None else self.tensor(operand) for operand in inputs]
         operator.outputs = [self.tensor(value) for value in outputs]
         if chosen is not None:
             operator.builtinOptionsType, operator.builtinOptions = chosen
+        code = name, operator_version(name, operator, self.table.tensors)
+        operator.opcodeIndex = self.model.opcodes.setdefault(code, len(self.model.opcodes))
         self.table.operators.append(operator)
         self.operators.append((name, self._node))
         return outputs[0]
 
     def temp(self, like: ir.Value | Sequence[Size], dtype: ir.DataType | None = None) -> ir.Value:
         """A tensor between the operators of one kernel: shaped like a value, or float32 with the given sizes."""
-        if isinstance(like, ir.Value):
-            return _graph.new_value(_graph.shape_of(like), dtype or like.dtype)
-        return _graph.new_value(like, dtype or ir.DataType.FLOAT)
+        if not isinstance(like, ir.Value):
+            return _graph.new_value(like, dtype or ir.DataType.FLOAT)
+        shape = _graph.shape_of(like)
+        return self.resized(like, shape) if dtype is None else _graph.new_value(shape, dtype)
+
+    def resized(self, like: ir.Value, shape: Sequence[Size]) -> ir.Value:
+        """A tensor between the operators of one kernel, with a value's dtype and scale."""
+        return with_quantization(_graph.new_value(shape, like.dtype), quantization_of(like))
 
     def reshape(self, value: KernelInput, target: KernelInput, result: ir.Value) -> ir.Value:
         if _graph.shape_of(result) == ():
@@ -245,24 +262,45 @@ class SubgraphWriter:
         if not isinstance(operand, ir.Value):
             return self._constant(np.asarray(operand))
         if operand not in self._indices:
+            quantization = quantization_of(operand)
             if (array := _graph.const_of(operand)) is not None:
-                self._indices[operand] = self._constant(array)
+                self._indices[operand] = self._constant(array, quantization)
             else:
                 named = _graph.origin(operand)
                 index = self.declare(_graph.shape_of(operand), operand.dtype, named.name if named else None)
                 self._indices[operand], self._values[index] = index, operand
+                self._set_quantization(index, quantization)
                 if named is not None:
                     self.origins[index] = named
         return self._indices[operand]
 
-    def _constant(self, array: Array) -> int:
+    def _set_quantization(self, index: int, quantization: AnyQuantization | None) -> None:
+        if quantization is None:
+            return
+        tensor = self.table.tensors[index]
+        parameters = tensor.quantization = schema.QuantizationParametersT()
+        if isinstance(quantization, BlockQuantization):
+            tensor.type = schema.TensorType.INT4
+            parameters.detailsType = schema.QuantizationDetails.BlockwiseQuantization
+            blocks = parameters.details = schema.BlockwiseQuantizationT()
+            blocks.scales, blocks.zeroPoints = self.tensor(quantization.scales), -1
+            blocks.blockSize = quantization.block_size
+        elif isinstance(quantization, ChannelQuantization):
+            parameters.scale = quantization.scales.astype(np.float32)
+            parameters.zeroPoint = np.zeros(quantization.scales.size, np.int64)
+            parameters.quantizedDimension = quantization.axis if quantization.scales.size > 1 else 0
+        else:
+            parameters.scale, parameters.zeroPoint = [quantization.scale], [quantization.zero_point]
+
+    def _constant(self, array: Array, quantization: AnyQuantization | None = None) -> int:
         halved = self._as_half(array)
         stored = array if halved is None else halved
-        buffer = self.model.buffer(stored)
-        key = (buffer, array.shape, array.dtype)
+        buffer = self.model.buffer(packed_int4(array) if isinstance(quantization, BlockQuantization) else stored)
+        key = (buffer, array.shape, array.dtype, quantization)
         if key not in self._constants:
             if halved is None:
                 self._constants[key] = self.declare(array.shape, _graph.ir_dtype(array.dtype), None, buffer)
+                self._set_quantization(self._constants[key], quantization)
             else:
                 self._constants[key] = self.tensor(self.op("DEQUANTIZE", [halved], [self.temp(array.shape)]))
         return self._constants[key]

@@ -7,8 +7,9 @@ from typing import NoReturn
 
 import onnx_ir as ir
 
-from onnx2tf_converter._core import F32, I32, I64
+from onnx2tf_converter._core import F32, I8, I16, I32, I64
 from onnx2tf_converter._graph import attr, const_of, required
+from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE, RESCALES, IntegerRule, Scaling
 from onnx2tf_converter._tflite.kernels.common import (
     ANY_RANK,
     ARITHMETIC,
@@ -19,15 +20,21 @@ from onnx2tf_converter._tflite.kernels.common import (
     activation,
     direct,
 )
+from onnx2tf_converter._tflite.quantization import Quantization
 from onnx2tf_converter._tflite.writer import Kernel, SubgraphWriter, options, tensor_type
 
 _CLAMPS = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 
 
 def _arithmetic(name: str, kind: str) -> Write:
-    return lambda out, node: out.op(
-        name, node.inputs, node.outputs, options(kind, fusedActivationFunction=activation(node))
-    )
+    def write(out: SubgraphWriter, node: ir.Node) -> None:
+        chosen = options(kind, fusedActivationFunction=activation(node))
+        if name in ("ADD", "SUB") and node.outputs[0].dtype == ir.DataType.INT16:
+            # The default is an older kernel, for scales that are powers of two.
+            chosen[1].potScaleInt16 = False
+        out.op(name, node.inputs, node.outputs, chosen)
+
+    return write
 
 
 def _convert(out: SubgraphWriter, value: ir.Value, result: ir.Value) -> ir.Value:
@@ -101,35 +108,51 @@ _FLOAT_UNARY = {
 }
 _ORDERINGS = {"Greater": "GREATER", "GreaterOrEqual": "GREATER_EQUAL", "Less": "LESS", "LessOrEqual": "LESS_EQUAL"}
 
+_ADDS = IntegerRule(Scaling.RESCALED, (0, 1))
+_CLAMPS_TO_SCALE = IntegerRule(Scaling.SHARED)
+_COMPARES = IntegerRule(Scaling.NONE, (0, 1), int16=False)
+_LOOKS_UP = IntegerRule(Scaling.RESCALED, int16=False)
+_SELECTS = IntegerRule(Scaling.SHARED, (0, 1))
+_INTEGER_UNARY = {
+    "Elu": _LOOKS_UP,
+    "Exp": RESCALES,
+    "Relu": _CLAMPS_TO_SCALE,
+    "Sigmoid": IntegerRule(Scaling.FIXED, fixed={I8: Quantization(I8, 1 / 256, -128), I16: Quantization(I16, 2**-15)}),
+    "Tanh": IntegerRule(Scaling.FIXED, fixed={I8: Quantization(I8, 1 / 128), I16: Quantization(I16, 2**-15)}),
+}
+
 KERNELS = {
-    **{op_type: Kernel(direct(name), FLOAT, ANY_RANK) for op_type, name in _FLOAT_UNARY.items()},
-    **{op_type: Kernel(direct(name), ARITHMETIC, 4) for op_type, name in _ORDERINGS.items()},
-    "Abs": Kernel(direct("ABS"), FLOAT, ANY_RANK),
-    "Add": Kernel(_arithmetic("ADD", "Add"), ARITHMETIC, 6),
+    **{
+        op_type: Kernel(direct(name), FLOAT, ANY_RANK, _INTEGER_UNARY.get(op_type))
+        for op_type, name in _FLOAT_UNARY.items()
+    },
+    **{op_type: Kernel(direct(name), ARITHMETIC, 4, _COMPARES) for op_type, name in _ORDERINGS.items()},
+    "Abs": Kernel(direct("ABS"), FLOAT, ANY_RANK, RESCALES),
+    "Add": Kernel(_arithmetic("ADD", "Add"), ARITHMETIC, 6, _ADDS),
     "And": Kernel(direct("LOGICAL_AND"), LOGICAL, 4),
     # The kernel does not broadcast, so its lowerings give it equal shapes.
     "Atan2": Kernel(direct("ATAN2"), FLOAT, ANY_RANK),
     "BitwiseXor": Kernel(direct("BITWISE_XOR"), frozenset({I32}), 4),
     "Cast": Kernel(_cast, STORABLE, ANY_RANK),
-    "Clip": Kernel(_clip, FLOAT, 5),
+    "Clip": Kernel(_clip, FLOAT, 5, _CLAMPS_TO_SCALE),
     "Div": Kernel(_arithmetic("DIV", "Div"), frozenset({F32, I32}), 5),
     "Equal": Kernel(direct("EQUAL"), ARITHMETIC | LOGICAL, 4),
     "Erf": Kernel(_expanded, FLOAT, ANY_RANK),
-    "Gelu": Kernel(_gelu, FLOAT, ANY_RANK),
-    "Identity": Kernel(lambda out, node: out.copy(required(node), node.outputs[0]), STORABLE, ANY_RANK),
+    "Gelu": Kernel(_gelu, FLOAT, ANY_RANK, _LOOKS_UP),
+    "Identity": Kernel(lambda out, node: out.copy(required(node), node.outputs[0]), STORABLE, ANY_RANK, KEEPS_SCALE),
     "InterfaceCast": Kernel(_cast, FLOAT, ANY_RANK),
-    "LeakyRelu": Kernel(_leaky_relu, FLOAT, ANY_RANK),
-    "Max": Kernel(_extreme("MAXIMUM", 1), ARITHMETIC, 5),
-    "Min": Kernel(_extreme("MINIMUM", -1), ARITHMETIC, 5),
+    "LeakyRelu": Kernel(_leaky_relu, FLOAT, ANY_RANK, RESCALES),
+    "Max": Kernel(_extreme("MAXIMUM", 1), ARITHMETIC, 5, _SELECTS),
+    "Min": Kernel(_extreme("MINIMUM", -1), ARITHMETIC, 5, _SELECTS),
     "Mod": Kernel(direct("FLOOR_MOD"), ARITHMETIC, 4),
-    "Mul": Kernel(_arithmetic("MUL", "Mul"), ARITHMETIC, 6),
+    "Mul": Kernel(_arithmetic("MUL", "Mul"), ARITHMETIC, 6, IntegerRule(Scaling.PRODUCT, (0, 1))),
     "Neg": Kernel(direct("NEG"), frozenset({F32, I32, I64}), ANY_RANK),
     "Not": Kernel(direct("LOGICAL_NOT"), LOGICAL, ANY_RANK),
     "Or": Kernel(direct("LOGICAL_OR"), LOGICAL, 4),
-    "PRelu": Kernel(direct("PRELU"), FLOAT, 4),
+    "PRelu": Kernel(direct("PRELU"), FLOAT, 4, IntegerRule(Scaling.RESCALED, (0, 1), int16=False)),
     "Pow": Kernel(direct("POW"), FLOAT, 4),
     "RoundToHalf": Kernel(_round_to_half, FLOAT, ANY_RANK),
     "Sign": Kernel(direct("SIGN"), FLOAT, ANY_RANK),
-    "Sub": Kernel(_arithmetic("SUB", "Sub"), ARITHMETIC, 6),
-    "Where": Kernel(direct("SELECT_V2"), STORABLE, 5),
+    "Sub": Kernel(_arithmetic("SUB", "Sub"), ARITHMETIC, 6, _ADDS),
+    "Where": Kernel(direct("SELECT_V2"), STORABLE, 5, IntegerRule(Scaling.SHARED, (1, 2))),
 }

@@ -5,12 +5,16 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnx2tf_converter._graph import attr, operand, required
+from onnx2tf_converter._tflite.integer_rules import IntegerRule, Scaling
 from onnx2tf_converter._tflite.kernels.common import FLOAT, activation
 from onnx2tf_converter._tflite.writer import Kernel, SubgraphWriter, options
 
 
 def _dense(out: SubgraphWriter, node: ir.Node) -> None:
-    chosen = options("FullyConnected", keepNumDims=True, fusedActivationFunction=activation(node))
+    hybrid = required(node, 0).dtype == ir.DataType.FLOAT and required(node, 1).dtype == ir.DataType.INT8
+    chosen = options(
+        "FullyConnected", keepNumDims=True, fusedActivationFunction=activation(node), asymmetricQuantizeInputs=hybrid
+    )
     out.op("FULLY_CONNECTED", [*node.inputs[:2], operand(node, 2)], node.outputs, chosen)
 
 
@@ -25,6 +29,6 @@ def _batch_matmul(out: SubgraphWriter, node: ir.Node) -> None:
 
 
 KERNELS = {
-    "BatchMatMul": Kernel(_batch_matmul, FLOAT, 5),
-    "Dense": Kernel(_dense, FLOAT, 6),
+    "BatchMatMul": Kernel(_batch_matmul, FLOAT, 5, IntegerRule(Scaling.PRODUCT, (0, 1))),
+    "Dense": Kernel(_dense, FLOAT, 6, IntegerRule(Scaling.PRODUCT, filter_axis=lambda node: 0)),
 }

@@ -10,7 +10,9 @@ from onnx2tf_converter import _graph
 from onnx2tf_converter._core import I16, I32, U16, U32
 from onnx2tf_converter._core.selection import END
 from onnx2tf_converter._graph import attr, const_of, required, shape_of
+from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE, IntegerRule, Scaling
 from onnx2tf_converter._tflite.kernels.common import ANY_RANK, NUMERIC, STORABLE, direct
+from onnx2tf_converter._tflite.quantization import Quantization, quantization_of
 from onnx2tf_converter._tflite.writer import Kernel, KernelInput, SubgraphWriter, options
 
 
@@ -27,7 +29,7 @@ def _unsqueeze(out: SubgraphWriter, node: ir.Node) -> None:
     axes = sorted(attr(node, "axes"))
     for axis in axes:
         shape = shape_of(value)
-        wider = result if axis == axes[-1] else out.temp([*shape[:axis], 1, *shape[axis:]], value.dtype)
+        wider = result if axis == axes[-1] else out.resized(value, [*shape[:axis], 1, *shape[axis:]])
         value = out.op("EXPAND_DIMS", [value, np.array(axis, np.int32)], [wider])
 
 
@@ -62,6 +64,13 @@ def _slice(out: SubgraphWriter, node: ir.Node) -> None:
     out.op("STRIDED_SLICE", [x, *map(out.int32, (starts, stops, steps))], node.outputs, chosen)
 
 
+def _is_zero(fill: ir.Value) -> bool:
+    value, quantization = const_of(fill), quantization_of(fill)
+    if value is not None and isinstance(quantization, Quantization):
+        return value.item() == quantization.zero_point
+    return value is not None and not any(value.tobytes())
+
+
 def _pad(out: SubgraphWriter, node: ir.Node) -> None:
     x, pads, fill = node.inputs
     rank = len(shape_of(x))
@@ -74,7 +83,7 @@ def _pad(out: SubgraphWriter, node: ir.Node) -> None:
     if attr(node, "mode") == "reflect":
         out.op("MIRROR_PAD", [x, amounts], node.outputs, options("MirrorPad", mode=schema.MirrorPadMode.REFLECT))
         return
-    zeros = (value := const_of(fill)) is not None and not any(value.tobytes())
+    zeros = _is_zero(required(node, 2))
     name, operands = ("PAD", [x, amounts]) if zeros else ("PADV2", [x, amounts, fill])
     (result,) = node.outputs
     pooled = any(reader.op_type in ("AveragePool", "MaxPool") for reader in result.consumers())
@@ -95,17 +104,17 @@ def _dim(out: SubgraphWriter, node: ir.Node) -> None:
 
 
 KERNELS = {
-    "Concat": Kernel(_concat, STORABLE, 6),
-    "Dim": Kernel(_dim, STORABLE, ANY_RANK),
-    "Expand": Kernel(direct("BROADCAST_TO"), STORABLE, 8),
-    "Gather": Kernel(_gather, STORABLE, ANY_RANK),
-    "Pad": Kernel(_pad, NUMERIC, 5),
+    "Concat": Kernel(_concat, STORABLE, 6, IntegerRule(Scaling.SHARED, None)),
+    "Dim": Kernel(_dim, STORABLE, ANY_RANK, IntegerRule(Scaling.NONE)),
+    "Expand": Kernel(direct("BROADCAST_TO"), STORABLE, 8, KEEPS_SCALE),
+    "Gather": Kernel(_gather, STORABLE, ANY_RANK, KEEPS_SCALE),
+    "Pad": Kernel(_pad, NUMERIC, 5, IntegerRule(Scaling.SHARED, (0, 2))),
     "Range": Kernel(direct("RANGE"), frozenset({I32}), 1),
-    "Reshape": Kernel(_reshape, STORABLE | {U16, U32}, ANY_RANK),
-    "Slice": Kernel(_slice, STORABLE, 5),
-    "Split": Kernel(_split, NUMERIC, 6),
-    "Squeeze": Kernel(_squeeze, STORABLE, 8),
-    "Tile": Kernel(direct("TILE"), STORABLE - {I16}, ANY_RANK),
-    "Transpose": Kernel(_transpose, STORABLE, 6),
-    "Unsqueeze": Kernel(_unsqueeze, STORABLE, ANY_RANK),
+    "Reshape": Kernel(_reshape, STORABLE | {U16, U32}, ANY_RANK, KEEPS_SCALE),
+    "Slice": Kernel(_slice, STORABLE, 5, KEEPS_SCALE),
+    "Split": Kernel(_split, NUMERIC, 6, KEEPS_SCALE),
+    "Squeeze": Kernel(_squeeze, STORABLE, 8, KEEPS_SCALE),
+    "Tile": Kernel(direct("TILE"), STORABLE - {I16}, ANY_RANK, IntegerRule(Scaling.KEPT, int16=False)),
+    "Transpose": Kernel(_transpose, STORABLE, 6, KEEPS_SCALE),
+    "Unsqueeze": Kernel(_unsqueeze, STORABLE, ANY_RANK, KEEPS_SCALE),
 }

@@ -8,10 +8,12 @@ import numpy as np
 import onnx_ir as ir
 from ai_edge_litert import schema_py_generated as schema
 
-from onnx2tf_converter._core import I8, U8
+from onnx2tf_converter._core import I8, I16, U8, DType
 from onnx2tf_converter._core.spatial import skips_elements
-from onnx2tf_converter._graph import Array, Size, attr, operand, required, shape_of
+from onnx2tf_converter._graph import Array, Size, attr, constant, operand, required, shape_of
+from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE, IntegerRule, Scaling
 from onnx2tf_converter._tflite.kernels.common import ARITHMETIC, FLOAT, Write, activation
+from onnx2tf_converter._tflite.quantization import quantization_of, with_quantization
 from onnx2tf_converter._tflite.writer import Kernel, KernelInput, SubgraphWriter, options
 
 
@@ -36,10 +38,12 @@ def _pad(out: SubgraphWriter, node: ir.Node, fill: float = 0) -> ir.Value:
         return x
     batch, *sizes, channels = shape_of(x)
     grown = [size + sum(pair) if isinstance(size, int) else None for size, pair in zip(sizes, pairs)]
-    amounts, result = np.array([(0, 0), *pairs, (0, 0)], np.int32), out.temp([batch, *grown, channels], x.dtype)
+    amounts, result = np.array([(0, 0), *pairs, (0, 0)], np.int32), out.resized(x, [batch, *grown, channels])
     if fill == 0:
         return out.op("PAD", [x, amounts], [result])
-    return out.op("PADV2", [x, amounts, np.array(fill, np.float32)], [result])
+    assert x.dtype is not None
+    filler = with_quantization(constant(np.array(fill, x.dtype.numpy())), quantization_of(x))
+    return out.op("PADV2", [x, amounts, filler], [result])
 
 
 def _padded(out: SubgraphWriter, node: ir.Node, kernel: Sequence[Size], fill: float = 0) -> tuple[ir.Value, int]:
@@ -97,7 +101,8 @@ def _conv_transpose(out: SubgraphWriter, node: ir.Node) -> None:
     else:
         batch, *sizes, channels = shape_of(node.outputs[0])
         grown = [size + sum(pair) if isinstance(size, int) else None for size, pair in zip(sizes, pairs)]
-        whole = _write_transposed(out, node, schema.Padding.VALID, surplus, out.temp([batch, *grown, channels]))
+        whole = out.resized(node.outputs[0], [batch, *grown, channels])
+        _write_transposed(out, node, schema.Padding.VALID, surplus, whole)
         _crop(out, whole, [(0, 0), *pairs, (0, 0)], node.outputs[0])
 
 
@@ -138,7 +143,9 @@ def _max_pool(out: SubgraphWriter, node: ir.Node) -> None:
     # XNNPACK takes PAD and not PADV2, and after a rectifier zero is as low as any value.
     source = required(node).producer()
     rectified = source is not None and (source.op_type == "Relu" or attr(source, "activation") in ("RELU", "RELU6"))
-    fill = 0 if rectified else float(np.finfo(np.float32).min)
+    dtype = required(node).dtype
+    assert dtype is not None
+    fill = 0 if rectified else float(dtype.min)
     _write_pool(out, node, "MAX_POOL_2D", *_padded(out, node, attr(node, "kernel_shape"), fill))
 
 
@@ -169,12 +176,23 @@ def _blocks(name: str) -> Write:
     )
 
 
+def _filter_axis(node: ir.Node) -> int:
+    return 3 if attr(node, "group", 1) > 1 and attr(node, "group") == shape_of(node.inputs[0])[-1] else 0
+
+
+def _resize_obstacle(node: ir.Node, dtype: DType) -> str | None:
+    return "the int16 kernel is inexact" if dtype == I16 and attr(node, "mode") != "nearest" else None
+
+
+_CONVOLVES = IntegerRule(Scaling.PRODUCT, rank=4, filter_axis=_filter_axis)
+_MOVES_BLOCKS = IntegerRule(Scaling.KEPT, int16=False)
+
 KERNELS = {
-    "AveragePool": Kernel(_average_pool, FLOAT, 4),
-    "Conv": Kernel(_conv, FLOAT, 5),
-    "ConvTranspose": Kernel(_conv_transpose, FLOAT, 5),
-    "DepthToSpace": Kernel(_blocks("DEPTH_TO_SPACE"), ARITHMETIC | {I8, U8}, 4),
-    "MaxPool": Kernel(_max_pool, FLOAT, 4),
-    "Resize": Kernel(_resize, FLOAT, 4),
-    "SpaceToDepth": Kernel(_blocks("SPACE_TO_DEPTH"), ARITHMETIC | {I8, U8}, 4),
+    "AveragePool": Kernel(_average_pool, FLOAT, 4, KEEPS_SCALE),
+    "Conv": Kernel(_conv, FLOAT, 5, _CONVOLVES),
+    "ConvTranspose": Kernel(_conv_transpose, FLOAT, 5, _CONVOLVES),
+    "DepthToSpace": Kernel(_blocks("DEPTH_TO_SPACE"), ARITHMETIC | {I8, U8}, 4, _MOVES_BLOCKS),
+    "MaxPool": Kernel(_max_pool, FLOAT, 4, KEEPS_SCALE),
+    "Resize": Kernel(_resize, FLOAT, 4, IntegerRule(Scaling.KEPT, obstacle=_resize_obstacle)),
+    "SpaceToDepth": Kernel(_blocks("SPACE_TO_DEPTH"), ARITHMETIC | {I8, U8}, 4, _MOVES_BLOCKS),
 }
