@@ -14,7 +14,11 @@ import pytest_onnx2tf._candidate.tflite_file as tflite_file
 import pytest_onnx2tf._source.references as references
 from onnx2tf_converter._for_plugin import read_origins
 from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
+from pytest_onnx2tf._candidate.narrowing import Narrowing, narrowings
+from pytest_onnx2tf._candidate.patching import with_main_signature
+from pytest_onnx2tf._candidate.precision import Storage
 from pytest_onnx2tf._candidate.runtimes import Runner, resolve
+from pytest_onnx2tf._candidate.signatures import Signature, choose, read_signatures
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._options.layout import Permutation
 from pytest_onnx2tf._options.options import FilePath, Options
@@ -37,6 +41,14 @@ class Candidate:
     versions: Mapping[str, str] = field(default_factory=dict)
     inner_ports: Mapping[int, Port] = field(default_factory=dict)
     """By position, what an input becomes where the file quantizes it first thing."""
+    output_precisions: Sequence[Storage] = ()
+    """In the file's order. Empty for the formats that are not quantized."""
+    signatures: Sequence[Signature] = ()
+    """All that the file came with, even once it has been cut down to one."""
+    signature: str | None = None
+    """The one that is run, if there was a choice."""
+    stateful: bool = False
+    narrowings: Sequence[Narrowing] = ()
 
 
 @dataclass(frozen=True)
@@ -56,12 +68,20 @@ def content(artifact: Artifact) -> bytes:
 def _describe_tflite(artifact: Artifact) -> Candidate:
     data = content(artifact)
     try:
-        origins, facts, aliases = read_origins(data), tflite_file.facts(data), tflite_file.signature_names(data)
-        inner_ports = tflite_file.quantized_at_once(data)
+        origins = read_origins(data)
+        return Candidate(
+            artifact,
+            tflite_file.facts(data),
+            *tflite_file.signature_names(data),
+            layouts=origins.layouts if origins and origins.layouts else None,
+            inner_ports=tflite_file.quantized_at_once(data),
+            output_precisions=tflite_file.output_precisions(data),
+            signatures=read_signatures(data),
+            stateful=tflite_file.has_state(data),
+            narrowings=narrowings(data),
+        )
     except (struct.error, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise ConverterFailed(f"The TFLite file ({len(data)} bytes) is truncated or damaged.") from error
-    layouts = origins and {name: tuple(perm) for name, perm in origins.layouts.items()}
-    return Candidate(artifact, facts, *aliases, layouts or None, inner_ports=inner_ports)
 
 
 def _load_tflite(artifact: Artifact, runtime: str) -> Runner:
@@ -119,6 +139,23 @@ def run(artifact: Artifact, runtime: str, samples: Sequence[Sequence[Array]]) ->
 
 def describe(artifact: Artifact) -> Candidate:
     return FORMATS[artifact.kind].describe(artifact)
+
+
+def at_signature(worker: Worker, candidate: Candidate, wanted: str | None, model: Model) -> Candidate:
+    """The candidate as if it had only the signature to check, so that no later step need know of the others."""
+    signatures = candidate.signatures
+    if wanted is not None and candidate.artifact.kind != "tflite":
+        raise UsageError(f"signature={wanted!r} is for TFLite, and the candidate is {candidate.artifact.kind!r}.")
+    chosen = choose(signatures, wanted, [*model.inputs, *model.outputs])
+    if chosen is None or (len(signatures) == 1 and not chosen.subgraph):
+        return candidate
+    alone = worker.call(_describe_signature, candidate.artifact, signatures.index(chosen))
+    facts = replace(alone.facts, transpose_reasons=candidate.facts.transpose_reasons)
+    return replace(alone, facts=facts, versions=candidate.versions, signatures=signatures, signature=chosen.name)
+
+
+def _describe_signature(artifact: Artifact, position: int) -> Candidate:
+    return _describe_tflite(replace(artifact, data=with_main_signature(content(artifact), position)))
 
 
 def open_finished(worker: Worker, file: FilePath | bytes, model: Model) -> Candidate:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from pytest_onnx2tf._candidate.candidate import Candidate
+from pytest_onnx2tf._candidate.naming import Pairing, pair
 from pytest_onnx2tf._options.layout import IoLayout, Permutation, channels_last, identity, layout_name
-from pytest_onnx2tf._record.record import Outcome, Port
+from pytest_onnx2tf._record.record import Outcome, Port, Shape
 from pytest_onnx2tf._source.model import Array, Declaration, Dimension, Model, Sample, is_float
 from pytest_onnx2tf._text import shape_text
 
@@ -56,7 +57,9 @@ class Link:
     @property
     def grid(self) -> Port | None:
         """The integers in which the file holds this input's real numbers, if it does."""
-        return self.port if self.quantized else self.inner if self.inner and self.inner.scale else None
+        if self.quantized:
+            return self.port
+        return self.inner if self.inner and self.inner.scale else None
 
     def to_file(self, array: Array) -> Array:
         """Lay out, quantize and cast an input as the file wants it."""
@@ -85,7 +88,7 @@ class Link:
     def from_file(self, array: Array, rank: int) -> Array:
         """Bring an output to real numbers in the model's layout, where it has ``rank`` axes."""
         if self.quantized:
-            array = _dequantized(self.port, array)
+            array = dequantized(self.port, array)
         if rank == 0 and array.shape == (1,) and not self.stated:
             return array.reshape(())  # Several converters cannot write a scalar.
         return unpermuted(array, self.perm)
@@ -96,37 +99,23 @@ def _fits(sizes: Sequence[Dimension], declared: Sequence[int]) -> bool:
     return len(sizes) == len(declared) and not any(clashes)
 
 
-def _respelt(name: str) -> str:
-    """A name without what converters add to it or replace in it."""
-    return re.sub(r"[\W_]", "", re.sub(r"^serving_default_|:0$", "", name))
-
-
-def _pair(names: Sequence[str], ports: Sequence[Port], aliases: Sequence[str | None]) -> tuple[dict[str, int], bool]:
-    """The position of each name's port, and whether any had to be found by order."""
-    found: dict[str, int] = {}
-    spellings: tuple[Callable[[str], str], ...] = (str, _respelt)
-    for spell in spellings:
-        for labels in (aliases, [port.name for port in ports]):
-            for name in (name for name in names if name not in found):
-                free = ((i, label) for i, label in enumerate(labels) if label and i not in found.values())
-                matches = [i for i, label in free if spell(label) == spell(name)]
-                if len(matches) == 1 or (matches and spell is str):
-                    found[name] = matches[0]
-    names_left = [name for name in names if name not in found]
-    ports_left = [position for position in range(len(ports)) if position not in found.values()]
-    if len(names_left) != len(ports_left):
-        return found, False
-    return found | dict(zip(names_left, ports_left)), len(names_left) > 1
+def _could_hold(port: Port, dtype: np.dtype[Any] | None, sizes: Sequence[Dimension] | None, shape: Shape) -> bool:
+    """Whether a port of that ``shape`` fits a value of the model, in either layout."""
+    holds_reals = port.scale is not None or "float" in port.dtype
+    if dtype is not None and is_float(dtype) != holds_reals and port.dtype != dtype.name:
+        return False
+    return sizes is None or (not sizes and shape == (1,)) or bool(list(_fitting(sizes, shape)))
 
 
 def real_range(port: Port) -> tuple[float, float]:
     """What a quantized port can hold."""
     limits = np.iinfo(port.dtype)
-    low, high = _dequantized(port, np.array([limits.min, limits.max]))
+    low, high = dequantized(port, np.array([limits.min, limits.max]))
     return float(low), float(high)
 
 
-def _dequantized(port: Port, array: Array) -> Array:
+def dequantized(port: Port, array: Array) -> Array:
+    """The real numbers that a tensor stands for, in float32."""
     return (array.astype(np.float32) - (port.zero_point or 0)) * np.float32(port.scale or 1)
 
 
@@ -134,44 +123,56 @@ class Binding:
     """The links between a model and a candidate. Shapes decide a layout only where nobody has stated it."""
 
     def __init__(self, model: Model, candidate: Candidate, declared: IoLayout, sample: Sample | None) -> None:
-        self._candidate, self._declared = candidate, declared
-        self.notes: list[str] = []
-        facts = candidate.facts
-        inputs = self._links("input", model.inputs, facts.inputs, candidate.input_aliases)
+        self._model, self._candidate, self._declared = model, candidate, declared
+        ports, specs = candidate.facts.inputs, model.inputs
+        self._input_pairing = pair(list(specs), [port.name for port in ports], candidate.input_aliases).by_shape(
+            lambda name, at: _could_hold(ports[at], specs[name].dtype, specs[name].dims, ports[at].shape)
+        )
+        output_names = [port.name for port in candidate.facts.outputs]
+        self._output_pairing = pair(list(model.outputs), output_names, candidate.output_aliases)
+        inputs = _links(specs, ports, self._input_pairing)
+        if len(inputs) < len(ports):
+            theirs = ", ".join(repr(port.name) for port in ports)
+            raise InterfaceMismatch(f"The file's inputs are {theirs}; the model's are {', '.join(map(repr, specs))}.")
         inputs = [replace(link, inner=candidate.inner_ports.get(link.position)) for link in inputs]
-        if len(inputs) < len(facts.inputs):
-            theirs = ", ".join(repr(port.name) for port in facts.inputs)
-            raise InterfaceMismatch(
-                f"The file's inputs are {theirs}; the model's are {', '.join(map(repr, model.inputs))}."
-            )
-        self._outputs = self._links("output", model.outputs, facts.outputs, candidate.output_aliases)
         dims = [_best_known_sizes(link, sample) for link in inputs]
         self.inputs, self._inputs_last = self._laid_out(inputs, dims, [link.port.shape for link in inputs], None)
         for link in self.inputs:
             self._check_input(link)
 
     def outputs(self, expected: Sample, actual: Sequence[Array]) -> list[Link]:
-        """The outputs' links. Their layouts follow from one run, since declared output shapes are often stale."""
-        dims = [expected[link.spec.name].shape for link in self._outputs]
-        shapes = [actual[link.position].shape for link in self._outputs]
-        return self._laid_out(self._outputs, dims, shapes, self._inputs_last, outputs=True)[0]
+        """The outputs' links. They follow from one run, since declared output shapes are often stale."""
+        ports = self._candidate.facts.outputs
+        self._output_pairing = self._output_pairing.by_shape(
+            lambda name, at: _could_hold(ports[at], expected[name].dtype, expected[name].shape, actual[at].shape)
+        )
+        links = _links(self._model.outputs, ports, self._output_pairing)
+        dims = [expected[link.spec.name].shape for link in links]
+        shapes = [actual[link.position].shape for link in links]
+        return self._laid_out(links, dims, shapes, self._inputs_last, outputs=True)[0]
 
-    def _links(
-        self, side: str, specs: Mapping[str, Declaration], ports: Sequence[Port], aliases: Sequence[str | None]
-    ) -> list[Link]:
-        positions, by_order = _pair(list(specs), ports, aliases)
-        if by_order:
-            self.notes.append(f"The file's {side}s have other names than the model's, so they are paired in order.")
-        links = [Link(specs[name], ports[positions[name]], positions[name]) for name in specs if name in positions]
-        if side == "input":
-            self.notes += [f"The file has no input {name!r}." for name in specs if name not in positions]
-        elif len(links) == len(specs):
-            extra = (port.name for position, port in enumerate(ports) if position not in positions.values())
-            self.notes += [f"The file's output {name!r} is not in the model, so it is not checked." for name in extra]
-        for link in links:
-            if link.spec.dtype is not None and link.port.dtype != link.spec.dtype.name and not link.quantized:
-                self.notes.append(f"The {side} {link.spec.name!r} is {link.port.dtype}, not {link.spec.dtype}.")
-        return links
+    @property
+    def notes(self) -> list[str]:
+        """What there is to say about the pairing so far."""
+        model, inputs, outputs = self._model, self._input_pairing, self._output_pairing
+        ports = self._candidate.facts.outputs
+        notes = [
+            f"The file's {side} have other names than the model's, so they are paired {pairing.method}."
+            for side, pairing in (("inputs", inputs), ("outputs", outputs))
+            if pairing.guessed
+        ]
+        notes += [f"The file has no input {name!r}." for name in model.inputs if name not in inputs.positions]
+        if len(outputs.positions) == len(model.outputs):
+            notes += [
+                f"The file's output {port.name!r} is not in the model, so it is not checked."
+                for position, port in enumerate(ports)
+                if position not in outputs.positions.values()
+            ]
+        for side, links in (("input", self.inputs), ("output", _links(model.outputs, ports, outputs))):
+            for link in links:
+                if link.spec.dtype is not None and link.port.dtype != link.spec.dtype.name and not link.quantized:
+                    notes.append(f"The {side} {link.spec.name!r} is {link.port.dtype}, not {link.spec.dtype}.")
+        return notes
 
     def _check_input(self, link: Link) -> None:
         dims, shape = link.spec.dims, link.port.shape
@@ -218,6 +219,11 @@ class Binding:
             placed.append(replace(link, perm=perm or (), stated=stated is not None, other=other, either=either))
         last = any(evidence) if evidence else inputs_last
         return [link.flipped() if last else link for link in placed], last
+
+
+def _links(specs: Mapping[str, Declaration], ports: Sequence[Port], pairing: Pairing) -> list[Link]:
+    positions = pairing.positions
+    return [Link(specs[name], ports[positions[name]], positions[name]) for name in specs if name in positions]
 
 
 def _best_known_sizes(link: Link, sample: Sample | None) -> Sequence[Dimension] | None:

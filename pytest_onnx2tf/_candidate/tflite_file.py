@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
@@ -28,10 +28,10 @@ def facts(data: bytes) -> FileFacts:
     """Describe the file. A damaged one raises whatever reading it runs into."""
     model = root(data)
     graphs = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
-    kinds = [_operator_kind(model.OperatorCodes(index)) for index in range(model.OperatorCodesLength())]
-    names = [name for name, _ in kinds]
+    names = operator_names(model)
     operators = Counter(names[g.Operators(i).OpcodeIndex()] for g in graphs for i in range(g.OperatorsLength()))
-    custom = sorted({name for name, is_custom in kinds if is_custom and name in operators})
+    codes = map(model.OperatorCodes, range(model.OperatorCodesLength()))
+    custom = sorted({name for name, code in zip(names, codes) if _is_custom(code)} & operators.keys())
     tensors = [graph.Tensors(index) for graph in graphs for index in range(graph.TensorsLength())]
     widest = max(tensors, key=lambda tensor: tensor.ShapeLength())
     inputs, outputs = io_indices(model)
@@ -87,7 +87,7 @@ def quantized_at_once(data: bytes) -> dict[int, Port]:
     """By position, the float inputs that only QUANTIZE reads, each as the tensor that it becomes."""
     model = root(data)
     graph, inputs = model.Subgraphs(0), io_indices(model)[0]
-    kinds = [_operator_kind(model.OperatorCodes(index))[0] for index in range(model.OperatorCodesLength())]
+    kinds = operator_names(model)
     if "QUANTIZE" not in kinds:
         return {}
     readers: dict[int, list[Any]] = {index: [] for index in inputs}
@@ -108,12 +108,36 @@ def operator_outputs(data: bytes) -> list[list[int]]:
     return [[operator.Outputs(index) for index in range(operator.OutputsLength())] for operator in operators]
 
 
-def _operator_kind(code: Any) -> tuple[str, bool]:
-    """The operator's name, and whether it is a custom one."""
+def ports(data: bytes, tensors: Iterable[int]) -> list[Port]:
+    """Describe these tensors of the main graph."""
+    graph = root(data).Subgraphs(0)
+    return [_port(graph.Tensors(index)) for index in tensors]
+
+
+def has_state(data: bytes) -> bool:
+    """Whether a run may depend on the runs before it."""
+    model = root(data)
+    graph = model.Subgraphs(0)
+    variables = (graph.Tensors(index).IsVariable() for index in range(graph.TensorsLength()))
+    return "ASSIGN_VARIABLE" in operator_names(model) or any(variables)
+
+
+def operator_names(model: Any) -> list[str]:
+    """By opcode index. A custom operator goes by its own name."""
+    return [_operator_name(model.OperatorCodes(index)) for index in range(model.OperatorCodesLength())]
+
+
+def dtype_name(tensor: Any) -> str:
+    return _DTYPE_NAMES[tensor.Type()]
+
+
+def _operator_name(code: Any) -> str:
     number = builtin_code(code)
-    if number == schema.BuiltinOperator.CUSTOM:
-        return text(code.CustomCode()), True
-    return _OPERATOR_NAMES.get(number, f"BUILTIN_{number}"), False
+    return text(code.CustomCode()) if _is_custom(code) else _OPERATOR_NAMES.get(number, f"BUILTIN_{number}")
+
+
+def _is_custom(code: Any) -> bool:
+    return builtin_code(code) == schema.BuiltinOperator.CUSTOM
 
 
 def _scales(tensor: Any) -> int:
@@ -125,7 +149,7 @@ def _port(tensor: Any) -> Port:
     shape = tuple(tensor.ShapeSignature(axis) for axis in range(tensor.ShapeSignatureLength())) or tuple(
         tensor.Shape(axis) for axis in range(tensor.ShapeLength())
     )
-    name, dtype = text(tensor.Name()), _DTYPE_NAMES[tensor.Type()]
+    name, dtype = text(tensor.Name()), dtype_name(tensor)
     if "int" not in dtype or _scales(tensor) != 1 or not tensor.Quantization().Scale(0):
         return Port(name, shape, dtype)
     quantization = tensor.Quantization()

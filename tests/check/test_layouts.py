@@ -84,6 +84,32 @@ def test_nameless_ports_are_paired_in_order_and_never_by_value():
     assert check_parity(two_by_two(), tflite=file.bytes).outcome == "mismatch"
 
 
+def renamed(model, names, order):
+    """The model's file with its outputs under these names, and in this order."""
+    file = Editable.of(model).foreign(names=False)
+    for index, name in zip(file.graph.outputs, names):
+        file.graph.tensors[index].name = name
+    file.graph.outputs = file.graph.outputs[order].copy()
+    return file.bytes
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_outputs_are_paired_by_the_numbers_in_their_names(first):
+    g = Graph()
+    x = g.input(normal(2, 3))
+    model = g.model(*(g.Mul(x, float(factor)) for factor in range(2, 14)))
+    names = [f"output_{first + number}" for number in range(12)]
+    assert "by the numbers" in str(assert_parity(model, tflite=renamed(model, names, np.argsort(names))))
+    assert check_parity(model, tflite=renamed(model, names[::-1], np.arange(12))).outcome == "mismatch"
+
+
+def test_renamed_outputs_are_paired_by_shape_and_kind_where_their_order_does_not_fit():
+    g = Graph()
+    x = g.input(normal(6, 4))
+    model = g.model(g.ReduceMax(x, [1]), g.ArgMax(x, axis=1), g.Tanh(x))
+    assert_parity(model, tflite=renamed(model, "abc", [2, 1, 0]))
+
+
 def test_a_missing_output_and_an_extra_input_are_mismatches():
     model, fewer = two_by_two(), two_by_two()
     del fewer.graph.output[1]
