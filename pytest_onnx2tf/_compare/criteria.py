@@ -16,7 +16,7 @@ from pytest_onnx2tf._compare.precision import precision_of_value
 from pytest_onnx2tf._errors import UsageError, suggest
 from pytest_onnx2tf._options.options import CRITERIA, Options
 from pytest_onnx2tf._record.record import FileFacts
-from pytest_onnx2tf._source.graph import SELECTING, Graph
+from pytest_onnx2tf._source.graph import RESHAPING, SELECTING, Graph
 from pytest_onnx2tf._source.model import Array, Model, Sample, is_float
 
 # Kernels compute these to a fixed absolute error, however close to zero the result is.
@@ -40,15 +40,27 @@ def default_criterion(graph: Graph, value: str, dtype: np.dtype[Any], precision:
     if not is_float(dtype):
         return Criterion(atol=0.0, min_agreement=precision.integer_agreement)
     node = graph.node_behind(value, SELECTING | {"Cast"})
-    absolute = node is not None and node.op_type in ABSOLUTE_ERROR_OPS
+    op_type = None if node is None else node.op_type
     # Some kernels flush numbers that are too small for a normal float to zero.
-    floor = precision.resolution if absolute else float(np.finfo(np.float16 if dtype.itemsize < 4 else "f").tiny)
-    real = precision.real
-    if real.atol is None:
-        return replace(real, negligible=floor)
+    floor = float(np.finfo(np.float16 if dtype.itemsize < 4 else np.float32).tiny)
+    if op_type in ABSOLUTE_ERROR_OPS:
+        floor = precision.resolution
+    criterion = replace(precision.real, negligible=floor)
+    if criterion.atol is None:
+        return criterion
     # A deep network's logits are large, and their rounding error becomes an absolute error in a probability.
-    squashed = node is not None and node.op_type in _SQUASHING_OPS and len(graph.nodes) >= _DEEP
-    return replace(real, atol=floor, share=max(real.share, _SQUASHED_SHARE * squashed), negligible=floor)
+    if op_type in _SQUASHING_OPS and len(graph.nodes) >= _DEEP:
+        criterion = replace(criterion, share=max(criterion.share, _SQUASHED_SHARE))
+    return replace(criterion, atol=floor)
+
+
+def is_softmax(graph: Graph, value: str) -> bool:
+    """Also where the exporter has written it out, as an exponential over a sum."""
+    node = graph.node_behind(value, RESHAPING | {"Slice", "Gather"})
+    if node is None or node.op_type != "Div":
+        return node is not None and node.op_type == "Softmax"
+    above, below = (graph.node_behind(name, RESHAPING | {"Expand"}) for name in node.input)
+    return above is not None and below is not None and (above.op_type, below.op_type) == ("Exp", "ReduceSum")
 
 
 def _setting(options: Options, keyword: str, output: str) -> Any:
@@ -63,7 +75,8 @@ def criterion_for(model: Model, output: str, dtype: np.dtype[Any], options: Opti
         # Beside real outputs, a general tolerance is not meant for the indices.
         given = {k: v for k, v in given.items() if k == "compare" or isinstance(getattr(options, k), Mapping)}
     if given.keys() <= {"class_axis"}:
-        return default_criterion(model.graph, output, dtype, precision)
+        default = default_criterion(model.graph, output, dtype, precision)
+        return replace(default, logits=precision.logits) if is_softmax(model.graph, output) else default
     if "rtol" in given or ("min_agreement" in given and not is_float(dtype) and "top_k" not in given):
         given.setdefault("atol", 0.0)
     if "min_agreement" in given and is_float(dtype):

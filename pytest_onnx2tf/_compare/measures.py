@@ -21,6 +21,23 @@ _LARGE = 1e4
 _LEAST_FOR_OFFSET = 16
 # Values that vary by less than this share of their size are a constant, with float32's rounding on top.
 _CONSTANT = 1e-5
+# Kernels flush smaller ones to 0, each at a limit of its own.
+_LEAST_PROBABILITY = 1e-30
+NEGLIGIBLE_LOGIT_ERROR = 1e-3
+
+
+@dataclass(frozen=True)
+class LogitCriterion:
+    """A softmax hides all but its best classes. The logarithms of its results are the logits, less a constant."""
+
+    min_snr: float
+    least_probability: float = _LEAST_PROBABILITY
+    """If the candidate rounds some probabilities to 0, those below this say nothing."""
+
+    def difference(self, probabilities: Difference) -> Difference:
+        floor = _LEAST_PROBABILITY if probabilities.actual.all() else self.least_probability
+        expected, actual = (np.log(np.maximum(p, floor)) for p in (probabilities.expected, probabilities.actual))
+        return Difference(expected, actual, probabilities.keep)
 
 
 @dataclass(frozen=True)
@@ -37,6 +54,8 @@ class Criterion:
     """An error too small for ``min_snr`` to mind."""
     offset_share: float | None = None
     """The share of an offset that ``min_snr`` counts as signal. None is the plain SNR, which counts it all."""
+    logits: LogitCriterion | None = None
+    """For the result of a softmax, what its logits are held to."""
     top_k: int | None = None
     class_axis: int = -1
     min_agreement: float = 1.0
@@ -65,7 +84,7 @@ class Difference:
     def __init__(self, expected: Array, actual: Array, keep: Array | None = None) -> None:
         if keep is not None:
             expected, actual = np.where(keep, expected, 0), np.where(keep, actual, 0)
-        self._keep = keep
+        self.keep = keep
         self.expected, self.actual = np.atleast_1d(expected.astype(np.float64), actual.astype(np.float64))
         with np.errstate(invalid="ignore", over="ignore"):
             self.error = np.abs(self.actual - self.expected)
@@ -110,8 +129,8 @@ class Difference:
         Logits often lie around -100, each row elsewhere. Only the differences within a row say anything.
         """
         counted = np.isfinite(self.expected) & np.isfinite(self.actual)
-        if self._keep is not None:
-            counted &= self._keep
+        if self.keep is not None:
+            counted &= self.keep
         if np.count_nonzero(counted) < _LEAST_FOR_OFFSET or self.scale > 1e100 or self.largest > 1e100:
             return self.snr_db
         expected = np.where(counted, self.expected, 0)
@@ -223,10 +242,18 @@ def _problems(
         without = "" if difference.snr_db < criterion.min_snr else " without the offset"
         shown = snr if without else difference.snr_db
         yield f"the signal-to-noise ratio{without} is {shown:.1f} dB, below {criterion.min_snr:g} dB"
+    if criterion.logits is not None and math.isfinite(difference.largest):
+        yield from _logit_problems(criterion.logits, difference)
     if criterion.top_k is not None and total:
         agreeing = _top_k_agreement(difference, criterion.top_k, criterion.class_axis, keep)
         if agreeing.mean() < criterion.min_agreement:
             yield f"the top {criterion.top_k} differ in {np.count_nonzero(~agreeing)} of {agreeing.size} rows"
+
+
+def _logit_problems(criterion: LogitCriterion, probabilities: Difference) -> Iterator[str]:
+    logits = criterion.difference(probabilities)
+    if logits.largest > NEGLIGIBLE_LOGIT_ERROR and (snr := logits.snr_without_offset(0.0)) < criterion.min_snr:
+        yield f"the logits behind it have a signal-to-noise ratio of {snr:.1f} dB, below {criterion.min_snr:g} dB"
 
 
 def _top_k_agreement(difference: Difference, k: int, axis: int, keep: Array | None) -> Array:

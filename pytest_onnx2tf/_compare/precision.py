@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import onnx
 
 from pytest_onnx2tf._candidate.precision import Storage
-from pytest_onnx2tf._compare.measures import Criterion
+from pytest_onnx2tf._compare.measures import Criterion, LogitCriterion
 from pytest_onnx2tf._source.graph import Graph, attribute, reads, walk
 
 
@@ -28,9 +28,18 @@ class Precision:
     reduced: bool = False
     """The candidate is meant to be coarser than the model, so its rounding is what is being judged."""
 
+    @property
+    def logits(self) -> LogitCriterion | None:
+        """For a softmax. A model that rounds its own logits or probabilities leaves nothing finer to compare."""
+        if self.reduced and self.real.min_snr is not None:
+            return LogitCriterion(self.real.min_snr, least_probability=_STEPS_OF_A_PROBABILITY * self.resolution)
+        return LogitCriterion(_FLOAT32_LOGIT_SNR) if self == FLOAT32 else None
+
 
 # A float16 value is rounded relative to its size, offset and all, so a share of the offset has to count.
 _HALF_OFFSET = 0.05
+_FLOAT32_LOGIT_SNR = 50.0
+_STEPS_OF_A_PROBABILITY = 4
 
 FLOAT32 = Precision("float32", Criterion(atol=0.0, share=1e-4, rtol=1e-3), resolution=5e-7, lost_below=20.0)
 FLOAT16 = Precision("float16", Criterion(atol=0.0, share=1e-2, rtol=1e-2), resolution=1e-3, lost_below=6.0)
