@@ -19,7 +19,6 @@ from pytest_onnx2tf.strategies._tensor import DrawnTensor, Symbolic
 
 # Before version 4, every initializer must also be an input.
 _OLDEST_IR_VERSION = 4
-_EXPOSED_ONE_IN = 10
 
 
 @functools.cache
@@ -35,7 +34,7 @@ def export(nodes: Sequence[Node], opset: int, left_out: Sequence[Node] = ()) -> 
     sources = [tensor for tensor in read if tensor not in produced]
     inputs = [tensor for tensor in sources if not tensor.constant and tensor not in folded]
     # Some intermediates are outputs too. Ordering by seed keeps the outputs out of graph order and of name order.
-    outputs = [tensor for tensor in produced if tensor not in read or tensor.seed % _EXPOSED_ONE_IN == 0]
+    outputs = [tensor for tensor in produced if tensor not in read or tensor.exposed]
     outputs.sort(key=lambda tensor: tensor.seed)
 
     model = onnx.ModelProto(ir_version=_ir_version(opset), producer_name="pytest-onnx2tf")

@@ -20,7 +20,7 @@ OPERATORS: tuple[str, ...] = OP_TYPES
 """The operators that can be drawn."""
 
 _SEED_BYTES = 6
-_SHRUNK_SIDES = 8
+_SHRUNK_SIDES = (1, 2, 3, 4, 5, 6, 7, 8, 32, 300)
 
 
 def graphs(
@@ -31,9 +31,9 @@ def graphs(
     dtypes: Iterable[Any] | None = None,
     opsets: Iterable[int] | None = None,
     min_nodes: int = 1,
-    max_nodes: int = 20,
-    max_side: int = 8,
-    max_elements: int = 4096,
+    max_nodes: int = 30,
+    max_side: int | None = None,
+    max_elements: int | None = None,
     symbolic: bool = True,
     focus: Focus = "layout",
 ) -> st.SearchStrategy[Case]:
@@ -48,7 +48,8 @@ def graphs(
         min_nodes: The fewest nodes, outside subgraphs.
         max_nodes: The most nodes, outside subgraphs.
         max_side: The largest size that is drawn for an axis. Operators such as Concat lead to larger ones.
-        max_elements: The most elements in a tensor.
+            By default most sizes are up to 8, and now and then one axis is long.
+        max_elements: The most elements in a tensor. By default 4096, and more where an axis is long.
         symbolic: Whether some graphs leave sizes open.
         focus: "layout" favours a convolution followed by operators that name axes. "transposes" also puts most
             operators between two transposes. "uniform" favours no operator.
@@ -99,7 +100,7 @@ def _decode(space: Space, data: bytes) -> Case:
     """A byte for each node, where 0 leaves it out; one that caps sizes; one that allows symbols; and a seed."""
     *keeps, side, symbolic = data[:-_SEED_BYTES]
     recipe = Recipe.sample(space, random.Random(data[-_SEED_BYTES:]))
-    max_side = min(side + 1, recipe.max_side) if side < _SHRUNK_SIDES else recipe.max_side
+    max_side = min(_SHRUNK_SIDES[side], recipe.max_side) if side < len(_SHRUNK_SIDES) else recipe.max_side
     grown = grow(space, replace(recipe, max_side=max_side, symbolic=recipe.symbolic and symbolic > 0))
     by_need = sorted(range(len(grown.nodes)), key=lambda position: not keeps[position])
     return grown.case(by_need[: max(space.min_nodes, sum(map(bool, keeps[: len(by_need)])))])

@@ -14,7 +14,9 @@ from dataclasses import dataclass
 from hypothesis.errors import InvalidArgument
 
 from onnx2tf_fixtures import Case
+from pytest_onnx2tf.strategies._blocks.table import add_block
 from pytest_onnx2tf.strategies._export import export
+from pytest_onnx2tf.strategies._extremes import add_extreme
 from pytest_onnx2tf.strategies._operators import movement, table
 from pytest_onnx2tf.strategies._sketch import Node, Sketch
 from pytest_onnx2tf.strategies._space import Space
@@ -23,7 +25,9 @@ from pytest_onnx2tf.strategies._tensor import DrawnTensor, require
 _ATTEMPTS = 24
 _ATTEMPTS_FOR_FIRST_NODE = 400
 # The mean number of steps, as a share of the range that is allowed. Some steps add several nodes.
-_MEAN_SHARE = 0.37
+_MEAN_SHARE = 0.29
+# The shares of steps that add a block, and an operator on an extreme input. The rest add an operator anywhere.
+_BLOCKS, _EXTREMES = 0.22, 0.18
 # Ranks with a layout to lose come up most.
 _INPUT_RANKS = (4, 4, 4, 4, 4, 4, 4, 4, 3, 3, 3, 3, 5, 5, 5, 5, 2, 2, 1, 6, 0)
 
@@ -32,7 +36,7 @@ _INPUT_RANKS = (4, 4, 4, 4, 4, 4, 4, 4, 3, 3, 3, 3, 5, 5, 5, 5, 2, 2, 1, 6, 0)
 class Recipe:
     seed: int
     steps: int
-    """Each adds an operator, with any nodes that it needs."""
+    """Each adds a block, or an operator with any nodes that it needs."""
     opset: int
     dtype: str
     """Of the first input. Casts, comparisons and indices bring in others."""
@@ -46,7 +50,7 @@ class Recipe:
             steps=space.min_nodes + int(rng.gammavariate(2, _MEAN_SHARE / 2) * (space.max_nodes - space.min_nodes + 1)),
             opset=rng.choice(space.opset_menu),
             dtype=rng.choice(space.dtype_menu),
-            max_side=space.max_side,
+            max_side=space.longest_side,
             symbolic=space.symbolic and rng.random() < 0.2,
         )
 
@@ -81,11 +85,15 @@ def grow(space: Space, recipe: Recipe) -> Grown:
             return Grown(tuple(g.nodes[: space.max_nodes]), opset)
     raise InvalidArgument(
         f"No graph of {', '.join(sorted(space.operators)[:8])} fits ranks={space.ranks}, dtypes={space.dtypes}, "
-        f"opsets={space.opsets}, max_side={space.max_side} and max_elements={space.max_elements}. Allow more of them."
+        f"opsets={space.opsets}, max_side={space.usual_side} and max_elements={space.usual_elements}. "
+        "Allow more of them."
     )
 
 
 def _add_step(g: Sketch) -> None:
+    (special,) = g.rng.choices((add_block, add_extreme, None), (_BLOCKS, _EXTREMES, 1 - _BLOCKS - _EXTREMES))
+    if special and g.attempt(functools.partial(special, g)):
+        return
     needed = len(g.nodes) < g.space.min_nodes
     for attempt in range(_ATTEMPTS_FOR_FIRST_NODE if needed else _ATTEMPTS):
         extend = g.pool and attempt < _ATTEMPTS * 2 // 3 and g.chance(0.97)

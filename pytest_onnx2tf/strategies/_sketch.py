@@ -4,30 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import math
-import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
+from pytest_onnx2tf.strategies._choices import Choices
 from pytest_onnx2tf.strategies._schema import signature
 from pytest_onnx2tf.strategies._space import Space
 from pytest_onnx2tf.strategies._tensor import (
     FLOAT,
+    FULL_LIMITS,
     LIMITS,
     REAL,
     Bounds,
-    DrawnShape,
     DrawnTensor,
-    Symbolic,
     Unfit,
     is_static,
     require,
     usual_bounds,
 )
+from pytest_onnx2tf.strategies._values import Fill, HardValues
 
 T = TypeVar("T")
+
+_EXPOSED_ONE_IN = 10
 
 
 @dataclass(frozen=True)
@@ -56,88 +58,49 @@ class Body:
     outputs: list[DrawnTensor] = field(default_factory=list)
 
 
-class Sketch:
+def _filled(shape: Iterable[int], values: HardValues) -> DrawnTensor:
+    return DrawnTensor(tuple(shape), values.dtype, values.bounds, spread=values.fill is not Fill.GRID, fill=values.fill)
+
+
+class Sketch(Choices):
     """Generators add what they like. Whatever breaks the schema or the user's restrictions raises `Unfit`."""
 
     def __init__(self, space: Space, opset: int, dtype: str, max_side: int, symbolic: bool) -> None:
-        self.space, self.opset, self.dtype, self.max_side, self.symbolic = space, opset, dtype, max_side, symbolic
-        self.rng = random.Random(0)
+        super().__init__(space, opset, max_side, symbolic)
+        self.dtype = dtype
+        self.limits = LIMITS
+        self.sizes = range(1, space.usual_elements + 1)
+        """How many elements a tensor may have."""
+        self.hard: HardValues | None = None
+        """What operands are often filled with, where a generator asks for nothing in particular."""
         self.nodes: list[Node] = []
         self.pool: list[DrawnTensor] = []
         """The inputs and results that later nodes may read, oldest first."""
         self.constants: list[DrawnTensor] = []
         self.depth = 0
+        self._folding = False
         self._names = 0
-
-    # Choices.
-
-    def chance(self, probability: float) -> bool:
-        return self.rng.random() < probability
-
-    def choose(self, *options: T) -> T:
-        return self.one_of(options)
-
-    def one_of(self, options: Sequence[T]) -> T:
-        require(options)
-        return options[int(self.rng.random() * len(options))]
-
-    def between(self, low: int, high: int) -> int:
-        return self.one_of(range(low, high + 1))
-
-    def maybe(self, *options: T, since: int = 0) -> T | None:
-        """One of `options` for an attribute that came with opset `since`, or None to leave it at its default."""
-        return self.one_of(options) if self.opset >= since and self.chance(0.6) else None
-
-    def shuffled(self, items: Iterable[T]) -> list[T]:
-        return sorted(items, key=lambda _: self.rng.random())
-
-    def some(self, items: Iterable[T]) -> list[T]:
-        """One or more of `items`, most often few, in any order."""
-        mixed = self.shuffled(items)
-        return mixed[: min(self.between(1, len(mixed)), self.between(1, len(mixed) + 1))]
-
-    def side(self, least: int = 2) -> int:
-        """A size. A smaller `max_side` shrinks it, and leaves the choices that follow as they are."""
-        return min(self.between(least, max(least, 7, self.space.max_side - 1)), self.max_side)
-
-    def axis(self, x: DrawnTensor) -> int:
-        """An axis of `x`, most often the channels or the last, which trade places in a channels-last layout."""
-        require(x.rank)
-        return self.choose(min(1, x.rank - 1), x.rank - 1, *range(x.rank))
-
-    def written(self, axis: int, rank: int) -> int:
-        """`axis` as a model may write it: from opset 11, also counted from the end."""
-        return axis - rank if self.chance(0.3) and self.opset >= 11 else axis
-
-    def all_written(self, axes: Iterable[int], rank: int) -> list[int]:
-        return [self.written(axis, rank) for axis in axes]
-
-    def new_shape(self, rank: int) -> DrawnShape:
-        """Sizes that are all equal, or all different, or that include ones, each on purpose."""
-        kind, first = self.choose("equal", "equal", "unequal", "unequal", "ones", "free"), self.side()
-        distinct = [min(size, self.max_side) for size in self.shuffled(range(2, max(8, self.space.max_side + 1)))]
-        sizes = [first if kind == "equal" else distinct[n] if kind == "unequal" else self.side() for n in range(rank)]
-        sizes = [1 if self.chance(0.4) and kind == "ones" else size for size in sizes]
-        if rank >= 3 and self.chance(0.8):
-            sizes[0] = min(self.choose(1, 1, 2), self.max_side)
-        # Leave room for nodes that grow their input.
-        while math.prod(sizes) > max(1, self.space.max_elements // 4):
-            largest = max(sizes)
-            sizes = [size - (size == largest) for size in sizes]
-        open_axes = [self.chance(0.8 if axis == 0 else 0.1 if axis == 1 else 0.25) for axis in range(rank)]
-        return tuple(Symbolic(size) if self.symbolic and is_open else size for size, is_open in zip(sizes, open_axes))
 
     # Operands.
 
     def input(self, shape: Iterable[int], dtype: str, bounds: Bounds | None = None) -> DrawnTensor:
-        tensor = self._admit(DrawnTensor(tuple(shape), dtype, bounds or usual_bounds(dtype)), "x")
+        tensor = self._admit(self._seeded(shape, dtype, bounds, Fill.ORDINARY), "x")
         self.pool.append(tensor)
         return tensor
 
+    def hard_input(self, shape: Iterable[int], values: HardValues) -> DrawnTensor:
+        return self._admit(_filled(shape, values), "x")
+
+    def _seeded(self, shape: Iterable[int], dtype: str, bounds: Bounds | None, fill: Fill) -> DrawnTensor:
+        if bounds is None and self.hard and self.hard.dtype == dtype and self.chance(0.7):
+            return _filled(shape, self.hard)
+        return DrawnTensor(tuple(shape), dtype, bounds or usual_bounds(dtype), fill=fill)
+
     def constant(self, shape: Iterable[int], dtype: str, bounds: Bounds | None = None) -> DrawnTensor:
         """Seeded values. Often an earlier constant of the same kind is shared instead."""
-        tensor = DrawnTensor(tuple(shape), dtype, bounds or usual_bounds(dtype), constant=True)
-        require(is_static(*tensor.shape) and tensor.size <= self.space.max_elements)
+        tensor = self._seeded(shape, dtype, bounds, Fill.EVEN)
+        tensor.constant = True
+        require(is_static(*tensor.shape) and tensor.size in self.sizes)
         alike = [c for c in self.constants if (c.shape, c.dtype, c.bounds) == (tensor.shape, dtype, tensor.bounds)]
         if self.chance(0.4) and alike and alike[-1].value is None:
             return alike[-1]
@@ -149,20 +112,22 @@ class Sketch:
     ) -> DrawnTensor:
         """A constant, or with probability `run_time` an input, as it must be if a size is symbolic."""
         sizes = tuple(shape)
-        make = self.input if self.chance(run_time) or not is_static(*sizes) else self.constant
+        at_run_time = self.chance(run_time) and not self._folding
+        make = self.input if at_run_time or not is_static(*sizes) else self.constant
         return make(sizes, dtype, bounds)
 
     def weights(self, shape: Iterable[int], dtype: str, fan_in: int, run_time: float = 0.05) -> DrawnTensor:
         """Scaled so that a sum of `fan_in` products is about as large as its inputs."""
-        limit = math.sqrt(3 / fan_in)
+        limit = math.sqrt(3 / max(fan_in, 1))
         return self.operand(shape, dtype, (-limit, limit), run_time)
 
     def literal(self, values: Any, dtype: str = "int64", run_time: float = 0.0) -> DrawnTensor:
         """Exactly these values. Equal literals are shared, so that editing one in place shows."""
         array = np.asarray(values, dtype)
+        require(array.size < self.sizes.stop or array.ndim < 2)
         flat = array.ravel().tolist() or [0]
         tensor = DrawnTensor(array.shape, dtype, (min(flat), max(flat)), spread=False, value=array)
-        if run_time and self.chance(run_time):
+        if run_time and self.chance(run_time) and not self._folding:
             return self._admit(tensor, "x")
         for other in self.constants:
             alike = (other.shape, other.dtype, other.bounds) == (tensor.shape, dtype, tensor.bounds)
@@ -174,7 +139,7 @@ class Sketch:
 
     def existing(self, fits: Callable[[DrawnTensor], object]) -> DrawnTensor | None:
         """One of the last few tensors of the graph that fit, if any does."""
-        found = [tensor for tensor in self.pool if fits(tensor)][-4:]
+        found = [tensor for tensor in self.pool if not self._folding and fits(tensor)][-4:]
         return self.one_of(found) if found else None
 
     def producer(self, x: DrawnTensor) -> str | None:
@@ -189,6 +154,8 @@ class Sketch:
         """`x` if it is known to lie in this domain; else `x` clipped to it, or an input that lies in it."""
         if low <= x.bounds[0] and x.bounds[1] <= high:
             return x
+        if x.fill is Fill.MAGNITUDES:
+            return self.hard_input(x.shape, HardValues(x.dtype, (low, high), x.fill))
         bounds = (max(low, x.bounds[0]), min(high, x.bounds[1]))
         if (
             self.allows("Clip")
@@ -226,6 +193,7 @@ class Sketch:
         name = f"{op_type}_{self._names}"
         for out in outs:
             self._admit(out, op_type.lower() + "_")
+            out.exposed = out.seed % _EXPOSED_ONE_IN == 0
         self.nodes.append(Node(name, op_type, operands, tuple(outs), attributes))
         if not final:
             self.pool += outs
@@ -257,9 +225,9 @@ class Sketch:
         return tuple(operands), attributes
 
     def _admit(self, tensor: DrawnTensor, prefix: str) -> DrawnTensor:
-        low, high = LIMITS[tensor.dtype]
+        low, high = self.limits[tensor.dtype]
         require(tensor.rank in self.space.ranks and tensor.dtype in self.space.dtypes)
-        require(0 < tensor.size <= self.space.max_elements and low <= tensor.bounds[0] <= tensor.bounds[1] <= high)
+        require(tensor.size in self.sizes and low <= tensor.bounds[0] <= tensor.bounds[1] <= high)
         return self.named(tensor, prefix)
 
     def named(self, tensor: DrawnTensor, prefix: str) -> DrawnTensor:
@@ -269,13 +237,45 @@ class Sketch:
 
     def attempt(self, build: Callable[[], T]) -> T | None:
         """Run `build`. If it proves unfit, undo what it added and return None."""
-        nodes, pool, constants, names = len(self.nodes), len(self.pool), len(self.constants), self._names
+        undo = self.checkpoint()
         try:
             return build()
         except Unfit:
-            del self.nodes[nodes:], self.pool[pool:], self.constants[constants:]
-            self._names = names
+            undo()
             return None
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that removes whatever is added from now on."""
+        nodes, pool, constants, names = len(self.nodes), self.pool.copy(), len(self.constants), self._names
+
+        def undo() -> None:
+            del self.nodes[nodes:], self.constants[constants:]
+            self.pool[:], self._names = pool, names
+
+        return undo
+
+    @contextlib.contextmanager
+    def apart(self, hard: HardValues | None = None, *, empty: bool = False) -> Iterator[None]:
+        """Add nodes that share no tensor with the rest, so that their sizes and values may be extreme.
+
+        Further on in a graph, such values would magnify rounding, and such sizes would cost time.
+        """
+        before = self.pool, self.limits, self.sizes, self.hard
+        self.pool, self.limits, self.hard = [], FULL_LIMITS, hard
+        self.sizes = range(0 if empty else 1, self.space.most_elements + 1)
+        try:
+            yield
+        finally:
+            self.pool, self.limits, self.sizes, self.hard = before
+
+    @contextlib.contextmanager
+    def only_constants(self) -> Iterator[None]:
+        """Make operands constants wherever they can be."""
+        self._folding = True
+        try:
+            yield
+        finally:
+            self._folding = False
 
     @contextlib.contextmanager
     def body(self, *inputs: DrawnTensor) -> Iterator[Body]:

@@ -19,6 +19,9 @@ MAX_RANK = 6
 OLDEST_OPSET = 7
 # The newest that the oldest supported ONNX Runtime loads. A newer one is drawn only on request.
 NEWEST_DEFAULT_OPSET = 24
+# Where the user sets no limit, most tensors keep to the usual one, and a few have a long axis.
+_USUAL_SIDE, _LONGEST_SIDE = 8, 70_000
+_USUAL_ELEMENTS, _MOST_ELEMENTS = 4096, 150_000
 
 
 @dataclass(frozen=True)
@@ -31,19 +34,37 @@ class Space:
     opsets: tuple[int, ...]
     min_nodes: int
     max_nodes: int
-    max_side: int
-    max_elements: int
+    max_side: int | None
+    max_elements: int | None
     symbolic: bool
     focus: Focus
 
     def __post_init__(self) -> None:
         for name in ("min_nodes", "max_nodes", "max_side", "max_elements"):
             value = getattr(self, name)
+            if value is None and name in ("max_side", "max_elements"):
+                continue
             if not isinstance(value, int) or value < 1:
                 raise InvalidArgument(f"{name}={value!r} must be an integer of 1 or more.")
         if self.min_nodes > self.max_nodes:
             raise InvalidArgument(f"min_nodes={self.min_nodes} is above max_nodes={self.max_nodes}.")
         among("focus", [self.focus], get_args(Focus))
+
+    @property
+    def usual_side(self) -> int:
+        return self.max_side or _USUAL_SIDE
+
+    @property
+    def longest_side(self) -> int:
+        return self.max_side or _LONGEST_SIDE
+
+    @property
+    def usual_elements(self) -> int:
+        return self.max_elements or _USUAL_ELEMENTS
+
+    @property
+    def most_elements(self) -> int:
+        return self.max_elements or (_USUAL_ELEMENTS if self.max_side else _MOST_ELEMENTS)
 
     # Both menus repeat what users meet most.
 

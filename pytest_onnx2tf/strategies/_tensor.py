@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_onnx2tf.strategies import _values
+from pytest_onnx2tf.strategies._values import Bounds as Bounds
+from pytest_onnx2tf.strategies._values import Fill
+
 DrawnShape = tuple[int, ...]
-Bounds = tuple[float, float]
 
 # The groups follow the kernels of ONNX Runtime, which has to run each graph as the reference.
 FLOAT = ("float32", "float16")
@@ -35,6 +38,14 @@ LIMITS: dict[str, Bounds] = {
     "int64": (-(2**30), 2**30),
     "bool": (0, 1),
 }
+# For results that nothing else reads.
+FULL_LIMITS: dict[str, Bounds] = LIMITS | {
+    "float32": (-3e38, 3e38),
+    "int32": (-(2**31), 2**31 - 1),
+    "int64": (-(2**62), 2**62),
+}
+# Among more values than this, one would too often lie within rounding of a step.
+_MOST_VALUES_AT_STEPS = 4096
 
 
 class Unfit(Exception):
@@ -83,6 +94,10 @@ def resized(shape: DrawnShape, axis: int, *sizes: int) -> DrawnShape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
+def scaled(shape: DrawnShape, factors: Sequence[int]) -> DrawnShape:
+    return tuple(size if factor == 1 else derived(size * factor, size) for size, factor in zip(shape, factors))
+
+
 def broadcast(a: DrawnShape, b: DrawnShape) -> DrawnShape | None:
     """The broadcast shape, or None unless the two fit at every value of their symbolic sizes."""
     pairs = list(zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b))
@@ -121,8 +136,17 @@ class DrawnTensor:
     value: NDArray[Any] | None = None
     """Set where consumers depend on the very values, as with shapes and indices."""
     constant: bool = False
+    fill: Fill = Fill.ORDINARY
+    exposed: bool = False
+    """It is an output of the graph even if a node reads it."""
     name: str = ""
     seed: int = 0
+
+    @classmethod
+    def of_sizes(cls, sizes: int | Sequence[int]) -> DrawnTensor:
+        """A computed shape, or a part of one."""
+        value = np.array(sizes, np.int64)
+        return cls(value.shape, "int64", span(value.ravel().tolist()), spread=False, value=value)
 
     @property
     def rank(self) -> int:
@@ -139,7 +163,8 @@ class DrawnTensor:
     @property
     def clear_of_steps(self) -> bool:
         """Whether rounding, comparing or ranking these values gives one answer on every runtime."""
-        return self.exact or (self.spread and self.dtype != "float16" and self.magnitude <= 1e3)
+        moderate = self.magnitude <= 1e3 and self.size <= _MOST_VALUES_AT_STEPS
+        return self.exact or (self.spread and self.dtype != "float16" and moderate)
 
     def moved(self, shape: Iterable[int], *others: DrawnTensor) -> DrawnTensor:
         """A result whose elements are copies of those of this tensor and of `others`."""
@@ -154,14 +179,11 @@ class DrawnTensor:
         return DrawnTensor(tuple(shape), self.dtype, bounds, self.dtype not in REAL, spread)
 
     def data(self) -> NDArray[Any]:
-        """Values for an input or a constant: seeded, inside the bounds, and of ordinary size where those allow."""
+        """Values for an input or a constant: seeded, and inside the bounds."""
         if self.value is not None:
             return self.value
-        low, high = self.bounds
         rng = np.random.default_rng(self.seed)
         if self.dtype not in REAL:
-            return np.asarray(rng.integers(int(low), int(high), self.shape, endpoint=True)).astype(self.dtype)
-        if not self.constant and min(high, 2) - max(low, -2) >= 1:
-            low, high = max(low, -2), min(high, 2)
+            return _values.integers(rng, self.shape, self.bounds).astype(self.dtype)
         # Through float32, so that a converter without float64 still sees the same numbers.
-        return np.asarray(rng.uniform(low, high, self.shape), np.float32).astype(self.dtype)
+        return _values.reals(rng, self.shape, self.bounds, self.fill).astype(np.float32).astype(self.dtype)

@@ -8,7 +8,7 @@ from pytest_onnx2tf._fuzz import campaign
 from pytest_onnx2tf._fuzz.cause import Cause
 from pytest_onnx2tf._record.record import Comparison, Record
 
-SMALL = ("--operators", "Add,Tanh,Neg,Erf,Transpose", "--dtypes", "float32", "--examples", "30", "--max-nodes", "5")
+SMALL = ("--operators", "Add,Tanh,Neg,Erf,Transpose", "--dtypes", "float32", "--examples", "50", "--max-nodes", "5")
 
 
 def fuzz(project, *arguments):
@@ -26,7 +26,7 @@ def test_the_bundled_converter_survives_a_short_campaign(project):
 
 def test_a_campaign_goes_on_groups_by_cause_and_shrinks(project, capsys):
     code, report = fuzz(project, "--converter", "faulty:several", "--seed", "1", *SMALL)
-    assert (code, report["examples"]) == (1, 30)
+    assert (code, report["examples"]) == (1, 50)
     found = {finding["kind"]: finding for finding in report["findings"]}
     assert len(report["findings"]) == 2
     assert (found["mismatch"]["operators"], found["conversion_error"]["operators"]) == (["Tanh"], ["Neg"])

@@ -6,35 +6,9 @@ import onnx
 import pytest
 from hypothesis.errors import InvalidArgument
 
+from drawn_graphs import assert_as_foretold, grown_graphs
 from hypothesis_examples import QUIET, examples
-from pytest_onnx2tf._source.references import ONNXRUNTIME
 from pytest_onnx2tf.strategies import OPERATORS, graphs, single_operators
-from pytest_onnx2tf.strategies._graphs import make_space
-from pytest_onnx2tf.strategies._recipe import Recipe, grow
-
-DATA_DEPENDENT = ("NonZero", "NonMaxSuppression")
-
-
-def grown_graphs(count, **restrictions):
-    space = make_space(**restrictions)
-    return [grow(space, Recipe.sample(space, random.Random(seed))) for seed in range(count)]
-
-
-def assert_as_foretold(grown, kept=None):
-    """The graph is valid, and each tensor has the shape, the dtype and the bounds that the generator believes."""
-    case = grown.case(kept)
-    onnx.checker.check_model(case.model, full_check=True)
-    nodes = [node for position, node in enumerate(grown.nodes) if kept is None or position in kept]
-    del case.model.graph.output[:]
-    case.model.graph.output.extend(onnx.ValueInfoProto(name=y.name) for node in nodes for y in node.outputs)
-    values = ONNXRUNTIME.evaluate(case.model, case.inputs)
-    for node in nodes:
-        for tensor in node.outputs:
-            value, slack = values[tensor.name], max(1, tensor.magnitude) / 100
-            assert value.dtype == tensor.dtype, case
-            assert value.shape == tensor.shape or node.op_type in DATA_DEPENDENT, case
-            assert np.all(value.astype(float) >= tensor.bounds[0] - slack), case
-            assert np.all(value.astype(float) <= tensor.bounds[1] + slack), case
 
 
 def tensors_of(model):

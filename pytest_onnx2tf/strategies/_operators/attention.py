@@ -16,6 +16,13 @@ def _heads(g: Sketch, x: DrawnTensor) -> tuple[int, int, int]:
     return heads, x.shape[1], x.shape[2] // heads
 
 
+def _mask(g: Sketch, x: DrawnTensor, queries: int, keys: int) -> DrawnTensor:
+    """A bias, or booleans that say which keys take part. The first always does, so that no row is masked whole."""
+    if g.chance(0.6) or not is_static(queries, keys):
+        return g.operand([queries, keys], x.dtype, run_time=0.5)
+    return g.literal([[key == 0 or g.chance(0.5) for key in range(keys)] for _ in range(queries)], "bool", run_time=0.5)
+
+
 def attention(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     x = g.within(x, -8, 8)
     heads, length, size = _heads(g, x)
@@ -33,7 +40,7 @@ def attention(g: Sketch, x: DrawnTensor) -> DrawnTensor:
         x,
         key,
         value,
-        g.operand([length, keys], x.dtype, run_time=0.5) if g.chance(0.4) else None,
+        _mask(g, x, length, keys) if g.chance(0.5) else None,
         out=x.computed(laid_out(heads, length, value_size), value.bounds),
         is_causal=causal,
         scale=g.maybe(0.25, 1.0),

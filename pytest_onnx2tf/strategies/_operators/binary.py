@@ -7,13 +7,12 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
+from pytest_onnx2tf.strategies._operators.entry import LONG_LISTS, OperatorGenerator
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import (
     BOOL,
     FLOAT,
     INTEGER,
-    LIMITS,
     NUMBER,
     REAL,
     WIDE,
@@ -82,7 +81,7 @@ def joint_shape(first: DrawnTensor, *others: DrawnTensor) -> DrawnShape:
     return shape
 
 
-def _corners(function: Callable[[float, float], float], a: DrawnTensor, b: DrawnTensor) -> Bounds:
+def corners(function: Callable[[float, float], float], a: DrawnTensor, b: DrawnTensor) -> Bounds:
     return span(function(m, n) for m in a.bounds for n in b.bounds)
 
 
@@ -90,7 +89,7 @@ def arithmetic(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     y = partner(g, x)
     a, b = g.shuffled([x, y])
     spread = y.constant and y.spread and x.spread
-    return g.op(op_type, a, b, out=x.computed(joint_shape(a, b), _corners(_ARITHMETIC[op_type], a, b), spread=spread))
+    return g.op(op_type, a, b, out=x.computed(joint_shape(a, b), corners(_ARITHMETIC[op_type], a, b), spread=spread))
 
 
 def _divisor(g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -104,7 +103,7 @@ def divide(g: Sketch, x: DrawnTensor) -> DrawnTensor:
         a = partner(g, b)
     else:
         a, b = x, _divisor(g, x)
-    bounds = _corners(operator.truediv, a, b)
+    bounds = corners(operator.truediv, a, b)
     out = a.computed(joint_shape(a, b), bounds if a.dtype in REAL else span(map(math.trunc, bounds)))
     return g.op("Div", a, b, out=out)
 
@@ -112,22 +111,25 @@ def divide(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 def modulo(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.exact and x.magnitude <= (8 if x.dtype in REAL else math.inf))
     y = _divisor(g, x)
-    bounds = (max(-y.magnitude, LIMITS[x.dtype][0]), y.magnitude)
+    bounds = (max(-y.magnitude, g.limits[x.dtype][0]), y.magnitude)
     return g.op("Mod", x, y, out=x.computed(joint_shape(x, y), bounds), fmod=1 if x.dtype in REAL else g.maybe(0, 1))
 
 
 def power(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     if g.chance(0.5) or x.dtype not in REAL:
-        degree = g.choose(2, 2, 3, 1)
+        degree = g.choose(2, 2, 2, 3, 3, 1, 4, 5, 0)
         exponent = g.literal(degree, x.dtype if g.chance(0.8) else "int64")
         return g.op("Pow", x, exponent, out=x.computed(x.shape, around_zero(x.magnitude**degree)))
+    if g.chance(0.15):
+        x, base = g.within(x, -4, 4), g.literal(g.choose(2.0, 10.0, 0.5), x.dtype)
+        return g.op("Pow", base, x, out=x.computed(x.shape, corners(math.pow, base, x)))
     x = g.within(x, 0.25, 8)
-    exponent = g.literal(g.choose(0.5, -1.0, -0.5), x.dtype) if g.chance(0.4) else fresh_partner(g, x)
-    return g.op("Pow", x, exponent, out=x.computed(joint_shape(x, exponent), _corners(math.pow, x, exponent)))
+    exponent = g.literal(g.choose(0.5, -1.0, -0.5, -2.0, 1.5, 2.5), x.dtype) if g.chance(0.4) else fresh_partner(g, x)
+    return g.op("Pow", x, exponent, out=x.computed(joint_shape(x, exponent), corners(math.pow, x, exponent)))
 
 
 def variadic(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    operands = g.shuffled([x, *(partner(g, x) for _ in range(g.choose(1, 1, 1, 2, 0)))])
+    operands = g.shuffled([x, *(partner(g, x) for _ in range(g.count(1, 1, 1, 2, 2, 0, rarely=LONG_LISTS)))])
     require(g.opset >= 8 or all(same_shape(x.shape, operand.shape) for operand in operands))
     out = operands[0].moved(joint_shape(*operands), *operands[1:])
     if op_type in ("Sum", "Mean"):
@@ -149,7 +151,7 @@ def compare(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
 def bitwise(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     a, b = g.shuffled([x, partner(g, x)])
     limit = 2 ** int(max(a.magnitude, b.magnitude)).bit_length()
-    low, high = LIMITS[x.dtype]
+    low, high = g.limits[x.dtype]
     return g.op(op_type, a, b, out=x.computed(joint_shape(a, b), (max(low, -limit), min(high, limit - 1))))
 
 

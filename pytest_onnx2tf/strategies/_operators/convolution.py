@@ -23,6 +23,7 @@ from pytest_onnx2tf.strategies._tensor import (
 )
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
+_LARGE_KERNELS = (5, 5, 6, 7, 7, 7, 8, 9, 11, 13, 16, 17, 31)
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,22 @@ class DrawnWindow:
 
 
 def window(g: Sketch, sides: Sequence[int], *, may_dilate: bool = True) -> DrawnWindow:
+    """Over long sides, the kernel, the strides or the dilations are often large too."""
+
     def per_axis(*options: int) -> list[int]:
         return [g.one_of(options)] * len(sides) if g.chance(0.6) else [g.one_of(options) for _ in sides]
 
     padding = g.choose("none", "centred", "centred", "centred", "free", "free", "VALID", *_SAME)
     kernel, strides = per_axis(3, 3, 3, 2, 2, 1, 1, 4), per_axis(1, 1, 1, 2, 2, 3)
     dilations = per_axis(1, 1, 2, 2, 3) if may_dilate and g.chance(0.5) else [1] * len(sides)
+    large = g.choose("kernel", "kernel", "strides", "dilations", "patches")
+    if g.chance(0.8 if max(sides) > 8 else 0.08) and g.max_side > 8:
+        if large in ("kernel", "patches"):
+            kernel = [min(size, 2 * side + 1, g.max_side) for size, side in zip(per_axis(*_LARGE_KERNELS), sides)]
+        if large in ("strides", "patches"):
+            strides = kernel if large == "patches" else per_axis(4, 4, 5, 7, 8, 16)
+        if large == "dilations" and may_dilate:
+            dilations = per_axis(4, 4, 5, 6, 8, 12, 18)
     zeros = [0] * len(sides)
     if padding in _SAME:
         # ONNX Runtime cannot dilate here, and the spec gives negative padding for a stride beyond the kernel.
@@ -93,14 +104,14 @@ def window(g: Sketch, sides: Sequence[int], *, may_dilate: bool = True) -> Drawn
 def grouping(g: Sketch, channels: int) -> tuple[int, int]:
     """The number of groups, and of filters in each: dense, depthwise with a multiplier, or in between."""
     require(is_static(channels))
-    between = [count for count in range(2, channels) if channels % count == 0] or [1]
+    between = [count for count in range(2, min(channels, 65)) if channels % count == 0] or [1]
     groups = g.choose(1, 1, 1, channels, g.one_of(between))
     if groups == 1:
-        return 1, g.choose(min(channels, 8), g.side(1))
-    return groups, g.choose(1, 1, 2, 2, 3)
+        return 1, g.count(min(channels, 8), g.side(1), rarely=(9, 12, 16, 17, 33, 65, 130))
+    return groups, g.choose(1, 1, 1, 2, 2, 3, 4)
 
 
-def _weighted(
+def weighted(
     g: Sketch, x: DrawnTensor, weights: DrawnTensor, fan_in: int, shape: DrawnShape
 ) -> tuple[DrawnTensor | None, DrawnTensor]:
     """A bias or none, and the result of the convolution."""
@@ -113,7 +124,7 @@ def conv(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     (groups, filters), frame = grouping(g, channels), window(g, sides)
     fan_in = channels // groups * math.prod(frame.kernel)
     weights = g.weights([groups * filters, channels // groups, *frame.kernel], x.dtype, fan_in)
-    bias, out = _weighted(g, x, weights, fan_in, (batch, groups * filters, *frame.output(sides)))
+    bias, out = weighted(g, x, weights, fan_in, (batch, groups * filters, *frame.output(sides)))
     attributes = frame.attributes()
     if g.chance(0.1):
         del attributes["kernel_shape"]
@@ -126,7 +137,7 @@ def pointwise_conv(g: Sketch, x: DrawnTensor, channels: int) -> DrawnTensor:
     if not (g.allows("Conv") and g.nodes and is_static(x.shape[1])):
         return g.input(shape, x.dtype)
     weights = g.weights([channels, x.shape[1], *ones], x.dtype, x.shape[1])
-    bias, out = _weighted(g, x, weights, x.shape[1], shape)
+    bias, out = weighted(g, x, weights, x.shape[1], shape)
     return g.op("Conv", x, weights, bias, out=out, kernel_shape=ones)
 
 
@@ -143,10 +154,15 @@ def conv_transpose(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(min(grown) > 0)
     fan_in = channels // groups * math.prod(frame.kernel)
     weights = g.weights([channels, filters, *frame.kernel], x.dtype, fan_in)
-    bias, out = _weighted(g, x, weights, fan_in, (batch, groups * filters, *grown))
+    bias, out = weighted(g, x, weights, fan_in, (batch, groups * filters, *grown))
     # Positions that no tap reaches hold the bias alone.
     out.spread = False
     attributes = frame.attributes(output_padding=extra if any(extra) else None)
+    cuts = list(zip(frame.begins, frame.ends))
+    if g.opset >= 11 and not frame.auto_pad and all(0 <= begin - end <= 1 for begin, end in cuts) and g.chance(0.2):
+        # The same pads, left for the reader to work out.
+        require(is_static(*grown))
+        attributes |= {"pads": None, "output_shape": grown}
     return g.op("ConvTranspose", x, weights, bias, out=out, group=groups if groups > 1 else None, **attributes)
 
 
@@ -162,6 +178,9 @@ def pool(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     output = frame.output(sides, bool(ceil_mode))
     require(frame.auto_pad in _SAME or frame.always_meets_data(sides, output))
     shape, attributes = (*x.shape[:2], *output), frame.attributes(ceil_mode=ceil_mode)
+    if op_type == "MaxPool" and g.opset >= 8 and x.exact and x.spread and x.dtype == "float32" and g.chance(0.1):
+        indices = DrawnTensor(shape, "int64", (0, x.size - 1))
+        return g.ops(op_type, x, outs=[x.moved(shape), indices], **attributes)[0]
     if op_type == "MaxPool":
         return g.op(op_type, x, out=x.moved(shape), **attributes)
     if op_type == "LpPool":

@@ -18,6 +18,8 @@ def from_rank(least: int) -> range:
 
 
 FEATURE_MAPS = (3, 4, 5)
+LONG_LISTS = (3, 4, 5, 8, 10, 12, 17, 33)
+"""Numbers of operands or results, past those at which converters cut a list into several."""
 
 
 @dataclass(frozen=True)

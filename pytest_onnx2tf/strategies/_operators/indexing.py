@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -33,9 +32,21 @@ def _signed(g: Sketch, index: int, size: int) -> int:
     return index - size if g.chance(0.25) else index
 
 
+def _regular_indices(g: Sketch, size: int) -> list[int]:
+    """Indices that a converter may take for a slice, a reversal or no change at all, rightly or not."""
+    start = g.between(-size if g.opset >= 11 else 0, size - 1)
+    run = list(range(start, min(start + g.between(1, size), size)))
+    every = list(range(size))
+    return g.choose(run, run, run[::-1], every[::2], every[::-1], g.shuffled(every), [0, *g.shuffled(every[1:])])
+
+
 def gather(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.axis(x)
-    indices = _indices(g, [min(g.side(1), 4) for _ in range(g.choose(0, 1, 1, 1, 2))], x.shape[axis])
+    size = x.shape[axis]
+    if is_static(size) and size <= 8 and g.chance(0.25):
+        indices = g.literal(_regular_indices(g, size))
+    else:
+        indices = _indices(g, [min(g.side(1), 4) for _ in range(g.choose(0, 1, 1, 1, 2))], size)
     written = None if axis == 0 and g.chance(0.5) else g.written(axis, x.rank)
     return g.op("Gather", x, indices, out=x.moved(resized(x.shape, axis, *indices.shape)), axis=written)
 
@@ -43,8 +54,8 @@ def gather(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 def embedding(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     """Computed indices into a table."""
     rows = int(x.magnitude) + 1
-    require(rows <= 32 and (x.bounds[0] >= 0 or g.opset >= 11))
-    table = g.constant([rows, g.side()], "float32")
+    require(rows <= max(32, g.max_side) and (x.bounds[0] >= 0 or g.opset >= 11))
+    table = g.constant([rows, g.side() if rows <= 1000 else 2], "float32")
     return g.op("Gather", table, x, out=table.moved([*x.shape, table.shape[1]]))
 
 
@@ -81,7 +92,9 @@ def _scattered(x: DrawnTensor, updates: DrawnTensor, reduction: str | None, repe
 
 def scatter_nd(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     depth, reduction = g.between(1, min(x.rank, 3)), _reduction(g, x)
-    places = g.shuffled(itertools.product(*map(range, x.shape[:depth])))[: g.between(1, 4)]
+    count = math.prod(x.shape[:depth])
+    flat = g.rng.sample(range(count), min(g.between(1, 4), count))
+    places = np.transpose(np.unravel_index(flat, x.shape[:depth])).tolist()
     # The spec leaves the result open where indices repeat, unless there is a reduction.
     repeats = 2 if reduction not in (None, "none") and g.chance(0.5) else 1
     rows = [[_signed(g, index, size) for index, size in zip(place, x.shape)] for place in places * repeats]
@@ -96,18 +109,20 @@ def scatter_elements(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     shape = [g.between(1, min(n, 3)) if g.chance(0.5) or not is_static(n) else n for n in x.shape]
     count, others = shape[axis], resized(tuple(shape), axis)
     require(math.prod(shape) <= 200)
-    lines = [[_signed(g, n, size) for n in g.shuffled(range(size))[:count]] for _ in range(math.prod(others))]
+    # The spec leaves the result open where indices repeat, unless there is a reduction.
+    pick = g.rng.sample if reduction in (None, "none") else g.rng.choices
+    lines = [[_signed(g, n, size) for n in pick(range(size), k=count)] for _ in range(math.prod(others))]
     indices = g.literal(np.moveaxis(np.reshape(lines, [*others, count]), -1, axis), run_time=0.3)
     updates = g.operand(shape, x.dtype, run_time=0.5)
-    out = _scattered(x, updates, reduction, 1)
+    out = _scattered(x, updates, reduction, count)
     return g.op("ScatterElements", x, indices, updates, out=out, axis=g.written(axis, x.rank), reduction=reduction)
 
 
 def one_hot(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.bounds[0] >= 0 or g.opset >= 11)
-    depth, axis = g.side(), g.between(0, x.rank)
+    depth, axis = g.count(g.side(), rarely=(10, 100, 300)), g.between(0, x.rank)
     out = DrawnTensor((*x.shape[:axis], depth, *x.shape[axis:]), "float32", (-1, 3), spread=False)
-    values = g.literal(g.choose([0, 1], [-1, 3]), "float32")
+    values = g.literal(g.choose([0, 1], [-1, 3], [1, 0]), "float32")
     return g.op("OneHot", x, g.literal(depth), values, out=out, axis=g.written(axis, out.rank))
 
 
@@ -115,7 +130,7 @@ def top_k(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     # Sorting compares every pair, so many more values could come within rounding of each other than at a step.
     require(x.exact or (x.clear_of_steps and x.size <= 256))
     axis = g.axis(x)
-    k = g.between(1, x.shape[axis])
+    k = g.between(1, min(x.shape[axis], 300))
     shape = resized(x.shape, axis, k)
     values, _ = g.ops(
         "TopK",

@@ -11,6 +11,7 @@ from pytest_onnx2tf.strategies._tensor import (
     FLOAT,
     NUMBER,
     REAL,
+    Bounds,
     DrawnShape,
     DrawnTensor,
     Unfit,
@@ -18,6 +19,13 @@ from pytest_onnx2tf.strategies._tensor import (
     broadcast,
     is_static,
     same,
+)
+
+_WIDE_LAYERS = (10, 17, 33, 65, 130, 300)
+# As models write them: products with a transposed side, heads, a diagonal, a chain, and an ellipsis.
+_EQUATIONS = (
+    *("bhqd,bhkd->bhqk", "bqhd,bkhd->bhqk", "bhqk,bkhd->bqhd", "bchw,bnc->bnhw", "bij,bkj->bik", "bji,bjk->bik"),
+    *("ij,kj->ik", "ij,jk->ki", "i,j->ij", "ii->i", "bii->b", "bi,ij,bj->b", "...ij,...jk->...ik", "...i,ji->...j"),
 )
 
 
@@ -35,7 +43,7 @@ def _product_shape(a: DrawnShape, b: DrawnShape) -> DrawnShape | None:
 def matmul(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     found = g.existing(lambda y: y.dtype == x.dtype and _product_shape(x.shape, y.shape) is not None)
     batch = broadcasting_shape(g, x.shape[:-2]) if g.chance(0.3) else ()
-    free = () if g.chance(0.1) and not batch else (g.choose(g.side(1), g.side()),)
+    free = () if g.chance(0.1) and not batch else (g.count(g.side(1), g.side(), rarely=_WIDE_LAYERS),)
     if g.chance(0.3) and found:
         a, b = x, found
     elif g.chance(0.25):
@@ -43,11 +51,16 @@ def matmul(g: Sketch, x: DrawnTensor) -> DrawnTensor:
         a, b = _factor(g, (*batch, *free, depth), x.dtype, depth), x
     else:
         a, b = x, _factor(g, (*batch, x.shape[-1], *free), x.dtype, x.shape[-1])
+    return multiplied(g, a, b)
+
+
+def multiplied(g: Sketch, a: DrawnTensor, b: DrawnTensor, bounds: Bounds | None = None) -> DrawnTensor:
     shape = _product_shape(a.shape, b.shape)
     if shape is None:
         raise Unfit
-    bounds = around_zero(a.shape[-1] * a.magnitude * b.magnitude)
-    return g.op("MatMul", a, b, out=x.computed(shape, bounds, spread=x.spread and (a.constant or b.constant)))
+    bounds = bounds or around_zero(a.shape[-1] * a.magnitude * b.magnitude)
+    spread = a.spread and b.spread and (a.constant or b.constant)
+    return g.op("MatMul", a, b, out=a.computed(shape, bounds, spread=spread))
 
 
 def gemm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -59,7 +72,7 @@ def gemm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
         x = g.op("Flatten", x, out=x.moved([rows, columns]))
     flip_a, flip_b = g.maybe(0, 0, 1), g.maybe(1, 1, 0)
     rows, depth = x.shape[::-1] if flip_a else x.shape
-    columns = g.choose(g.side(1), depth if is_static(depth) and depth <= 8 else g.side())
+    columns = g.count(g.side(1), depth if is_static(depth) and 0 < depth <= 8 else g.side(), rarely=_WIDE_LAYERS)
     weights = _factor(g, (columns, depth) if flip_b else (depth, columns), x.dtype, depth)
     shape = g.choose((columns,), (columns,), (1, columns), (rows, 1), (rows, columns), ())
     bias = g.operand(shape, x.dtype) if g.chance(0.8) or g.opset < 11 else None
@@ -86,9 +99,27 @@ def einsum(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return g.op("Einsum", *operands, out=x.computed((sizes[letter] for letter in kept), bounds), equation=equation)
 
 
+def common_einsum(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    written = g.one_of(_EQUATIONS)
+    inputs, output = written.replace("...", "yz"[: g.between(0, 2)]).split("->")
+    first, *others = inputs.split(",")
+    # Equal sizes let the wrong pair of axes be contracted without an error.
+    equal = g.maybe(g.side())
+    sizes = {letter: equal or min(g.side(), 4) for letter in sorted(set(inputs) - {","})}
+    if len(first) == len(set(first)) == x.rank:
+        sizes |= zip(first, x.shape)
+    else:
+        x = g.input([sizes[letter] for letter in first], x.dtype)
+    operands = [x, *(_factor(g, tuple(sizes[letter] for letter in term), x.dtype, 4) for term in others)]
+    summed = math.prod(size for letter, size in sizes.items() if letter not in output)
+    bounds = around_zero(summed * math.prod(operand.magnitude for operand in operands))
+    return g.op("Einsum", *operands, out=x.computed((sizes[letter] for letter in output), bounds), equation=written)
+
+
 OPERATORS = [
     OperatorGenerator("MatMul", matmul, NUMBER, from_rank(1), 5, names_axes=True),
     OperatorGenerator("Gemm", gemm, REAL, (2,), 20),
     OperatorGenerator("Gemm", gemm, FLOAT, (3, 4, 5), 2, names_axes=True),
-    OperatorGenerator("Einsum", einsum, ("float32",), from_rank(1), 1.5, names_axes=True),
+    OperatorGenerator("Einsum", einsum, ("float32",), from_rank(1), 1.2, names_axes=True),
+    OperatorGenerator("Einsum", common_einsum, ("float32",), from_rank(1), 0.8, names_axes=True),
 ]

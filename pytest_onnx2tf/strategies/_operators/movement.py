@@ -6,7 +6,7 @@ import itertools
 import math
 
 from pytest_onnx2tf.strategies._operators.convolution import pointwise_conv
-from pytest_onnx2tf.strategies._operators.entry import Generate, OperatorGenerator, from_rank
+from pytest_onnx2tf.strategies._operators.entry import LONG_LISTS, Generate, OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import (
     ANY,
@@ -24,6 +24,7 @@ from pytest_onnx2tf.strategies._tensor import (
     resized,
     same,
     same_shape,
+    scaled,
 )
 
 _FAR = 2**63 - 1
@@ -37,29 +38,30 @@ def _permutation(g: Sketch, rank: int) -> list[int]:
     return g.choose(channels_last, channels_first, [*axes[:-2], rank - 1, rank - 2], *[g.shuffled(axes)] * 2)
 
 
-def _permuted(g: Sketch, x: DrawnTensor, perm: list[int]) -> DrawnTensor:
+def permuted(g: Sketch, x: DrawnTensor, perm: list[int]) -> DrawnTensor:
     is_default = perm == list(reversed(range(x.rank))) and g.chance(0.3)
     return g.op("Transpose", x, out=x.moved(x.shape[axis] for axis in perm), perm=None if is_default else perm)
 
 
 def transpose(g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    return _permuted(g, x, _permutation(g, x.rank))
+    return permuted(g, x, _permutation(g, x.rank))
 
 
 def between_transposes(g: Sketch, x: DrawnTensor, generate: Generate) -> DrawnTensor:
     """Transpose, apply `generate`, and most often transpose back: what an optimizer tries to cancel."""
     perm = _permutation(g, x.rank)
-    result = generate(g, _permuted(g, x, perm))
+    result = generate(g, permuted(g, x, perm))
     if result not in g.pool or result.rank < 2:
         return result
     if result.rank == x.rank and g.chance(0.8):
-        return _permuted(g, result, [perm.index(axis) for axis in range(x.rank)])
+        return permuted(g, result, [perm.index(axis) for axis in range(x.rank)])
     return transpose(g, result)
 
 
 def _factors(g: Sketch, size: int) -> tuple[int, int]:
     require(is_static(size))
     first = g.one_of([n for n in range(2, size) if size % n == 0] or [1, size])
+    require(first)
     return first, size // first
 
 
@@ -92,6 +94,9 @@ def reshaped(g: Sketch, x: DrawnTensor, shape: DrawnShape) -> DrawnTensor:
     if -1 not in target and target and g.chance(0.4):
         target[g.between(0, len(target) - 1)] = -1
     allowzero = None if 0 in target else g.maybe(0, 1, since=14)
+    if not x.size:
+        require(g.opset >= 14 and is_static(*shape))
+        target, allowzero = list(shape), 1
     return g.op("Reshape", x, g.literal(target), out=x.moved(shape), allowzero=allowzero)
 
 
@@ -101,11 +106,6 @@ def reshape(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     if g.chance(0.5) and earlier:
         return reshaped(g, x, earlier.shape)
     return reshaped(g, x, () if x.size == 1 and is_static(*x.shape) and g.chance(0.3) else regrouped(g, x.shape))
-
-
-def channel_shuffle(g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    grouped = reshaped(g, x, resized(x.shape, 1, *_factors(g, x.shape[1])))
-    return reshaped(g, _permuted(g, grouped, [0, 2, 1, *range(3, grouped.rank)]), x.shape)
 
 
 def flatten(g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -144,7 +144,7 @@ def concat(g: Sketch, x: DrawnTensor) -> DrawnTensor:
             return found
         return g.operand(resized(x.shape, axis, g.choose(x.shape[axis], g.side(1))), x.dtype, run_time=0.5)
 
-    parts = g.shuffled([x, *(part() for _ in range(g.choose(1, 1, 1, 2, 2, 0)))])
+    parts = g.shuffled([x, *(part() for _ in range(g.count(1, 1, 1, 2, 2, 0, rarely=LONG_LISTS)))])
     sizes = [tensor.shape[axis] for tensor in parts]
     out = parts[0].moved(resized(x.shape, axis, derived(sum(sizes), *sizes)), *parts[1:])
     return g.op("Concat", *parts, out=out, axis=g.written(axis, x.rank))
@@ -153,11 +153,11 @@ def concat(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 def split(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.axis(x)
     size = x.shape[axis]
-    require(is_static(size) and (size > 1 or g.chance(0.3)))
-    count = min(g.choose(2, 2, 2, 3, 3, 1), size)
+    require(is_static(size) and size and (size > 1 or g.chance(0.3)))
+    count = min(g.one_of(LONG_LISTS) if size > 8 and g.chance(0.5) else g.choose(2, 2, 2, 3, 3, 4, 1), size)
     chunk = math.ceil(size / count)
     evenly = g.chance(0.4) and (size % count == 0 or (g.opset >= 18 and chunk * (count - 1) < size))
-    cuts = range(chunk, size, chunk) if evenly else sorted(g.shuffled(range(1, size))[: count - 1])
+    cuts = range(chunk, size, chunk) if evenly else sorted(g.rng.sample(range(1, size), count - 1))
     sizes = [end - start for start, end in itertools.pairwise([0, *cuts, size])]
     parts = g.ops(
         "Split",
@@ -171,9 +171,12 @@ def split(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 
 def _slice_of(g: Sketch, size: int) -> tuple[int, int, int]:
-    step = g.choose(1, 1, 1, 2, 3, -1, -2) if g.opset >= 10 else 1
+    step = g.choose(1, 1, 1, 1, 2, 2, 3, -1, -1, -2, -3, 5) if g.opset >= 10 else 1
     first, last = sorted([g.between(0, size - 1), g.between(0, size - 1)], reverse=step < 0)
     start, end = g.choose(first, first - size), last + (1 if step > 0 else -1)
+    if g.chance(0.15):
+        # A start beyond the axis is clamped to it.
+        start = g.choose(-size - 2, -_FAR) if step > 0 else g.choose(size, size + 2, _FAR)
     if end in (size, -1) or g.chance(0.2):
         return start, g.choose(size, size + 3, _FAR) if step > 0 else g.choose(-size - 1, -_FAR), step
     return start, g.choose(end, end - size), step
@@ -204,7 +207,9 @@ def pad(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axes = list(range(2, x.rank)) if g.chance(0.4) and x.rank > 2 else g.some(range(x.rank))
     widths = {}
     for axis in axes:
-        most = 2 if filled or mode == "edge" else min(2, x.shape[axis] - (mode == "reflect"))
+        most = g.count(2, rarely=(3, 5, 9))
+        if mode in ("reflect", "wrap"):
+            most = min(most, x.shape[axis] - 1 if mode == "reflect" else x.shape[axis])
         least = -1 if filled and x.shape[axis] > 2 and g.chance(0.15) else 0
         widths[axis] = (g.between(least, most), g.between(least, most))
     named = g.opset >= 18 and g.chance(0.4)
@@ -225,9 +230,8 @@ def pad(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 
 def tile(g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    repeats = [g.choose(1, 1, 2, 3) for _ in x.shape]
-    out = x.moved(size if times == 1 else derived(size * times, size) for size, times in zip(x.shape, repeats))
-    return g.op("Tile", x, out=out, repeats=repeats)
+    repeats = [g.count(1, 1, 2, 3, rarely=(4, 5, 9)) for _ in x.shape]
+    return g.op("Tile", x, out=x.moved(scaled(x.shape, repeats)), repeats=repeats)
 
 
 def expand(g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -238,7 +242,7 @@ def expand(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 
 def depth_to_space(g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    block = g.choose(2, 2, 3)
+    block = g.choose(2, 2, 2, 3, 3, 4)
     if not is_static(x.shape[1]) or x.shape[1] % block**2:
         x = pointwise_conv(g, x, block**2 * g.between(1, 3))
     batch, channels, *sides = x.shape
@@ -257,7 +261,7 @@ def space_to_depth(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 def trilu(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     out = x.moved(x.shape, DrawnTensor((), x.dtype, (0, 0)))
-    return g.op("Trilu", x, out=out, k=g.maybe(-1, 0, 1, 2), upper=g.maybe(0, 1))
+    return g.op("Trilu", x, out=out, k=g.maybe(-1, 0, 1, 2, -3, 9), upper=g.maybe(0, 1))
 
 
 def reverse_sequence(g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -269,7 +273,6 @@ def reverse_sequence(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 OPERATORS = [
     OperatorGenerator("Transpose", transpose, ANY, from_rank(2), 9, names_axes=True),
     OperatorGenerator("Reshape", reshape, ANY, weight=13, names_axes=True),
-    OperatorGenerator("Reshape", channel_shuffle, ANY, (3, 4, 5), 0.7, names_axes=True),
     OperatorGenerator("Flatten", flatten, ANY, from_rank(1), 1.5, names_axes=True),
     OperatorGenerator("Squeeze", squeeze, ANY, from_rank(1), 4, names_axes=True),
     OperatorGenerator("Unsqueeze", unsqueeze, ANY, range(6), 2.5, names_axes=True),

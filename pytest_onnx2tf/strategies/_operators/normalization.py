@@ -12,14 +12,16 @@ from pytest_onnx2tf.strategies._tensor import FLOAT, DrawnShape, DrawnTensor, ar
 _SCALE = (-1.5, 1.5)
 
 
-def _deviates(g: Sketch, x: DrawnTensor, count: int) -> bool:
+def deviates(g: Sketch, x: DrawnTensor, count: int) -> bool:
     """Whether `count` neighbours in `x` are far from all equal. After a pool or an Expand they may be copies."""
     return x.spread and count >= 6 and x.dtype != "float16" and g.producer(x) in (None, "Conv", "MatMul", "Gemm")
 
 
 def _epsilon(g: Sketch, x: DrawnTensor, count: int) -> float | None:
     """Dividing by a deviation near zero magnifies rounding, unless epsilon is large."""
-    return g.maybe(1e-3, 0.1, 0.5) if _deviates(g, x, count) else g.choose(0.1, 0.5)
+    if not deviates(g, x, count):
+        return g.choose(0.1, 0.5)
+    return g.maybe(1e-3, 0.1, 0.5) if x.magnitude > 0.01 else g.maybe(1e-6, 1e-12)
 
 
 def _standardized(x: DrawnTensor, count: int) -> DrawnTensor:
@@ -33,8 +35,10 @@ def _scale_and_bias(g: Sketch, x: DrawnTensor, shape: DrawnShape) -> tuple[Drawn
 def batch_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     channels = x.shape[1:2]
     require(is_static(*channels))
-    mean, variance = g.constant(channels, x.dtype, (-1, 1)), g.constant(channels, x.dtype, (0.25, 2))
-    out = x.computed(x.shape, around_zero(3 * (x.magnitude + 1) + 2), spread=x.spread)
+    # Beside a small variance, even the default epsilon counts.
+    variances = (1e-3, 4e-3) if x.dtype == "float32" and g.chance(0.2) else (0.25, 2)
+    mean, variance = g.constant(channels, x.dtype, (-1, 1)), g.constant(channels, x.dtype, variances)
+    out = x.computed(x.shape, around_zero(1.5 * (x.magnitude + 1) / math.sqrt(variances[0]) + 2), spread=x.spread)
     scale, bias = _scale_and_bias(g, x, channels)
     return g.op("BatchNormalization", x, scale, bias, mean, variance, out=out, epsilon=g.maybe(1e-3, 0.1, 0.5))
 
@@ -48,7 +52,7 @@ def instance_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 def group_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     channels = x.shape[1]
     require(is_static(channels))
-    groups = g.one_of([count for count in range(1, channels + 1) if channels % count == 0])
+    groups = g.one_of([count for count in range(1, min(channels, 64) + 1) if channels % count == 0])
     count = math.prod(x.shape[1:]) // groups
     scale, bias = _scale_and_bias(g, x, (channels,))
     out = _standardized(x, count)
@@ -59,16 +63,22 @@ def layer_norm(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.axis(x)
     count = math.prod(x.shape[axis:])
     scale, bias = _scale_and_bias(g, x, x.shape[axis:])
-    return g.op(
+    outs = [_standardized(x, count)]
+    if op_type == "LayerNormalization" and x.dtype == "float32" and g.chance(0.15):
+        # The mean, and the reciprocal of the deviation.
+        reduced = (*x.shape[:axis], *[1] * (x.rank - axis))
+        outs += [x.computed(reduced, x.bounds), x.computed(reduced, (0, 1e6))][: g.between(1, 2)]
+    results = g.ops(
         op_type,
         x,
         scale,
         # Without a bias, equal values would leave a result of nothing but rounding.
-        None if op_type == "RMSNormalization" or (g.chance(0.5) and _deviates(g, x, count)) else bias,
-        out=_standardized(x, count),
+        None if op_type == "RMSNormalization" or (g.chance(0.5) and deviates(g, x, count)) else bias,
+        outs=outs,
         axis=None if axis == x.rank - 1 and g.chance(0.5) else g.written(axis, x.rank),
         epsilon=_epsilon(g, x, count),
     )
+    return results[0]
 
 
 def lp_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -90,7 +100,7 @@ def mean_variance_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 def local_response_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     out = x.computed(x.shape, around_zero(x.magnitude))
-    return g.op("LRN", x, out=out, size=g.choose(1, 3, 5), alpha=g.maybe(0.5), beta=g.maybe(0.5), bias=g.maybe(2.0))
+    return g.op("LRN", x, out=out, size=g.choose(1, 3, 5, 7), alpha=g.maybe(0.5), beta=g.maybe(0.5), bias=g.maybe(2.0))
 
 
 OPERATORS = [

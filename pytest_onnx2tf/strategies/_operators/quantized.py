@@ -10,6 +10,7 @@ from pytest_onnx2tf.strategies._operators.convolution import grouping, window
 from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import BYTE, LIMITS, DrawnShape, DrawnTensor, around_zero, is_static, require
+from pytest_onnx2tf.strategies._values import Fill
 
 # Dividing and multiplying by these is exact.
 _SCALES = (2.0**-4, 2.0**-5, 2.0**-6)
@@ -17,17 +18,17 @@ _SCALES = (2.0**-4, 2.0**-5, 2.0**-6)
 _WEIGHTS = {"int8": (-63, 63), "uint8": (0, 127)}
 
 
-def _zero_point(g: Sketch, dtype: str) -> int:
+def usual_zero_point(g: Sketch, dtype: str) -> int:
     return g.choose(0, 128, 100, 7) if dtype == "uint8" else g.choose(0, 0, -20, 7)
 
 
-def _parameters(g: Sketch, shape: DrawnShape, dtype: str, axis: int | None) -> tuple[DrawnTensor, DrawnTensor]:
+def parameters(g: Sketch, shape: DrawnShape, dtype: str, axis: int | None) -> tuple[DrawnTensor, DrawnTensor]:
     """A scale and a zero point: for the whole tensor, or for each index of `axis`."""
     if axis is None:
-        return g.literal(g.one_of(_SCALES), "float32"), g.literal(_zero_point(g, dtype), dtype)
+        return g.literal(g.one_of(_SCALES), "float32"), g.literal(usual_zero_point(g, dtype), dtype)
     count, symmetric = shape[axis], dtype == "int8" and g.chance(0.7)
     require(is_static(count))
-    zero_points = [0 if symmetric else _zero_point(g, dtype) for _ in range(count)]
+    zero_points = [0 if symmetric else usual_zero_point(g, dtype) for _ in range(count)]
     return g.literal([g.one_of(_SCALES) for _ in range(count)], "float32"), g.literal(zero_points, dtype)
 
 
@@ -35,7 +36,7 @@ def _per_axis(g: Sketch, x: DrawnTensor) -> int | None:
     return g.axis(x) if g.opset >= 13 and x.rank and g.chance(0.3) else None
 
 
-def _dequantized(
+def dequantized(
     g: Sketch, q: DrawnTensor, scale: DrawnTensor, zero_point: DrawnTensor, axis: int | None
 ) -> DrawnTensor:
     low, high = q.bounds[0] - zero_point.bounds[1], q.bounds[1] - zero_point.bounds[0]
@@ -45,23 +46,29 @@ def _dequantized(
 
 def quantize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     # With hundreds of steps in the range, a computed value would too often be within rounding of one.
-    x = x if x.exact and x.spread else g.input(x.shape, x.dtype)
+    x = x if x.exact and (x.spread or g.hard) else g.input(x.shape, x.dtype)
     dtype, axis = g.one_of(BYTE), _per_axis(g, x)
-    scale, zero_point = _parameters(g, x.shape, dtype, axis)
-    q = g.op("QuantizeLinear", x, scale, zero_point, out=DrawnTensor(x.shape, dtype, LIMITS[dtype]), axis=axis)
-    return _dequantized(g, q, scale, zero_point, axis) if g.chance(0.7) and g.allows("DequantizeLinear") else q
+    scale, zero_point = parameters(g, x.shape, dtype, axis)
+    if x.fill is Fill.GRID and axis is None:
+        # These scales put values half-way between two steps.
+        scale = g.literal(g.choose(0.5, 1.0), "float32")
+    out = DrawnTensor(x.shape, dtype, LIMITS[dtype])
+    if dtype == "uint8" and axis is None and g.chance(0.15):
+        return g.op("QuantizeLinear", x, scale, out=out)
+    q = g.op("QuantizeLinear", x, scale, zero_point, out=out, axis=axis and g.written(axis, x.rank))
+    return dequantized(g, q, scale, zero_point, axis) if g.chance(0.7) and g.allows("DequantizeLinear") else q
 
 
 def dequantize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = _per_axis(g, x)
-    return _dequantized(g, x, *_parameters(g, x.shape, x.dtype, axis), axis)
+    return dequantized(g, x, *parameters(g, x.shape, x.dtype, axis), axis)
 
 
-def _weights(g: Sketch, shape: DrawnShape, dtype: str) -> DrawnTensor:
+def stored_weights(g: Sketch, shape: DrawnShape, dtype: str) -> DrawnTensor:
     return g.constant(shape, dtype, _WEIGHTS[dtype])
 
 
-def _geometry(g: Sketch, x: DrawnTensor, is_conv: bool) -> tuple[DrawnShape, DrawnShape, int, dict[str, Any]]:
+def geometry(g: Sketch, x: DrawnTensor, is_conv: bool) -> tuple[DrawnShape, DrawnShape, int, dict[str, Any]]:
     """The shapes of the weights and of the result, the products in each sum, and the attributes."""
     if not is_conv:
         columns = g.side(1)
@@ -75,10 +82,10 @@ def _geometry(g: Sketch, x: DrawnTensor, is_conv: bool) -> tuple[DrawnShape, Dra
 
 def on_dequantized_weights(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     """A float operator whose weights are stored in 8 bits, as in a QDQ model."""
-    shape, result, depth, attributes = _geometry(g, x, op_type == "Conv")
+    shape, result, depth, attributes = geometry(g, x, op_type == "Conv")
     axis = g.maybe(0 if op_type == "Conv" else 1, since=13)
-    stored = _weights(g, shape, g.choose("int8", "int8", "uint8"))
-    weights = _dequantized(g, stored, *_parameters(g, shape, stored.dtype, axis), axis)
+    stored = stored_weights(g, shape, g.choose("int8", "int8", "uint8"))
+    weights = dequantized(g, stored, *parameters(g, shape, stored.dtype, axis), axis)
     out = x.computed(result, around_zero(depth * x.magnitude * weights.magnitude))
     return g.op(op_type, x, weights, out=out, **attributes)
 
@@ -89,25 +96,25 @@ def _as_bytes(g: Sketch, x: DrawnTensor, dtype: str) -> DrawnTensor:
 
 def integer_product(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     x = _as_bytes(g, x, "uint8")
-    shape, result, depth, attributes = _geometry(g, x, op_type == "ConvInteger")
-    weights = _weights(g, shape, "uint8" if op_type == "ConvInteger" else g.one_of(BYTE))
-    zero_points = [g.literal(_zero_point(g, tensor.dtype), tensor.dtype) for tensor in (x, weights)]
+    shape, result, depth, attributes = geometry(g, x, op_type == "ConvInteger")
+    weights = stored_weights(g, shape, "uint8" if op_type == "ConvInteger" else g.one_of(BYTE))
+    zero_points = [g.literal(usual_zero_point(g, tensor.dtype), tensor.dtype) for tensor in (x, weights)]
     out = DrawnTensor(result, "int32", around_zero(depth * 255 * 128))
     return g.op(op_type, x, weights, *zero_points[: g.between(0, 2)], out=out, **attributes)
 
 
 def requantized_product(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     x = _as_bytes(g, x, x.dtype if x.dtype in BYTE else g.one_of(BYTE))
-    shape, result, depth, attributes = _geometry(g, x, op_type == "QLinearConv")
-    weights = _weights(g, shape, g.choose("int8", x.dtype))
-    scale, zero_point = _parameters(g, (), x.dtype, None)
-    weight_scale, weight_zero_point = _parameters(g, (), weights.dtype, None)
+    shape, result, depth, attributes = geometry(g, x, op_type == "QLinearConv")
+    weights = stored_weights(g, shape, g.choose("int8", x.dtype))
+    scale, zero_point = parameters(g, (), x.dtype, None)
+    weight_scale, weight_zero_point = parameters(g, (), weights.dtype, None)
     # An integer sum over an odd divisor is never half-way between two integers.
     divisor = 2 * round(24 * math.sqrt(depth)) + 1
     out_scale = g.literal(scale.magnitude * weight_scale.magnitude * divisor, "float32")
     bias = g.constant(result[1:2], "int32", (-999, 999)) if op_type == "QLinearConv" and g.chance(0.6) else None
     operands = [x, scale, zero_point, weights, weight_scale, weight_zero_point, out_scale]
-    operands.append(g.literal(_zero_point(g, x.dtype), x.dtype))
+    operands.append(g.literal(usual_zero_point(g, x.dtype), x.dtype))
     return g.op(op_type, *operands, bias, out=DrawnTensor(result, x.dtype, LIMITS[x.dtype]), **attributes)
 
 

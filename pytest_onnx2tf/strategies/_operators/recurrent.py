@@ -14,7 +14,7 @@ _OTHER_ACTIVATIONS = {"RNN": ["Sigmoid"], "GRU": ["Sigmoid", "Sigmoid"], "LSTM":
 
 def recurrent(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     steps, batch, width = x.shape
-    require(is_static(width) and steps <= 8)
+    require(is_static(width) and steps <= 40)
     direction = g.maybe("forward", "reverse", "bidirectional", "bidirectional")
     ways, hidden, is_lstm = 2 if direction == "bidirectional" else 1, min(g.side(1), 4), op_type == "LSTM"
     rows, state = _GATES[op_type] * hidden, (ways, batch, hidden)

@@ -47,17 +47,25 @@ REDUCTIONS = {
     "ReduceLogSum": Reduction(lambda x, n: span(map(math.log, _sum(x, n))), (0.125, 64)),
     "ReduceLogSumExp": Reduction(lambda x, n: (x.bounds[0], x.bounds[1] + math.log(n)), (-30, 30)),
 }
+_DEFINED_ON_NOTHING = ("ReduceSum", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceSumSquare")
 
 
 def reduce(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     row = REDUCTIONS[op_type]
-    x = g.within(x, *row.domain) if row.domain else x
+    # Only rounding in its input limits ReduceLogSumExp, and hard values come as they are.
+    if row.domain and not (op_type == "ReduceLogSumExp" and g.hard):
+        x = g.within(x, *row.domain)
     named = g.choose([g.axis(x)], [g.axis(x)], g.some(range(x.rank)), list(range(min(2, x.rank - 1), x.rank)))
     axes, keepdims = None if g.chance(0.06) else named, g.maybe(0, 0, 1)
+    if op_type == "ReduceSum" and g.opset >= 13 and g.chance(0.06):
+        return g.op(op_type, x, g.maybe(g.literal([])), out=x.moved(x.shape), noop_with_empty_axes=1, keepdims=keepdims)
     reduced = range(x.rank) if axes is None else axes
     shape = [1 if axis in reduced else n for axis, n in enumerate(x.shape) if keepdims != 0 or axis not in reduced]
     count = math.prod(x.shape[axis] for axis in reduced)
     require(op_type != "ReduceProd" or count <= 12)
+    # ONNX Runtime adds integers as doubles.
+    require(op_type != "ReduceSum" or x.dtype in REAL or count * x.magnitude < 2**53)
+    require(count or op_type in _DEFINED_ON_NOTHING)
     out = x.moved(shape) if op_type in ("ReduceMax", "ReduceMin") else x.computed(shape, row.image(x, count))
     return g.op(op_type, x, out=out, axes=axes and g.all_written(axes, x.rank), keepdims=keepdims)
 
@@ -81,7 +89,7 @@ def softmax(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
         require(x.clear_of_steps)
         out = DrawnTensor(x.shape, x.dtype, (0, 1), spread=False)
     else:
-        out = x.computed(x.shape, (0, 1) if op_type == "Softmax" else (-2 * x.magnitude - math.log(x.size), 0))
+        out = x.computed(x.shape, (0, 1) if op_type == "Softmax" else (-2 * x.magnitude - math.log(x.size or 1), 0))
     default = x.rank - 1 if g.opset >= 13 else 1
     return g.op(op_type, x, out=out, axis=None if axis == default and g.chance(0.5) else g.written(axis, x.rank))
 

@@ -15,12 +15,14 @@ from pytest_onnx2tf.strategies._tensor import (
     derived,
     is_static,
     require,
+    scaled,
     span,
 )
 
 _HALF = Fraction(1, 2)
-_SCALES = tuple(map(Fraction, (2, 2, 2, 3, 0.5, 1.5, 0.75, 2.5, 1)))
+_SCALES = tuple(map(Fraction, (2, 2, 2, 2, 3, 0.5, 0.5, 1.5, 0.75, 2.5, 1, 4, 0.25, 8)))
 _CUBIC_OVERSHOOT = 4
+_LONGEST_RESAMPLED = 130
 
 
 def _source_position(mode: str, index: int, old: int, new: int, scale: Fraction) -> Fraction:
@@ -53,7 +55,7 @@ def upsample(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     """Upsample, and Resize as it was before opset 11."""
     mode = g.choose("nearest", "linear" if x.rank == 4 else "nearest")
     factors = [1, 1, *(g.choose(2, 2, 1, 4) for _ in x.shape[2:])]
-    shape = tuple(size if factor == 1 else derived(size * factor, size) for size, factor in zip(x.shape, factors))
+    shape = scaled(x.shape, factors)
     scales = [float(factor) for factor in factors]
     written = scales if g.opset < 9 else g.literal(scales, "float32")
     return g.op(op_type, x, out=_resampled(x, mode, shape), mode=mode, scales=written)
@@ -71,6 +73,8 @@ def _new_sides(g: Sketch, sides: DrawnShape, by_sizes: bool) -> tuple[list[int],
 
 
 def resize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    # Further out, float32 no longer holds a coordinate precisely enough for two runtimes to agree.
+    require(max(x.shape[2:]) <= _LONGEST_RESAMPLED)
     if g.opset < 11:
         return upsample("Resize", g, x)
     mode = g.choose("nearest", "nearest", "linear", "linear", "cubic" if x.rank == 4 else "linear")
@@ -100,6 +104,16 @@ def resize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
         exclude_outside=g.maybe(0, 1) if mode == "cubic" else None,
         antialias=1 if g.opset >= 18 and mode == "linear" and x.rank == 4 and g.chance(0.2) else None,
         axes=list(range(2, x.rank)) if named else None,
+    )
+
+
+def resize_other_axes(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    """Of a tensor that is channels-last already, or along the channels."""
+    require(g.opset >= 11 and max(x.shape) <= _LONGEST_RESAMPLED)
+    mode, factors = g.choose(("nearest", [1, 2, 2, 1]), ("linear", [1, 2, 2, 1]), ("nearest", [1, 2, 1, 1]))
+    empty = g.literal([], "float32") if g.opset < 13 else None
+    return g.op(
+        "Resize", x, empty, g.literal(factors, "float32"), out=_resampled(x, mode, scaled(x.shape, factors)), mode=mode
     )
 
 
@@ -143,6 +157,7 @@ def roi_align(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 OPERATORS = [
     OperatorGenerator("Resize", resize, FLOAT, FEATURE_MAPS, 8),
+    OperatorGenerator("Resize", resize_other_axes, ("float32",), (4,), 0.6),
     OperatorGenerator("Upsample", lambda g, x: upsample("Upsample", g, x), FLOAT, FEATURE_MAPS, 4),
     OperatorGenerator("GridSample", grid_sample, ("float32",), (4, 5), 1.5),
     OperatorGenerator("RoiAlign", roi_align, ("float32",), (4,), 1.5, last_opset=21),

@@ -2,41 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from onnx import numpy_helper
 
 from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._tensor import ANY, NUMBER, DrawnTensor, derived, product, require, span
-
-
-def _known(sizes: int | Sequence[int]) -> DrawnTensor:
-    value = np.array(sizes, np.int64)
-    return DrawnTensor(value.shape, "int64", span(value.ravel().tolist()), spread=False, value=value)
+from pytest_onnx2tf.strategies._tensor import ANY, NUMBER, REAL, DrawnTensor, derived, product, require
 
 
 def _shape_of(g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    return g.op("Shape", x, out=_known(x.shape), final=True)
+    return g.op("Shape", x, out=DrawnTensor.of_sizes(x.shape), final=True)
 
 
 def shape(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     start, end = g.maybe(1, -1, -2, since=15), g.maybe(-1, 2, 9, since=15)
     require(x.shape[start:end])
-    return g.op("Shape", x, out=_known(x.shape[start:end]), start=start, end=end)
+    return g.op("Shape", x, out=DrawnTensor.of_sizes(x.shape[start:end]), start=start, end=end)
 
 
 def size(g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    return g.op("Size", x, out=_known(x.size))
+    return g.op("Size", x, out=DrawnTensor.of_sizes(x.size))
 
 
 def reshape_by_shape(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     """`x.reshape(x.shape[i], ..., -1)`."""
+    require(x.size)
     axes = list(range(g.between(1, x.rank - 1))) if g.chance(0.7) else [g.axis(x)]
     leading = [x.shape[axis] for axis in axes]
-    picked = g.op("Gather", _shape_of(g, x), g.literal(axes), out=_known(leading), final=True)
-    target = g.op("Concat", picked, g.literal([-1]), out=_known([*leading, -1]), final=True, axis=0)
+    picked = g.op("Gather", _shape_of(g, x), g.literal(axes), out=DrawnTensor.of_sizes(leading), final=True)
+    target = g.op("Concat", picked, g.literal([-1]), out=DrawnTensor.of_sizes([*leading, -1]), final=True, axis=0)
     rest = product([size for axis, size in enumerate(x.shape) if axis not in axes])
     return g.op("Reshape", x, target, out=x.moved([*leading, derived(rest, *x.shape)]))
 
@@ -58,11 +52,24 @@ def range_(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis, delta = g.axis(x), g.choose(1, 1, 2)
     length = x.shape[axis]
     if g.allows("Shape") and g.allows("Gather"):
-        limit = g.op("Gather", _shape_of(g, x), g.literal(axis), out=_known(length), final=True)
+        limit = g.op("Gather", _shape_of(g, x), g.literal(axis), out=DrawnTensor.of_sizes(length), final=True)
     else:
         limit = g.literal(length)
     out = DrawnTensor((derived(len(range(0, length, delta)), length),), "int64", (0, length))
+    if g.chance(0.25):
+        return g.op("Range", limit, g.literal(0), g.literal(-delta), out=out)
     return g.op("Range", g.literal(0), limit, g.literal(delta), out=out)
+
+
+def constant(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    return as_constant_node(g, g.constant(x.shape, x.dtype))
+
+
+def as_constant_node(g: Sketch, initializer: DrawnTensor) -> DrawnTensor:
+    require(initializer.dtype in REAL or g.opset >= 9)
+    value = initializer.data()
+    out = DrawnTensor(value.shape, initializer.dtype, initializer.bounds, spread=initializer.spread, value=value)
+    return g.op("Constant", out=out, value=numpy_helper.from_array(value))
 
 
 def eye_like(g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -76,5 +83,6 @@ OPERATORS = [
     OperatorGenerator("Expand", expand_as, NUMBER, from_rank(1), 0.3),
     OperatorGenerator("ConstantOfShape", constant_of_shape, NUMBER, from_rank(1), 0.3),
     OperatorGenerator("Range", range_, NUMBER, from_rank(1), 0.3),
+    OperatorGenerator("Constant", constant, NUMBER, weight=0.1),
     OperatorGenerator("EyeLike", eye_like, ("float32", "int64"), (2,), 0.3),
 ]

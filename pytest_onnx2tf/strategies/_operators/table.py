@@ -27,9 +27,9 @@ from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
 from pytest_onnx2tf.strategies._schema import signature
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._space import Focus
-from pytest_onnx2tf.strategies._tensor import require
+from pytest_onnx2tf.strategies._tensor import DrawnTensor, require
 
-__all__ = ["CHANGE_LAYOUT", "OPERATORS", "OP_TYPES", "Moment", "OperatorGenerator", "draw"]
+__all__ = ["CHANGE_LAYOUT", "OPERATORS", "OP_TYPES", "Moment", "OperatorGenerator", "apply", "draw", "named"]
 
 OPERATORS: tuple[OperatorGenerator, ...] = (
     *unary.OPERATORS,
@@ -67,7 +67,18 @@ def draw(g: Sketch, rank: int | None, dtype: str, moment: Moment) -> OperatorGen
     return g.rng.choices(operators, cum_weights=weights)[0]
 
 
-@functools.lru_cache(maxsize=4096)
+def named(op_type: str, g: Sketch, rank: int | None, dtype: str) -> OperatorGenerator:
+    """Like `draw`, among the generators of one operator."""
+    operators, weights = _menu(g.space.operators & {op_type}, "layout", g.opset, rank, dtype, Moment.ANY)
+    require(operators)
+    return g.rng.choices(operators, cum_weights=weights)[0]
+
+
+def apply(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    return named(op_type, g, x.rank, x.dtype).generate(g, x)
+
+
+@functools.lru_cache(maxsize=16384)
 def _menu(
     allowed: frozenset[str], focus: Focus, opset: int, rank: int | None, dtype: str, moment: Moment
 ) -> tuple[list[OperatorGenerator], list[float]]:

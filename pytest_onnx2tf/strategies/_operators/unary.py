@@ -23,6 +23,7 @@ from pytest_onnx2tf.strategies._tensor import (
     require,
     span,
 )
+from pytest_onnx2tf.strategies._values import Fill
 
 Image = Callable[[float, float], Bounds]
 
@@ -53,7 +54,9 @@ def _rectified(floor: float, gain: float = 1.0) -> Image:
 CURVES = {
     "Sigmoid": Curve(_monotonic(lambda x: 0.5 + 0.5 * math.tanh(x / 2)), dtypes=REAL, weight=3),
     "Tanh": Curve(_monotonic(math.tanh), dtypes=REAL, weight=1.5),
-    "LeakyRelu": Curve(lambda lo, hi: (1.5 * min(lo, 0), max(hi, 0)), None, {"alpha": (0.2, 0.5, 1.5)}, weight=2),
+    "LeakyRelu": Curve(
+        lambda lo, hi: (1.5 * min(lo, 0), max(hi, -lo)), None, {"alpha": (0.2, 0.5, 1.5, 0.0, -0.5)}, weight=2
+    ),
     "Elu": Curve(_rectified(-2), None, {"alpha": (0.5, 2.0)}, weight=1),
     "Celu": Curve(_rectified(-2), None, {"alpha": (0.5, 2.0)}, ("float32",)),
     "Selu": Curve(_rectified(-4, 2), None, {"alpha": (0.5, 2.0), "gamma": (0.5, 2.0)}),
@@ -76,16 +79,28 @@ CURVES = {
     "Acos": Curve(_monotonic(math.acos), (-0.875, 0.875), weight=0.2),
     "Atan": Curve(_monotonic(math.atan), weight=0.2),
     "Sinh": Curve(_monotonic(math.sinh), (-4, 4), weight=0.2),
-    "Cosh": Curve(_fixed(1, 28), (-4, 4), weight=0.2),
+    "Cosh": Curve(lambda lo, hi: (1, math.cosh(max(-lo, hi))), (-4, 4), weight=0.2),
     "Asinh": Curve(_monotonic(math.asinh), weight=0.2),
     "Acosh": Curve(_monotonic(math.acosh), (1.125, 64), weight=0.2),
     "Atanh": Curve(_monotonic(math.atanh), (-0.875, 0.875), weight=0.2),
 }
 
+# An input carries no rounding error that a curve could magnify, so it may go much further.
+_INPUT_DOMAINS: dict[str, Bounds] = {
+    **dict.fromkeys(("Mish", "Softplus"), (-1e4, 1e4)),
+    **dict.fromkeys(("Exp", "Sinh", "Cosh"), (-80, 80)),
+    **dict.fromkeys(("Log", "Sqrt", "Reciprocal"), (1e-12, 1e12)),
+    **dict.fromkeys(("Sin", "Cos"), (-300, 300)),
+    **dict.fromkeys(("Asin", "Acos"), (-1, 1)),
+    "Acosh": (1.01, 1e12),
+    "Atanh": (-0.999, 0.999),
+}
+
 
 def curve(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     shape = CURVES[op_type]
-    x = g.within(x, *shape.domain) if shape.domain else x
+    domain = _INPUT_DOMAINS.get(op_type, shape.domain) if x.fill is Fill.MAGNITUDES else shape.domain
+    x = g.within(x, *domain) if domain else x
     attributes = {name: g.maybe(*values) for name, values in shape.attributes.items()}
     return g.op(op_type, x, out=x.computed(x.shape, shape.image(*x.bounds)), final=False, **attributes)
 
@@ -94,15 +109,34 @@ def without_rounding(op_type: str, image: Image, g: Sketch, x: DrawnTensor) -> D
     return g.op(op_type, x, out=DrawnTensor(x.shape, x.dtype, image(*x.bounds), x.exact, spread=False))
 
 
-def identity(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    return g.op(op_type, x, out=x.moved(x.shape))
+def identity(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    return g.op("Identity", x, out=x.moved(x.shape))
+
+
+# The first three are activations that TFLite can fuse. The others differ from one of them at one end.
+_CLIP_LIMITS = (
+    *((0.0, 6.0), (-1.0, 1.0), (0.0, None)),
+    *((0.0, 1.0), (-2.0, 3.0), (-1.0, 6.0), (1.0, 6.0), (-1.0, 0.0), (-1.0, None), (None, 1.0), (None, None)),
+    (1.0, -1.0),  # The spec lets the upper limit win.
+)
 
 
 def clip(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.dtype in FLOAT or g.opset >= 12)
-    low, high = g.choose((0.0, 6.0), (-1.0, 1.0), (0.0, 1.0), (-2.0, 3.0), (0.0, None), (None, 1.0), (None, None))
-    bounds = span(min(max(end, -math.inf if low is None else low), high or math.inf) for end in x.bounds)
-    return g.op("Clip", x, out=DrawnTensor(x.shape, x.dtype, bounds, x.exact, spread=False), min=low, max=high)
+    low, high = g.one_of(_CLIP_LIMITS if g.opset >= 13 else _CLIP_LIMITS[:-1])
+    if g.opset >= 11 and g.chance(0.1):
+        ends = [None if end is None else g.literal(end, x.dtype, run_time=0.7) for end in (low, high)]
+        return g.op("Clip", x, *ends, out=_clipped(x, low, high))
+    return clip_to(g, x, low, high)
+
+
+def clip_to(g: Sketch, x: DrawnTensor, low: float | None, high: float | None) -> DrawnTensor:
+    return g.op("Clip", x, out=_clipped(x, low, high), min=low, max=high)
+
+
+def _clipped(x: DrawnTensor, low: float | None, high: float | None) -> DrawnTensor:
+    floor, ceiling = -math.inf if low is None else low, math.inf if high is None else high
+    return DrawnTensor(x.shape, x.dtype, span(min(max(end, floor), ceiling) for end in x.bounds), x.exact, spread=False)
 
 
 def step(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -123,12 +157,25 @@ def shrink(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return g.op("Shrink", x, out=out, bias=g.maybe(0.25, 1.0), lambd=g.maybe(0.25, 1.0))
 
 
+def is_inf(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    out = DrawnTensor(x.shape, "bool", (0, 1))
+    return g.op("IsInf", x, out=out, detect_negative=g.maybe(0, 1), detect_positive=g.maybe(0, 1))
+
+
+def dropout(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    return g.op("Dropout", x, out=x.moved(x.shape), ratio=g.maybe(0.25, 0.5))
+
+
 def predicate(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return g.op(op_type, x, out=DrawnTensor(x.shape, "bool", (0, 1)))
 
 
 def cast(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     dtype = g.dtype if x.dtype != g.dtype and g.chance(0.7) else g.one_of(g.space.dtypes)
+    return cast_to(g, x, dtype, op_type)
+
+
+def cast_to(g: Sketch, x: DrawnTensor, dtype: str, op_type: str = "Cast") -> DrawnTensor:
     if dtype not in REAL:
         require(x.clear_of_steps)
         out = DrawnTensor(x.shape, dtype, (0, 1) if dtype == "bool" else span(map(math.trunc, x.bounds)))
@@ -160,14 +207,15 @@ OPERATORS = [
     OperatorGenerator("Neg", partial(without_rounding, "Neg", _monotonic(lambda x: -x)), _SIGNED),
     OperatorGenerator("BitwiseNot", partial(without_rounding, "BitwiseNot", _monotonic(lambda x: -1 - x)), INTEGER),
     OperatorGenerator("Clip", clip, _SIGNED, weight=2),
-    OperatorGenerator("Identity", partial(identity, "Identity"), ANY, weight=0.5),
-    OperatorGenerator("Dropout", partial(identity, "Dropout"), weight=0.2),
+    OperatorGenerator("Identity", identity, ANY, weight=0.5),
+    OperatorGenerator("Dropout", dropout, weight=0.2),
     *(OperatorGenerator(name, partial(step, name), weight=0.4) for name in ("Floor", "Ceil", "Round")),
     OperatorGenerator("Sign", partial(step, "Sign"), NUMBER, weight=0.4),
     OperatorGenerator("ThresholdedRelu", thresholded_relu, weight=0.3),
     OperatorGenerator("Shrink", shrink, ("float32",), weight=0.3),
     OperatorGenerator("Not", partial(predicate, "Not"), BOOL, weight=4),
-    *(OperatorGenerator(name, partial(predicate, name), ("float32",), weight=0.1) for name in ("IsNaN", "IsInf")),
+    OperatorGenerator("IsNaN", partial(predicate, "IsNaN"), ("float32",), weight=0.1),
+    OperatorGenerator("IsInf", is_inf, ("float32",), weight=0.1),
     OperatorGenerator("Cast", partial(cast, "Cast"), ANY, weight=2),
     OperatorGenerator("Cast", partial(cast, "Cast"), (*INTEGER, *BOOL), weight=10),
     OperatorGenerator("CastLike", partial(cast, "CastLike"), ANY, weight=0.3),
