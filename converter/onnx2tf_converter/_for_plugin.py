@@ -10,6 +10,7 @@ from onnx2tf_converter._files import write_atomically
 from onnx2tf_converter._interface import input_sizes, io_permutations
 from onnx2tf_converter._load import external_files, load_model
 from onnx2tf_converter._origins import read_origins
+from onnx2tf_converter._tflite.flatbuffer import serialize
 from onnx2tf_converter._tflite.model import count_operators
 from onnx2tf_converter._tflite.versions import Requirement, runtime_requirements
 
@@ -29,6 +30,7 @@ __all__ = [
     "operator_counts",
     "read_origins",
     "runtime_requirements",
+    "serialize",
     "suggest",
     "tf",
     "trace",

@@ -16,7 +16,7 @@ from onnx import NodeProto, helper, numpy_helper
 RESHAPING = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Dropout"})
 SELECTING = RESHAPING | {"Slice", "Split", "Concat", "Expand", "Tile", "Gather", "GatherND", "GatherElements", "Pad"}
 """Operators whose results are copies of their data."""
-_SHAPE_READERS = ("Shape", "Size")
+SHAPE_READERS = ("Shape", "Size")
 _SMALL_CONSTANT = 4096
 
 
@@ -87,7 +87,7 @@ class Graph:
     def downstream(self, values: Iterable[str], *, through_shapes: bool) -> set[str]:
         reached = set(values)
         for node in self.nodes:
-            if (through_shapes or node.op_type not in _SHAPE_READERS) and not reached.isdisjoint(reads(node)):
+            if (through_shapes or node.op_type not in SHAPE_READERS) and not reached.isdisjoint(reads(node)):
                 reached.update(filter(None, node.output))
         return reached
 
@@ -124,7 +124,7 @@ class Graph:
         inline = stored.data_location != onnx.TensorProto.EXTERNAL
         return numpy_helper.to_array(stored) if inline and math.prod(stored.dims) <= _SMALL_CONSTANT else None
 
-    def inferred(self, shapes: Mapping[str, Sequence[int]]) -> dict[str, onnx.TypeProto.Tensor]:
+    def inferred(self, shapes: Mapping[str, Sequence[int] | None]) -> dict[str, onnx.TypeProto.Tensor]:
         """The type of each value that ONNX can infer, given the shapes of the inputs."""
         kinds = {info.name: info.type.tensor_type.elem_type for info in self.proto.graph.input}
         inputs = [helper.make_tensor_value_info(name, kinds[name], shapes[name]) for name in self.inputs]
@@ -134,7 +134,7 @@ class Graph:
                 small.append(tensor)
             else:
                 inputs.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
-        skeleton = self._model(self.nodes, inputs, [], small)
+        skeleton = self.assemble(self.nodes, inputs, [], small)
         graph = onnx.shape_inference.infer_shapes(skeleton, data_prop=True).graph
         return {info.name: info.type.tensor_type for info in (*graph.input, *graph.value_info)} | {
             tensor.name: helper.make_tensor_type_proto(tensor.data_type, tensor.dims).tensor_type for tensor in small
@@ -152,19 +152,20 @@ class Graph:
         needed = {name for node in nodes for name in reads(node)} | {info.name for info in infos}
         weights = [tensor for name, tensor in self.initializers.items() if name in needed and name not in inputs]
         weights += [numpy_helper.from_array(array, name) for name, array in (constants or {}).items()]
-        return self._model(nodes, [describe(name, array) for name, array in inputs.items()], infos, weights)
+        return self.assemble(nodes, [describe(name, array) for name, array in inputs.items()], infos, weights)
 
     def cut(self, inputs: Mapping[str, NDArray[Any]], outputs: Collection[str]) -> onnx.ModelProto:
         """The model that computes ``outputs`` from ``inputs``, which may be intermediate values."""
         return self.build([self.nodes[index] for index in self.upstream(outputs, inputs)], inputs, outputs)
 
-    def _model(
+    def assemble(
         self,
         nodes: Sequence[NodeProto],
         inputs: Sequence[onnx.ValueInfoProto],
         outputs: Sequence[onnx.ValueInfoProto],
         weights: Sequence[onnx.TensorProto],
     ) -> onnx.ModelProto:
+        """A model of these parts, with this one's opsets and functions."""
         # From IR version 4, a weight need not also be an input.
         model = onnx.ModelProto(ir_version=max(self.proto.ir_version, 4), opset_import=self.proto.opset_import)
         model.functions.extend(self.proto.functions)
