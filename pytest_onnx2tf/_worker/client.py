@@ -21,6 +21,8 @@ from dataclasses import dataclass
 from multiprocessing import connection
 from typing import Any, ParamSpec, TypeVar
 
+from pytest_onnx2tf._worker.programs import describe_exit
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -138,11 +140,7 @@ class _Process:
     def _obituary(self, timeout: float) -> str:
         if self._timed_out:
             return f"timed out after {timeout:g} s (set timeout= to wait longer)"
-        status = self._child.returncode
-        if status >= 0:
-            return f"the process exited with status {status}"
-        names = {number.value: number.name for number in signal.Signals}
-        return f"the process crashed with {names.get(-status, f'signal {-status}')}"
+        return f"the process {describe_exit(self._child.returncode)}"
 
     def _read_log(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_BYTES))

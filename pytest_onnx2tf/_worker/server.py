@@ -69,11 +69,16 @@ def _answer(context: Context | None, request: bytes) -> bytes:
         function, args, kwargs = pickle.loads(request)
         return pickle.dumps((None, function(*args, **kwargs)), pickle.HIGHEST_PROTOCOL)
     except BaseException as error:  # The process boundary: a converter may even call sys.exit.
-        if (own := _as_own_error(error)) is not None:
-            return pickle.dumps((str(error), own))
-        return pickle.dumps(("".join(traceback.format_exception_only(error)).strip(), None))
+        return _failure(error)
     finally:
         sys.stderr.flush()
+
+
+def _failure(error: BaseException) -> bytes:
+    """Apart from ``_answer``, where a variable that held the error would keep the task's processes and files alive."""
+    if (own := _as_own_error(error)) is not None:
+        return pickle.dumps((str(error), own))
+    return pickle.dumps(("".join(traceback.format_exception_only(error)).strip(), None))
 
 
 def _as_own_error(error: BaseException) -> BaseException | None:
