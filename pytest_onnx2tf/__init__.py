@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         Outcome,
         Port,
         Record,
+        TargetNeeds,
         Violation,
     )
 
@@ -31,6 +32,7 @@ __all__ = [
     "Outcome",
     "Port",
     "Record",
+    "TargetNeeds",
     "UsageError",
     "Violation",
     "assert_parity",

@@ -20,6 +20,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
+def first_few(lines: Sequence[str], most: int) -> list[str]:
+    """Cut a long list short, with a line that says so."""
+    return [*lines[:most], f"and {len(lines) - most} more"] if len(lines) > most else list(lines)
+
+
 def figure(value: float | None) -> str:
     """Format an error with two digits."""
     return "" if value is None else "0" if value == 0 else f"{value:.1e}"

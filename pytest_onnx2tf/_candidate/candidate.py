@@ -22,6 +22,7 @@ from pytest_onnx2tf._candidate.signatures import Signature, choose, read_signatu
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._options.layout import Permutation
 from pytest_onnx2tf._options.options import FilePath, Options
+from pytest_onnx2tf._options.runtime_spec import RuntimeSpec
 from pytest_onnx2tf._record.record import FileFacts, Port
 from pytest_onnx2tf._source.model import Array, Declaration, Model
 from pytest_onnx2tf._worker.client import TaskFailed, Worker
@@ -56,7 +57,7 @@ class Format:
     """One row of ``FORMATS``."""
 
     describe: Callable[[Artifact], Candidate]
-    load: Callable[[Artifact, str], Runner]
+    load: Callable[[Artifact, RuntimeSpec], Runner]
     runtime_label: str | None = None
     """Set where the ``runtime`` option has no say."""
 
@@ -84,7 +85,7 @@ def _describe_tflite(artifact: Artifact) -> Candidate:
         raise ConverterFailed(f"The TFLite file ({len(data)} bytes) is truncated or damaged.") from error
 
 
-def _load_tflite(artifact: Artifact, runtime: str) -> Runner:
+def _load_tflite(artifact: Artifact, runtime: RuntimeSpec) -> Runner:
     return resolve(runtime).load(content(artifact))
 
 
@@ -101,7 +102,7 @@ def _describe_onnx(artifact: Artifact) -> Candidate:
     return Candidate(artifact, replace(facts, max_rank=len(widest.shape), max_rank_tensor=widest.name))
 
 
-def _load_onnx(artifact: Artifact, runtime: str) -> Runner:
+def _load_onnx(artifact: Artifact, runtime: RuntimeSpec) -> Runner:
     evaluate = references.onnxruntime(artifact.data)
     names = list(Model(artifact.data).inputs)
     return lambda arrays: list(evaluate(dict(zip(names, arrays))).values())
@@ -118,21 +119,21 @@ FORMATS: Mapping[str, Format] = {
 }
 
 
-def runtime_label(candidate: Candidate, runtime: str) -> str:
+def runtime_label(candidate: Candidate, runtime: RuntimeSpec) -> str:
     return FORMATS[candidate.artifact.kind].runtime_label or resolve(runtime).label
 
 
-def can_run_on(candidate: Candidate, runtime: str) -> bool:
+def can_run_on(candidate: Candidate, runtime: RuntimeSpec) -> bool:
     """Other formats have one runtime each, which stands in for the default and for no other."""
     kind = candidate.artifact.kind
     return kind == "tflite" or runtime == Options.runtime or (kind, runtime) == ("saved_model", "tensorflow")
 
 
-def load(artifact: Artifact, runtime: str) -> Runner:
+def load(artifact: Artifact, runtime: RuntimeSpec) -> Runner:
     return FORMATS[artifact.kind].load(artifact, runtime)
 
 
-def run(artifact: Artifact, runtime: str, samples: Sequence[Sequence[Array]]) -> list[list[Array]]:
+def run(artifact: Artifact, runtime: RuntimeSpec, samples: Sequence[Sequence[Array]]) -> list[list[Array]]:
     """For the worker: the outputs for each sample, all in the file's order."""
     return list(map(load(artifact, runtime), samples))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ai_edge_litert import schema_py_generated as schema
 
@@ -125,6 +125,25 @@ def has_state(data: bytes) -> bool:
 def operator_names(model: Any) -> list[str]:
     """By opcode index. A custom operator goes by its own name."""
     return [_operator_name(model.OperatorCodes(index)) for index in range(model.OperatorCodesLength())]
+
+
+class NamedOperator(NamedTuple):
+    name: str
+    output: str
+    """The name of the first tensor that it writes, if any."""
+
+
+def named_operators(data: bytes) -> list[list[NamedOperator]]:
+    """The operators of each subgraph."""
+    model = root(data)
+    names = operator_names(model)
+
+    def named(graph: Any, operator: Any) -> NamedOperator:
+        output = text(graph.Tensors(operator.Outputs(0)).Name()) if operator.OutputsLength() else ""
+        return NamedOperator(names[operator.OpcodeIndex()], output)
+
+    graphs = map(model.Subgraphs, range(model.SubgraphsLength()))
+    return [[named(graph, graph.Operators(index)) for index in range(graph.OperatorsLength())] for graph in graphs]
 
 
 def dtype_name(tensor: Any) -> str:

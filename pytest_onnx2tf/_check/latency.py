@@ -14,6 +14,7 @@ from pytest_onnx2tf._check.trial import Trial
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._options.layout import IoLayout
 from pytest_onnx2tf._options.options import FilePath
+from pytest_onnx2tf._options.runtime_spec import RuntimeSpec
 from pytest_onnx2tf._record.record import Latency
 from pytest_onnx2tf._source.model import Array
 from pytest_onnx2tf._worker.client import TaskFailed
@@ -37,7 +38,7 @@ def measure(trial: Trial, links: Sequence[Link], earlier_file: FilePath) -> Late
     return Latency(seconds, earlier_seconds, label)
 
 
-def _race(jobs: Sequence[tuple[Artifact, Sequence[Array]]], runtime: str) -> list[float]:
+def _race(jobs: Sequence[tuple[Artifact, Sequence[Array]]], runtime: RuntimeSpec) -> list[float]:
     """For the worker. The files take turns, so that a busy machine slows both."""
     runs = [(candidates.load(artifact, runtime), arrays) for artifact, arrays in jobs]
     for runner, arrays in runs:

@@ -14,10 +14,11 @@ import pytest_onnx2tf._candidate.candidate as candidates
 import pytest_onnx2tf._check.latency as latency
 import pytest_onnx2tf._check.rules.excuses as excuses
 import pytest_onnx2tf._check.rules.weak_outputs as weak_outputs
+import pytest_onnx2tf._check.targets as targets
 from onnx2tf_converter import ConversionError
 from pytest_onnx2tf._candidate.candidate import Candidate
 from pytest_onnx2tf._candidate.interface import Binding, InterfaceMismatch, Link
-from pytest_onnx2tf._candidate.runtimes import explain_failure, why_unavailable
+from pytest_onnx2tf._candidate.runtimes import explain_failure, for_worker, why_unavailable
 from pytest_onnx2tf._check.diagnose.causes import likely_cause
 from pytest_onnx2tf._check.diagnose.reduce import reduce
 from pytest_onnx2tf._check.diagnose.trace import trace
@@ -28,6 +29,7 @@ from pytest_onnx2tf._compare.criteria import FLOAT32, check_names
 from pytest_onnx2tf._converters import resolve
 from pytest_onnx2tf._converters.bundled import Bundled
 from pytest_onnx2tf._converters.running import convert
+from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._inputs.reading import read_samples, takes_generator
 from pytest_onnx2tf._options.layout import layout_name
 from pytest_onnx2tf._options.options import Options
@@ -54,6 +56,7 @@ class _Ended(Exception):
 def run(worker: Worker, model: ModelLike, options: Options) -> Record:
     """Check one model."""
     started = time.perf_counter()
+    options = replace(options, runtime=for_worker(options.runtime))
     with as_usage_errors(), open_model(worker, model) as opened:
         record = _Check(worker, opened, options).run()
     return replace(record, seconds=time.perf_counter() - started)
@@ -135,6 +138,8 @@ class _Check:
         try:
             reading, notes = trial.judge()
         except TaskFailed as failure:
+            if isinstance(failure.error, UsageError):
+                raise failure.error from None
             if reason := why_unavailable(failure):
                 raise _Ended(
                     "inconclusive", f"The check could not run on {self._fields['runtime']}: {reason}."
@@ -173,6 +178,7 @@ class _Check:
         coarser_file = trial.candidate.facts.precision != "float32"
         if blamed or options.layers or (options.find_culprit and trial.precision.reduced and coarser_file):
             self._look_inside(trial, reading, blamed)
+        self._fields["target"] = targets.measure(self._worker, trial.candidate, options)
         if options.latency_against is not None:
             self._fields["latency"] = latency.measure(trial, reading.inputs, options.latency_against)
 

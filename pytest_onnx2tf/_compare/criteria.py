@@ -15,6 +15,7 @@ from pytest_onnx2tf._compare.precision import Precision as Precision
 from pytest_onnx2tf._compare.precision import precision_of_value
 from pytest_onnx2tf._errors import UsageError, suggest
 from pytest_onnx2tf._options.options import CRITERIA, Options
+from pytest_onnx2tf._options.runtime_spec import RuntimeSpec
 from pytest_onnx2tf._record.record import FileFacts
 from pytest_onnx2tf._source.graph import RESHAPING, SELECTING, Graph
 from pytest_onnx2tf._source.model import Array, Model, Sample, is_float
@@ -28,7 +29,7 @@ _SQUASHING_OPS = ("Sigmoid", "Softmax", "Tanh")
 _DEEP, _SQUASHED_SHARE = 50, 5e-4
 
 
-def precision_of(model: Model, facts: FileFacts, runtime: str) -> Precision:
+def precision_of(model: Model, facts: FileFacts, runtime: RuntimeSpec) -> Precision:
     """That of the coarsest output."""
     float16_runtime = facts.kind == "tflite" and resolve(runtime).float16
     found = (precision_of_value(model.graph, name, facts.precision, float16_runtime) for name in model.outputs)

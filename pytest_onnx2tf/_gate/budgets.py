@@ -6,9 +6,11 @@ import fnmatch
 from collections.abc import Iterable, Iterator
 
 from pytest_onnx2tf._errors import suggest
+from pytest_onnx2tf._gate.target_budgets import TARGET_BUDGETS, target_violations
 from pytest_onnx2tf._options.kinds import byte_count
 from pytest_onnx2tf._options.options import Options
 from pytest_onnx2tf._record.record import FileFacts, Latency, Record, Violation
+from pytest_onnx2tf._text import first_few
 
 _REASONS_SHOWN = 5
 _FORMATS = {"tflite": "a TFLite", "onnx": "an ONNX"}
@@ -27,6 +29,10 @@ def violations(options: Options, record: Record) -> tuple[Violation, ...]:
         found += _latency_violations(options.max_latency_ratio, record.latency)
     elif options.latency_against is not None:
         unmeasured.append("latency_against")
+    if record.target is not None:
+        found += target_violations(options, record.target)
+    else:
+        unmeasured += [rule for rule in TARGET_BUDGETS if getattr(options, rule) is not None]
     if record.outcome == "pass":  # Any other outcome already says why there was nothing to measure.
         found += (Violation(rule, "it could not be measured on this candidate") for rule in unmeasured)
     return tuple(found)
@@ -40,9 +46,7 @@ def _file_budgets(options: Options) -> list[str]:
 def _file_violations(options: Options, facts: FileFacts) -> Iterator[Violation]:
     if options.max_transposes is not None and facts.transposes > options.max_transposes:
         lines = [f"the file has {facts.transposes}, and the budget is {options.max_transposes}"]
-        lines += facts.transpose_reasons[:_REASONS_SHOWN]
-        if len(facts.transpose_reasons) > _REASONS_SHOWN:
-            lines.append(f"and {len(facts.transpose_reasons) - _REASONS_SHOWN} more")
+        lines += first_few(facts.transpose_reasons, _REASONS_SHOWN)
         yield Violation("max_transposes", "\n  ".join(lines))
     if options.max_size is not None and facts.size > (limit := byte_count(options.max_size)):
         yield Violation("max_size", f"the file has {facts.size:,} bytes, and the budget is {limit:,}")

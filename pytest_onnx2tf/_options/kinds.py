@@ -144,10 +144,21 @@ def _size(name: str, value: Any) -> int:
     return round(float(match[1]) * _BYTES_PER_UNIT[match[2]])
 
 
+def release_number(release: str) -> tuple[int, ...]:
+    """The major and minor numbers of a release that ``RELEASE`` accepts."""
+    return tuple(map(int, release.split(".")[:2]))
+
+
+def _is_release(value: Any) -> bool:
+    # Not a float, in which 2.10 would be 2.1.
+    return isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]+){1,2}", value) is not None
+
+
 NUMBER = _number("a number", lambda v: True)
 NON_NEGATIVE = _number("a number of 0 or more", lambda v: v >= 0)
 POSITIVE = _number("a number above 0", lambda v: v > 0)
 SIZE = ValueKind(_size, text_forms.read_text, "SIZE")
+RELEASE = ValueKind(_expect("a release as text, such as '2.14'", _is_release), text_forms.read_text, "RELEASE")
 TRUTH = ValueKind(_expect("True or False", lambda v: isinstance(v, bool)), text_forms.read_truth, "true|false")
 FLAG = replace(TRUTH, metavar="", form="flag")
 NAME = ValueKind(_expect("a name", lambda v: isinstance(v, str) and bool(v)), text_forms.read_text, "NAME")

@@ -141,6 +141,11 @@ class Options(DeclaredOptions):
         kinds.OPERATOR_NAMES, "budget: TFLite operators that must not appear", default=(), tags=Tag.ANY_GRAPH
     )
     builtin_only: bool = option(kinds.FLAG, "budget: no Flex or custom operators", default=False, tags=Tag.ANY_GRAPH)
+    max_arena: int | str | None = option(kinds.SIZE, "budget: the memory that TFLite Micro needs to run the file")
+    npu: str | None = option(kinds.NAME, "budget: Vela puts every operator on this NPU, such as ethos-u55-128")
+    oldest_runtime: str | None = option(
+        kinds.RELEASE, "budget: this release of TensorFlow Lite has every operator, such as 2.14", tags=Tag.ANY_GRAPH
+    )
     latency_against: FilePath | None = option(kinds.PATH, "an earlier .tflite file to time beside the candidate")
     max_latency_ratio: float = option(
         kinds.POSITIVE,

@@ -179,6 +179,20 @@ class Latency:
 
 
 @dataclass(frozen=True)
+class TargetNeeds:
+    """What the file needs of its target. Each figure is measured only for the budget that asks for it."""
+
+    arena: int | None = None
+    """Bytes of TFLite Micro's arena, for ``max_arena``."""
+    cpu_operators: tuple[str, ...] | None = None
+    """For ``npu``: a line for each operator that Vela leaves on the CPU, with its node and the reason."""
+    releases: Mapping[str, tuple[int, ...] | None] | None = None
+    """For ``oldest_runtime``: the first release of TensorFlow Lite with each version of an operator, if known."""
+    unmeasured: Mapping[str, str] = field(default_factory=dict)
+    """By budget, why it could not be measured."""
+
+
+@dataclass(frozen=True)
 class Violation:
     """A budget or a baseline that is not met."""
 
@@ -208,6 +222,7 @@ class Record:
     """Filled on a mismatch, for a quantized file, and with ``layers=True``."""
     facts: FileFacts | None = None
     latency: Latency | None = None
+    target: TargetNeeds | None = None
     violations: tuple[Violation, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,17 @@ def test_a_new_finding_is_a_test_that_fails_until_the_fault_is_fixed(project):
     project.runpytest().assert_outcomes(passed=1)
 
 
+@pytest.mark.parametrize(("runtime", "stored"), [("builtin", "builtin"), (f"python:{sys.executable}", None)])
+def test_a_finding_stores_only_a_built_in_runtime(project, runtime, stored):
+    project.makepyfile(
+        blunt="from onnx2tf_converter import convert\nfrom faulty import wrong_tanh\n"
+        "def run(model): return convert(wrong_tanh(model))"
+    )
+    assert main([*FIND_TANH, "--converter", "blunt:run", "--runtime", runtime]) == 1
+    (manifest,) = project.path.glob("onnx2tf-findings/*/onnx2tf-finding.json")
+    assert json.loads(manifest.read_bytes())["check"].get("runtime") == stored
+
+
 def test_a_known_fault_is_strictly_expected_to_fail(project, manifest):
     edit(manifest, expected_to_fail="reported upstream")
     project.runpytest(FAULTY).assert_outcomes(xfailed=1)
@@ -57,6 +69,8 @@ def test_a_campaign_leaves_a_known_finding_alone_and_passes(manifest, capsys):
     [
         ({"format_version": 2}, "*has format version 2*"),
         ({"check": {"converter": "rm {input} {output}"}}, '*"check" may set only*'),
+        ({"check": {"runtime": "true {model} {input} {output}"}}, '*"runtime" may only be one of*'),
+        ({"check": {"runtime": ["xnnpack", "faulty:same"]}}, '*"runtime" may only be one of*'),
         ({"expected_to_fail": ["x"]}, "*must be a reason*"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The ways to run a TFLite file. ``resolve`` runs in the user's process, and the runners live in the worker."""
+"""The ways to run a TFLite file. A runtime is found in the user's process, and its runners live in the worker."""
 
 from __future__ import annotations
 
@@ -14,10 +14,19 @@ from pytest_onnx2tf._candidate.runtimes.interpreter import Interpreted, Interpre
 from pytest_onnx2tf._candidate.runtimes.litert_js import load_litert_js
 from pytest_onnx2tf._candidate.runtimes.micro import Micro
 from pytest_onnx2tf._candidate.runtimes.other_python import python_runtime
-from pytest_onnx2tf._options.runtime_spec import ENTRY_POINT_GROUP, RuntimeSpec, is_command
+from pytest_onnx2tf._options.runtime_spec import BUILT_IN, ENTRY_POINT_GROUP, RuntimeSpec, is_command
 from pytest_onnx2tf._worker.functions import ImportedFunction, PickledFunction, entry_points
 
-__all__ = ["RUNTIMES", "Interpreted", "Runner", "Runtime", "explain_failure", "resolve", "why_unavailable"]
+__all__ = [
+    "RUNTIMES",
+    "Interpreted",
+    "Runner",
+    "Runtime",
+    "explain_failure",
+    "for_worker",
+    "resolve",
+    "why_unavailable",
+]
 
 RUNTIMES: Mapping[str, Runtime] = {
     "xnnpack": Runtime("LiteRT with XNNPACK", Interpreted),
@@ -33,7 +42,12 @@ RUNTIMES: Mapping[str, Runtime] = {
 }
 
 
-def resolve(spec: RuntimeSpec | Runtime) -> Runtime:
+def for_worker(spec: RuntimeSpec) -> RuntimeSpec:
+    """Find what ``spec`` names, once and early, and return a spec that can be pickled. A built-in name stays one."""
+    return spec if spec in BUILT_IN else resolve(spec)
+
+
+def resolve(spec: RuntimeSpec) -> Runtime:
     """Return the runtime that a valid ``runtime`` option names, or raise ``UsageError`` if it cannot be found."""
     if isinstance(spec, Runtime):
         return spec

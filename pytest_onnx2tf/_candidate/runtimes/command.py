@@ -35,11 +35,17 @@ class CommandRunner:
 
     def __init__(self, line: CommandLine, data: bytes, environment: Mapping[str, str] | None = None) -> None:
         self._ports = tflite_file.facts(data).outputs
+        self._has_state = tflite_file.has_state(data)
         self._program = _Program(line, environment)
         weakref.finalize(self, self._program.close)
         self._program.model.write_bytes(data)
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        if self._has_state and self._program.has_ended:
+            raise RuntimeUnavailable(
+                "the file has variables, which are lost when the command ends after each sample. "
+                f"Have it print {READY} and wait for the next"
+            )
         for position, array in enumerate(arrays):
             np.save(self._program.input / f"{position}.npy", np.asarray(array, order="C"))
         self._program.answer()
@@ -63,6 +69,7 @@ class _Program:
     def __init__(self, line: CommandLine, environment: Mapping[str, str] | None) -> None:
         self.line, self._environment = line, environment
         self._process: subprocess.Popen[bytes] | None = None
+        self.has_ended = False
         self._folder = Path(tempfile.mkdtemp(prefix="pytest-onnx2tf-"))
         self.model = self._folder / "model.tflite"
         self.input, self.output = self._folder / "input", self._folder / "output"
@@ -85,6 +92,7 @@ class _Program:
             os.write(2, printed)
         status = self._process.wait()
         self._stop()
+        self.has_ended = True
         if status == UNAVAILABLE:
             raise RuntimeUnavailable
         if status:

@@ -16,6 +16,7 @@ from onnx2tf_converter._for_plugin import read_origins
 from pytest_onnx2tf._candidate.interface import unpermuted
 from pytest_onnx2tf._candidate.runtimes import Interpreted
 from pytest_onnx2tf._options.layout import Permutation, channels_last, identity
+from pytest_onnx2tf._options.runtime_spec import RuntimeSpec
 from pytest_onnx2tf._source.graph import Graph, name_of
 from pytest_onnx2tf._source.model import Array, Sample, is_float
 
@@ -39,7 +40,7 @@ class Pair:
 class FileTensors:
     """Every tensor that a file computes on one sample."""
 
-    def __init__(self, data: bytes, arrays: Sequence[Array], runtime: str) -> None:
+    def __init__(self, data: bytes, arrays: Sequence[Array], runtime: RuntimeSpec) -> None:
         self.data = data
         self._runner = Interpreted(data, xnnpack=runtime != "builtin", keep_intermediates=True)
         self._runner(arrays)

@@ -18,6 +18,7 @@ from pytest_onnx2tf._check.diagnose.blame import Suspect, diagnose
 from pytest_onnx2tf._check.diagnose.pairing import FileTensors, Pair, matched_pairs, recorded_pairs
 from pytest_onnx2tf._compare.criteria import FLOAT32, Precision, default_criterion
 from pytest_onnx2tf._compare.measures import Difference, compare
+from pytest_onnx2tf._options.runtime_spec import RuntimeSpec
 from pytest_onnx2tf._record.record import Diagnosis, Layer
 from pytest_onnx2tf._source.graph import Graph, name_of
 from pytest_onnx2tf._source.model import Array, Sample, StoredModel
@@ -34,7 +35,7 @@ class Probe:
     reference: Reference
     source: StoredModel
     artifact: Artifact
-    runtime: str
+    runtime: RuntimeSpec
     sample: Sample
     arrays: Sequence[Array]
     """The sample as the file takes it."""
