@@ -1,6 +1,7 @@
 """These tests run files on real runtimes. One that is missing is skipped, except where CI has installed them all."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,9 @@ def pytest_runtest_makereport():
     return report
 
 
-def installed(name):
+def installed(name, program=None):
+    if program and not shutil.which(program):
+        pytest.skip(f"{program} is not on PATH")
     if not (INSTALLED / name / ".installed").exists():
         pytest.skip(f"{name} is missing: run .ci/install-runtimes {INSTALLED}")
     return INSTALLED / name
@@ -31,7 +34,7 @@ def micro():
 
 @pytest.fixture
 def litert_js(monkeypatch):
-    monkeypatch.setenv("NODE_PATH", str(installed("litert-js") / "node_modules"))
+    monkeypatch.setenv("NODE_PATH", str(installed("litert-js", "node") / "node_modules"))
     return "litert_js"
 
 
@@ -42,9 +45,9 @@ def tflite_runtime():
 
 @pytest.fixture
 def arm():
-    return f"python:{installed('arm')}/python"
+    return f"python:{installed('arm', 'qemu-aarch64')}/python"
 
 
 @pytest.fixture
-def arm_fp16():
-    return f"python_fp16:{installed('arm')}/python"
+def arm_fp16(arm):
+    return arm.replace("python:", "python_fp16:", 1)
