@@ -7,10 +7,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pytest_onnx2tf._compare.boxes import BoxAgreement
     from pytest_onnx2tf._errors import UsageError
     from pytest_onnx2tf._gate.parity import CheckFixture, assert_parity, check_parity
     from pytest_onnx2tf._record.record import (
         Comparison,
+        Coverage,
         Diagnosis,
         FileFacts,
         Latency,
@@ -18,13 +20,17 @@ if TYPE_CHECKING:
         Outcome,
         Port,
         Record,
+        SampleResult,
         TargetNeeds,
+        UncheckedNode,
         Violation,
     )
 
 __all__ = [
+    "BoxAgreement",
     "CheckFixture",
     "Comparison",
+    "Coverage",
     "Diagnosis",
     "FileFacts",
     "Latency",
@@ -32,7 +38,9 @@ __all__ = [
     "Outcome",
     "Port",
     "Record",
+    "SampleResult",
     "TargetNeeds",
+    "UncheckedNode",
     "UsageError",
     "Violation",
     "assert_parity",
@@ -40,6 +48,7 @@ __all__ = [
 ]
 
 _HOMES = dict.fromkeys(__all__, "_record.record") | {
+    "BoxAgreement": "_compare.boxes",
     "CheckFixture": "_gate.parity",
     "UsageError": "_errors",
     "assert_parity": "_gate.parity",

@@ -7,9 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from onnx2tf_converter._errors import suggest
 from onnx2tf_converter._files import write_atomically
+from onnx2tf_converter._folders import files_under, is_skipped_folder
 from onnx2tf_converter._interface import input_sizes, io_permutations
 from onnx2tf_converter._load import external_files, load_model
 from onnx2tf_converter._origins import read_origins
+from onnx2tf_converter._samples.calibration import read_calibration
+from onnx2tf_converter._samples.declaration import Declaration, Dimension, declared_inputs, is_float, with_fixed_batches
+from onnx2tf_converter._samples.reader import DEFAULT_SAMPLES, NamedSample, SampleReader, as_array, takes_generator
+from onnx2tf_converter._samples.sources import read_whole
+from onnx2tf_converter._samples.stored import check_size
 from onnx2tf_converter._tflite.flatbuffer import serialize
 from onnx2tf_converter._tflite.model import count_operators
 from onnx2tf_converter._tflite.versions import Requirement, runtime_requirements
@@ -20,21 +26,36 @@ if TYPE_CHECKING:
     from onnx2tf_converter._tf import operator_counts, tf
 
 __all__ = [
+    "DEFAULT_SAMPLES",
+    "Declaration",
+    "Dimension",
+    "NamedSample",
     "Requirement",
+    "SampleReader",
     "Traced",
+    "as_array",
+    "check_size",
     "count_operators",
+    "declared_inputs",
     "external_files",
+    "files_under",
     "input_sizes",
     "io_permutations",
+    "is_float",
+    "is_skipped_folder",
     "load_model",
     "operator_counts",
+    "read_calibration",
     "read_origins",
+    "read_whole",
     "runtime_requirements",
     "serialize",
     "suggest",
+    "takes_generator",
     "tf",
     "trace",
     "translate",
+    "with_fixed_batches",
     "write_atomically",
 ]
 

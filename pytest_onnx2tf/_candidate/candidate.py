@@ -17,14 +17,13 @@ from pytest_onnx2tf._candidate.artifact import Artifact, ConverterFailed
 from pytest_onnx2tf._candidate.narrowing import Narrowing, narrowings
 from pytest_onnx2tf._candidate.patching import with_main_signature
 from pytest_onnx2tf._candidate.precision import Storage
-from pytest_onnx2tf._candidate.runtimes import Runner, resolve
+from pytest_onnx2tf._candidate.runtimes import RUNTIMES, Runner, Runtime
 from pytest_onnx2tf._candidate.signatures import Signature, choose, read_signatures
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._options.layout import Permutation
-from pytest_onnx2tf._options.options import FilePath, Options
-from pytest_onnx2tf._options.runtime_spec import RuntimeSpec
+from pytest_onnx2tf._options.options import FilePath
 from pytest_onnx2tf._record.record import FileFacts, Port
-from pytest_onnx2tf._source.model import Array, Declaration, Model
+from pytest_onnx2tf._source.model import Declaration, Model
 from pytest_onnx2tf._worker.client import TaskFailed, Worker
 
 
@@ -57,7 +56,7 @@ class Format:
     """One row of ``FORMATS``."""
 
     describe: Callable[[Artifact], Candidate]
-    load: Callable[[Artifact, RuntimeSpec], Runner]
+    load: Callable[[Artifact, Runtime], Runner]
     runtime_label: str | None = None
     """Set where the ``runtime`` option has no say."""
 
@@ -85,8 +84,8 @@ def _describe_tflite(artifact: Artifact) -> Candidate:
         raise ConverterFailed(f"The TFLite file ({len(data)} bytes) is truncated or damaged.") from error
 
 
-def _load_tflite(artifact: Artifact, runtime: RuntimeSpec) -> Runner:
-    return resolve(runtime).load(content(artifact))
+def _load_tflite(artifact: Artifact, runtime: Runtime) -> Runner:
+    return runtime.load(content(artifact))
 
 
 def _onnx_port(spec: Declaration) -> Port:
@@ -102,7 +101,7 @@ def _describe_onnx(artifact: Artifact) -> Candidate:
     return Candidate(artifact, replace(facts, max_rank=len(widest.shape), max_rank_tensor=widest.name))
 
 
-def _load_onnx(artifact: Artifact, runtime: RuntimeSpec) -> Runner:
+def _load_onnx(artifact: Artifact, runtime: Runtime) -> Runner:
     evaluate = references.onnxruntime(artifact.data)
     names = list(Model(artifact.data).inputs)
     return lambda arrays: list(evaluate(dict(zip(names, arrays))).values())
@@ -119,23 +118,19 @@ FORMATS: Mapping[str, Format] = {
 }
 
 
-def runtime_label(candidate: Candidate, runtime: RuntimeSpec) -> str:
-    return FORMATS[candidate.artifact.kind].runtime_label or resolve(runtime).label
+def runtime_label(candidate: Candidate, runtime: Runtime) -> str:
+    return FORMATS[candidate.artifact.kind].runtime_label or runtime.label
 
 
-def can_run_on(candidate: Candidate, runtime: RuntimeSpec) -> bool:
+def can_run_on(candidate: Candidate, runtime: Runtime) -> bool:
     """Other formats have one runtime each, which stands in for the default and for no other."""
     kind = candidate.artifact.kind
-    return kind == "tflite" or runtime == Options.runtime or (kind, runtime) == ("saved_model", "tensorflow")
+    stands_in = runtime is RUNTIMES["xnnpack"] or (kind == "saved_model" and runtime is RUNTIMES["tensorflow"])
+    return kind == "tflite" or stands_in
 
 
-def load(artifact: Artifact, runtime: RuntimeSpec) -> Runner:
+def load(artifact: Artifact, runtime: Runtime) -> Runner:
     return FORMATS[artifact.kind].load(artifact, runtime)
-
-
-def run(artifact: Artifact, runtime: RuntimeSpec, samples: Sequence[Sequence[Array]]) -> list[list[Array]]:
-    """For the worker: the outputs for each sample, all in the file's order."""
-    return list(map(load(artifact, runtime), samples))
 
 
 def describe(artifact: Artifact) -> Candidate:

@@ -140,14 +140,14 @@ class Binding:
         for link in self.inputs:
             self._check_input(link)
 
-    def outputs(self, expected: Sample, actual: Sequence[Array]) -> list[Link]:
+    def outputs(self, expected: Mapping[str, Declaration], actual: Sequence[Array]) -> list[Link]:
         """The outputs' links. They follow from one run, since declared output shapes are often stale."""
         ports = self._candidate.facts.outputs
         self._output_pairing = self._output_pairing.by_shape(
-            lambda name, at: _could_hold(ports[at], expected[name].dtype, expected[name].shape, actual[at].shape)
+            lambda name, at: _could_hold(ports[at], expected[name].dtype, expected[name].dims, actual[at].shape)
         )
         links = _links(self._model.outputs, ports, self._output_pairing)
-        dims = [expected[link.spec.name].shape for link in links]
+        dims = [expected[link.spec.name].dims for link in links]
         shapes = [actual[link.position].shape for link in links]
         return self._laid_out(links, dims, shapes, self._inputs_last, outputs=True)[0]
 

@@ -1,25 +1,28 @@
-"""Settle the inputs, and get the right outputs for them from the first reference that can run the model."""
+"""Stream the samples, each with the outputs that the reference gives for it."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytest_onnx2tf._candidate.interface import Link, real_range
-from pytest_onnx2tf._inputs.generating import CannotGenerate, generate, shape_choices
-from pytest_onnx2tf._inputs.reading import DEFAULT_SAMPLES
-from pytest_onnx2tf._options.options import Options
-from pytest_onnx2tf._source.model import Model, Sample, is_float
+from onnx2tf_converter._for_plugin import NamedSample
+from pytest_onnx2tf._source.model import Model, Sample, StoredModel
 from pytest_onnx2tf._source.references import REFERENCES, Reference, ReferenceFailed
-from pytest_onnx2tf._text import shape_text
 from pytest_onnx2tf._worker.client import TaskFailed, Worker
+from pytest_onnx2tf._worker.loaded import Loaded
 
-_POSITIVE = (0.05, 0.95)
+FIRST_BATCH = 3
+"""The reference and the layouts are chosen on this many samples."""
+_BATCH_BYTES = 4 << 20
+_LARGEST_BATCH = 64
 
-Run = tuple[Sample, Sample]
+Numbered = tuple[int, NamedSample]
+Evaluate = Callable[[Sequence[NamedSample]], list[Sample]]
+"""Gives the outputs of each sample. Raises ``ReferenceFailed`` for a sample that the model does not accept."""
 
 
 class NoReference(Exception):
@@ -27,110 +30,120 @@ class NoReference(Exception):
 
 
 @dataclass(frozen=True)
-class Expectation:
-    """Inputs, and what the model gives for each."""
+class Example:
+    """A sample, and what the model gives for it."""
 
-    reference: Reference
-    samples: Sequence[Sample]
-    outputs: Sequence[Sample]
-    notes: Sequence[str] = ()
+    number: int
+    sample: NamedSample
+    expected: Sample
 
-
-def expect(
-    worker: Worker, model: Model, options: Options, given: Sequence[Sample] | None, links: Sequence[Link]
-) -> Expectation:
-    """Run the reference on the ``given`` samples, or else on generated ones that the file's ``links`` can take."""
-    reasons: list[str] = []
-    for reference in [model.reference] if model.reference else REFERENCES:
-        try:
-            if objection := reference.objection(model.graph):
-                raise ReferenceFailed(objection)
-            asker = _Asker(worker, reference, model, options, links)
-            runs = asker.ask(given) if given is not None else asker.generated()
-        except (ReferenceFailed, TaskFailed) as failure:
-            reasons.append(f"{reference.name}: {failure}")
-        except CannotGenerate as error:
-            raise NoReference(f"{error} Give inputs=.") from None
-        else:
-            notes = [f"{reference.name} is the reference, after {reason}" for reason in reasons]
-            return Expectation(reference, [run[0] for run in runs], [run[1] for run in runs], notes)
-    advice = [] if given is not None else ["If the model needs particular sizes or values, give shapes= or inputs=."]
-    raise NoReference("\n".join(["No reference can run the model.", *reasons, *advice]))
+    @property
+    def size(self) -> int:
+        """The bytes of its inputs, and of the outputs of both sides."""
+        inputs = sum(getattr(array, "nbytes", 0) for array in self.sample.arrays.values())
+        return inputs + 2 * sum(array.nbytes for array in self.expected.values())
 
 
 @dataclass(frozen=True)
-class _Asker:
-    worker: Worker
-    reference: Reference
-    model: Model
-    options: Options
-    links: Sequence[Link]
+class SampleStream:
+    """The first examples, which the reference has accepted, and the samples that follow."""
 
-    def ask(self, samples: Sequence[Sample]) -> list[Run]:
-        return _accepted(samples, self.worker.call(self.reference.run, self.model.source, samples))
+    first: Sequence[Example]
+    rest: Iterator[Numbered]
 
-    def generated(self) -> list[Run]:
-        ranges = {link.spec.name: real_range(link.grid) for link in self.links if link.grid}
-        runs = self._at_every_shape(ranges)
-        if _has_nan(runs):  # Somewhere deep inside, the model takes a logarithm or a root of its input.
-            positive = self._at_every_shape(dict.fromkeys(self.model.inputs, _POSITIVE) | ranges)
-            return runs if _has_nan(positive) else positive
-        return runs
 
-    def _at_every_shape(self, ranges: Mapping[str, tuple[float, float]]) -> list[Run]:
-        fixed = {**dict(_sizes_in_file(self.links)), **(self.options.input_shapes or {})}
-        count = self.options.samples or DEFAULT_SAMPLES
-        runs: list[Run] = []
-        for shapes in self.options.shape_sets or [{}]:
-            numbers = range(len(runs), len(runs) + count)
-            runs += self._first_accepted({**fixed, **shapes}, numbers, ranges, vary=not self.options.shapes)
-        return runs
+Start = Callable[[Evaluate], SampleStream]
+"""Gets the first examples from a reference. It may be called again, with another reference."""
 
-    def _first_accepted(
-        self,
-        fixed: Mapping[str, Sequence[int]],
-        numbers: Sequence[int],
-        ranges: Mapping[str, tuple[float, float]],
-        *,
-        vary: bool,
-    ) -> list[Run]:
-        """Try sizes until the model takes them. With ``vary``, the last sample has other sizes if it takes those."""
-        complaint = None
-        for first, *others in shape_choices(self.model.inputs, fixed):
-            samples = generate(self.model, first, self.options.seed, numbers, ranges)
+
+@dataclass(frozen=True)
+class Expectation:
+    name: str
+    """Of the reference."""
+    evaluate: Evaluate
+    samples: SampleStream
+    reference: Reference | None = None
+    """Set if it can compute any value of the model."""
+    notes: Sequence[str] = ()
+
+    def later_batches(self, feedback: Mapping[str, str] | None) -> Iterator[list[Example]]:
+        """The examples after the first ones, a few megabytes at a time. With ``feedback`` they are steps."""
+        last = self.samples.first[-1]
+        while numbered := list(itertools.islice(self.samples.rest, 1 if feedback else _batch_size(last))):
+            if feedback:
+                numbered = [(number, fed_back(sample, last.expected, feedback)) for number, sample in numbered]
             try:
-                runs = self.ask(samples)
-            except ReferenceFailed as failure:
-                where = ", ".join(f"{name} {shape_text(shape)}" for name, shape in first.items())
-                complaint = complaint or f"{failure} (with generated inputs {where})"
+                batch = examples(self.evaluate, numbered)
+            except (ReferenceFailed, TaskFailed) as failure:
+                raise NoReference(f"{self.name} cannot run the model: {failure}") from None
+            yield batch
+            last = batch[-1]
+
+
+def _batch_size(example: Example) -> int:
+    return max(1, min(_LARGEST_BATCH, _BATCH_BYTES // max(example.size, 1)))
+
+
+def fed_back(sample: NamedSample, outputs: Sample, feedback: Mapping[str, str]) -> NamedSample:
+    """The sample, with the inputs that come from the last step's ``outputs``."""
+    state = {to: outputs[output] for output, to in feedback.items() if output in outputs}
+    return replace(sample, arrays=sample.arrays | state)
+
+
+def examples(evaluate: Evaluate, numbered: Sequence[Numbered]) -> list[Example]:
+    results = evaluate([sample for _, sample in numbered])
+    return [Example(number, sample, outputs) for (number, sample), outputs in zip(numbered, results)]
+
+
+def from_given(samples: Sequence[NamedSample], rest: Iterator[NamedSample]) -> Start:
+    """Start with ``samples``, which have been taken from the front of ``rest``."""
+    return lambda evaluate: SampleStream(examples(evaluate, list(enumerate(samples))), enumerate(rest, len(samples)))
+
+
+@contextlib.contextmanager
+def expect(worker: Worker, model: Model, start: Start, advice: str = "") -> Iterator[Expectation]:
+    """Use the first reference that can run the model."""
+    reasons: list[str] = []
+    for reference in [model.reference] if model.reference else REFERENCES:
+        with contextlib.ExitStack() as loaded:
+            try:
+                if objection := reference.objection(model.graph):
+                    raise ReferenceFailed(objection)
+                evaluate = _in_worker(loaded.enter_context(Loaded(worker, _load, reference, model.source)))
+                samples = start(evaluate)
+            except (ReferenceFailed, TaskFailed) as failure:
+                reasons.append(f"{reference.name}: {failure}")
                 continue
-            for shapes in others if vary and len(runs) > 1 else ():
-                try:
-                    return runs[:-1] + self.ask(generate(self.model, shapes, self.options.seed, numbers[-1:], ranges))
-                except (ReferenceFailed, TaskFailed):
-                    continue
-            return runs
-        raise ReferenceFailed(complaint)
+            notes = [f"{reference.name} is the reference, after {reason}" for reason in reasons]
+            yield Expectation(reference.name, evaluate, samples, None if model.reference else reference, notes)
+            return
+    raise NoReference("\n".join(filter(None, ["No reference can run the model.", *reasons, advice])))
 
 
-def _accepted(samples: Sequence[Sample], results: Sequence[Sample | str]) -> list[Run]:
-    runs = []
-    for sample, result in zip(samples, results):
-        if isinstance(result, str):
-            raise ReferenceFailed(result)
-        if others := [name for name, value in result.items() if not isinstance(value, np.ndarray)]:
-            raise NoReference(f"The output {others[0]!r} is no tensor, so it cannot be compared.")
-        runs.append((sample, result))
-    return runs
+def _load(reference: Reference, source: StoredModel) -> Callable[[Sample], Sample | str]:
+    """For the worker. A sample that is not accepted gives the reason, so that it can be named."""
+    evaluate = reference.load(source)
+
+    def attempt(sample: Sample) -> Sample | str:
+        try:
+            return evaluate(sample)
+        except ReferenceFailed as error:
+            return str(error)
+
+    return attempt
 
 
-def _sizes_in_file(links: Sequence[Link]) -> Iterator[tuple[str, Sequence[int]]]:
-    """The file's input shapes in the model's layout. A file may be fixed where its model is not."""
-    for link in links:
-        if len(link.perm) == len(link.port.shape):
-            yield link.spec.name, [link.port.shape[axis] for axis in np.argsort(link.perm)]
+def _in_worker(loaded: Loaded[Sample, Sample | str]) -> Evaluate:
+    def evaluate(samples: Sequence[NamedSample]) -> list[Sample]:
+        results = loaded.map([sample.arrays for sample in samples])
+        return [_accepted(sample, result) for sample, result in zip(samples, results)]
+
+    return evaluate
 
 
-def _has_nan(runs: Sequence[Run]) -> bool:
-    arrays = itertools.chain.from_iterable(outputs.values() for _, outputs in runs)
-    return any(is_float(array.dtype) and np.isnan(array).any() for array in arrays)
+def _accepted(sample: NamedSample, result: Sample | str) -> Sample:
+    if isinstance(result, str):
+        raise ReferenceFailed(f"{result} (on {sample.name})" if sample.name else result)
+    if others := [name for name, value in result.items() if not isinstance(value, np.ndarray)]:
+        raise NoReference(f"The output {others[0]!r} is no tensor, so it cannot be compared.")
+    return result

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 
 import pytest_onnx2tf._candidate.candidate as candidates
 from pytest_onnx2tf._candidate.artifact import Artifact
-from pytest_onnx2tf._candidate.interface import Binding, InterfaceMismatch, Link, feed
-from pytest_onnx2tf._candidate.runtimes import Runner, explain_failure
-from pytest_onnx2tf._check.trial import Trial
+from pytest_onnx2tf._candidate.interface import Binding, InterfaceMismatch, feed
+from pytest_onnx2tf._candidate.runtimes import Runner, Runtime, explain_failure
+from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._options.layout import IoLayout
 from pytest_onnx2tf._options.options import FilePath
-from pytest_onnx2tf._options.runtime_spec import RuntimeSpec
 from pytest_onnx2tf._record.record import Latency
 from pytest_onnx2tf._source.model import Array
 from pytest_onnx2tf._worker.client import TaskFailed
@@ -24,21 +23,24 @@ _FEWEST_ROUNDS = 7
 _SHORTEST_TIMING = 1e-3
 
 
-def measure(trial: Trial, links: Sequence[Link], earlier_file: FilePath) -> Latency:
+def measure(observed: Observations, earlier_file: FilePath) -> Latency:
     """Time both files on the first sample."""
-    sample, label = trial.expectation.samples[0], candidates.label_of(earlier_file)
-    earlier = candidates.open_tflite(trial.worker, earlier_file)
+    sample, label = observed.samples[0], candidates.label_of(earlier_file)
+    earlier = candidates.open_tflite(observed.worker, earlier_file)
     try:
-        earlier_links = Binding(trial.model, earlier, IoLayout(), sample).inputs
-        jobs = [(trial.candidate.artifact, feed(links, sample)), (earlier.artifact, feed(earlier_links, sample))]
-        seconds, earlier_seconds = trial.worker.call(_race, jobs, trial.options.runtime)
+        earlier_links = Binding(observed.model, earlier, IoLayout(), sample).inputs
+        jobs = [
+            (observed.candidate.artifact, feed(observed.inputs, sample)),
+            (earlier.artifact, feed(earlier_links, sample)),
+        ]
+        seconds, earlier_seconds = observed.worker.call(_race, jobs, observed.runtime)
     except (InterfaceMismatch, TaskFailed) as failure:
         reason = explain_failure(failure, earlier.facts) if isinstance(failure, TaskFailed) else failure
         raise UsageError(f"latency_against: {label} cannot be run on the model's inputs: {reason}") from None
     return Latency(seconds, earlier_seconds, label)
 
 
-def _race(jobs: Sequence[tuple[Artifact, Sequence[Array]]], runtime: RuntimeSpec) -> list[float]:
+def _race(jobs: Sequence[tuple[Artifact, Sequence[Array]]], runtime: Runtime) -> list[float]:
     """For the worker. The files take turns, so that a busy machine slows both."""
     runs = [(candidates.load(artifact, runtime), arrays) for artifact, arrays in jobs]
     for runner, arrays in runs:

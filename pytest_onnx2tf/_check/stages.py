@@ -1,206 +1,187 @@
-"""The stages of one check, in order, and the record that they fill."""
+"""The stages of one check, in order."""
 
 from __future__ import annotations
 
-import functools
-import platform
+import contextlib
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from importlib import metadata
-from typing import Any
 
 import pytest_onnx2tf._candidate.candidate as candidates
+import pytest_onnx2tf._candidate.runtimes as runtimes
+import pytest_onnx2tf._check.generated as generated
 import pytest_onnx2tf._check.latency as latency
-import pytest_onnx2tf._check.rules.excuses as excuses
-import pytest_onnx2tf._check.rules.weak_outputs as weak_outputs
+import pytest_onnx2tf._check.recording as recording
 import pytest_onnx2tf._check.targets as targets
+import pytest_onnx2tf._converters as converters
 from onnx2tf_converter import ConversionError
+from onnx2tf_converter._for_plugin import takes_generator
 from pytest_onnx2tf._candidate.candidate import Candidate
-from pytest_onnx2tf._candidate.interface import Binding, InterfaceMismatch, Link
-from pytest_onnx2tf._candidate.runtimes import explain_failure, for_worker, why_unavailable
-from pytest_onnx2tf._check.diagnose.causes import likely_cause
-from pytest_onnx2tf._check.diagnose.reduce import reduce
-from pytest_onnx2tf._check.diagnose.trace import trace
-from pytest_onnx2tf._check.expectation import NoReference, expect
-from pytest_onnx2tf._check.rules.small_parts import failing_part
-from pytest_onnx2tf._check.trial import Judged, Reading, Trial, clipping_warnings
-from pytest_onnx2tf._compare.criteria import FLOAT32, check_names
-from pytest_onnx2tf._converters import resolve
+from pytest_onnx2tf._candidate.interface import Binding, InterfaceMismatch
+from pytest_onnx2tf._check.compared import ComparedSample, ComparedValue
+from pytest_onnx2tf._check.conversion import converted
+from pytest_onnx2tf._check.expectation import Expectation, NoReference, expect
+from pytest_onnx2tf._check.given import GivenSamples
+from pytest_onnx2tf._check.given_references import expect_as_given
+from pytest_onnx2tf._check.observations import Observations
+from pytest_onnx2tf._check.rules import decide
+from pytest_onnx2tf._check.running import Arrangement, FileRunner
+from pytest_onnx2tf._check.scores.plan import Criteria, plan_criteria
+from pytest_onnx2tf._check.streaming import stream
+from pytest_onnx2tf._compare.criteria import check_names, precision_of
 from pytest_onnx2tf._converters.bundled import Bundled
-from pytest_onnx2tf._converters.running import convert
-from pytest_onnx2tf._errors import UsageError
-from pytest_onnx2tf._inputs.reading import read_samples, takes_generator
-from pytest_onnx2tf._options.layout import layout_name
+from pytest_onnx2tf._inputs.labels import read_labels
 from pytest_onnx2tf._options.options import Options
-from pytest_onnx2tf._record.record import Comparison, Outcome, Port, Record
+from pytest_onnx2tf._record.record import Outcome, Record
 from pytest_onnx2tf._source.converter_errors import BAD_ARGUMENTS, as_usage_errors
-from pytest_onnx2tf._source.model import Model, ModelLike, Sample
+from pytest_onnx2tf._source.model import Array, Model, ModelLike, Sample
 from pytest_onnx2tf._source.tensorflow import open_model
 from pytest_onnx2tf._worker.client import TaskFailed, Worker
-
-_PACKAGES = ("pytest-onnx2tf", "onnx", "onnx-ir", "onnxruntime", "ai-edge-litert", "ai-edge-quantizer", "numpy")
-_NO_CULPRIT = (
-    "Run in float32 on the CPU with every tensor kept, no node is wrong by itself. Suspect the runtime, its reuse of "
-    "memory, or small errors that add up."
-)
+from pytest_onnx2tf._worker.loaded import Loaded
 
 
 class _Ended(Exception):
     """A stage has found an outcome that leaves nothing to compare."""
 
     def __init__(self, outcome: Outcome, message: str, *, refused: bool = False) -> None:
-        self.fields = {"outcome": outcome, "message": message, "refused": refused}
+        super().__init__(message)
+        self.outcome, self.refused = outcome, refused
 
 
 def run(worker: Worker, model: ModelLike, options: Options) -> Record:
     """Check one model."""
     started = time.perf_counter()
-    options = replace(options, runtime=for_worker(options.runtime))
     with as_usage_errors(), open_model(worker, model) as opened:
         record = _Check(worker, opened, options).run()
     return replace(record, seconds=time.perf_counter() - started)
 
 
-@functools.cache
-def _versions() -> Mapping[str, str]:
-    found = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}
-    return {"python": platform.python_version()} | {name: dist.version for name, dist in found.items() if dist}
-
-
 class _Check:
-    """Gathers the record's fields as it goes, so that a check that ends early still says all that it learnt."""
+    """The record grows from stage to stage, so that a check that ends early still says all that it learnt."""
 
     def __init__(self, worker: Worker, model: Model, options: Options) -> None:
+        check_names(model, options)
         self._worker, self._model, self._options = worker, model, options
-        self._converter = resolve(options.converter) if options.tflite is None else None
-        self._fields: dict[str, Any] = {"model": model.label, "versions": dict(_versions())}
-        self._notes: list[str] = []
-        self._warnings: list[str] = []
+        self._converter = converters.resolve(options.converter) if options.tflite is None else None
+        self._runtime = runtimes.resolve(options.runtime)
+        self._labels = read_labels(options.labels, options.inputs)
+        self._given = None if options.inputs is None else GivenSamples(model, options)
+        self._record = Record(
+            "inconclusive",
+            model=model.label,
+            model_sha256=recording.sha256(model.source),
+            versions=dict(recording.versions()),
+        )
 
     def run(self) -> Record:
         try:
-            self._judge(self._prepare())
+            candidate = self._candidate()
+            binding = self._bind(candidate)
+            observed, kept = self._observe(candidate, binding)
         except _Ended as ended:
-            self._fields |= ended.fields
+            return replace(self._record, outcome=ended.outcome, message=str(ended), refused=ended.refused)
         except InterfaceMismatch as mismatch:
-            self._fields |= {"outcome": mismatch.outcome, "message": str(mismatch)}
+            return replace(self._record, outcome=mismatch.outcome, message=str(mismatch))
         except NoReference as error:
-            self._fields |= {"outcome": "inconclusive", "message": str(error)}
-        return Record(**self._fields, notes=tuple(self._notes), warnings=tuple(self._warnings))
+            return replace(self._record, outcome="inconclusive", message=str(error))
+        record = recording.with_verdict(self._record, decide(observed), kept)
+        record = replace(record, target=targets.measure(self._worker, candidate, self._options))
+        if self._options.latency_against is None:
+            return record
+        return replace(record, latency=latency.measure(observed, self._options.latency_against))
 
-    def _prepare(self) -> Trial:
-        model, options = self._model, self._options
-        check_names(model, options)
-        given = None
-        if options.inputs is not None:
-            given = read_samples(options.inputs, model.inputs, seed=options.seed, count=options.samples)
-        candidate = self._candidate()
-        self._notes += candidate.artifact.notes
-        self._fields["versions"] |= candidate.versions
-        self._fields |= {"facts": candidate.facts, "runtime": candidates.runtime_label(candidate, options.runtime)}
-        if not candidates.can_run_on(candidate, options.runtime):
-            kind = candidate.artifact.kind
-            raise _Ended("inconclusive", f"runtime={options.runtime!r} is for TFLite, and the candidate is {kind!r}.")
-        binding = Binding(model, candidate, options.layout, given[0] if given else None)
-        expectation = expect(self._worker, model, options, given, binding.inputs)
-        self._notes += [*binding.notes, *expectation.notes]
-        shapes = {tuple((name, getattr(a, "shape", ())) for name, a in s.items()): None for s in expectation.samples}
-        self._fields |= {
-            "reference": expectation.reference.name,
-            "samples": len(expectation.samples),
-            "seed": options.seed if given is None or takes_generator(options.inputs) else None,
-            "input_shapes": tuple(map(dict, shapes)),
-        }
-        return Trial(self._worker, model, options, candidate, binding, expectation)
+    def _say(self, notes: Iterable[str], warnings: Iterable[str] = ()) -> None:
+        record = self._record
+        self._record = replace(record, notes=(*record.notes, *notes), warnings=(*record.warnings, *warnings))
 
     def _candidate(self) -> Candidate:
-        options = self._options
         if self._converter is None:
-            assert options.tflite is not None
-            self._fields["candidate"] = candidates.label_of(options.tflite)
-            return candidates.open_finished(self._worker, options.tflite, self._model)
-        self._fields["candidate"] = f"converter {self._converter.name!r}"
-        request = {
-            "io_layout": options.io_layout,
-            "input_shapes": options.input_shapes,
-            "options": options.convert_options,
-        }
+            assert self._options.tflite is not None
+            self._record = replace(self._record, candidate=candidates.label_of(self._options.tflite))
+            return candidates.open_finished(self._worker, self._options.tflite, self._model)
+        self._record = replace(self._record, candidate=f"converter {self._converter.name!r}")
         try:
-            return self._worker.call(convert, self._converter, self._model.source, **request)
+            return converted(self._worker, self._converter, self._model, self._options)
         except TaskFailed as failure:
-            if isinstance(failure.error, BAD_ARGUMENTS):
-                raise failure.error from None
+            _raise_bad_argument(failure)
             refused = isinstance(failure.error, ConversionError)
             raise _Ended("conversion_error", failure.with_log(), refused=refused) from None
 
-    def _read(self, trial: Trial) -> Reading:
-        try:
-            reading, notes = trial.judge()
-        except TaskFailed as failure:
-            if isinstance(failure.error, UsageError):
-                raise failure.error from None
-            if reason := why_unavailable(failure):
-                raise _Ended(
-                    "inconclusive", f"The check could not run on {self._fields['runtime']}: {reason}."
-                ) from None
-            raise _Ended("runtime_error", explain_failure(failure, trial.candidate.facts)) from None
-        self._notes += notes
-        self._warnings += clipping_warnings(reading.inputs, trial.expectation.samples)
-        facts, outputs = trial.candidate.facts, [output.link for output in reading.outputs if output.link]
-        self._fields["facts"] = replace(
-            facts, inputs=_with_layouts(facts.inputs, reading.inputs), outputs=_with_layouts(facts.outputs, outputs)
+    def _bind(self, candidate: Candidate) -> Binding:
+        self._say(candidate.artifact.notes)
+        self._record = replace(
+            self._record,
+            facts=candidate.facts,
+            runtime=candidates.runtime_label(candidate, self._runtime),
+            candidate_sha256=recording.sha256(candidate.artifact.data),
+            versions={**self._record.versions, **candidate.versions},
         )
-        return reading
+        if not candidates.can_run_on(candidate, self._runtime):
+            kind = candidate.artifact.kind
+            raise _Ended(
+                "inconclusive", f"runtime={self._options.runtime!r} is for TFLite, and the candidate is {kind!r}."
+            )
+        sample = self._given.first[0].arrays if self._given else None
+        return Binding(self._model, candidate, self._options.layout, sample)
 
-    def _judge(self, trial: Trial) -> None:
-        options, reading = self._options, self._read(trial)
-        judged = list(reading.outputs)
-        for position, output in enumerate(reading.outputs):
-            if found := failing_part(trial, output):
-                part, judged[position] = found
-                self._notes.append(f"In {output.name!r}, the far smaller values of {part!r} are judged by themselves.")
-        behind = (
-            weak_outputs.weigh(trial, reading) if all(output.passed for output in judged) else weak_outputs.Evidence()
+    def _observe(self, candidate: Candidate, binding: Binding) -> tuple[Observations, list[ComparedSample]]:
+        """Run both sides on every sample. Neither stays loaded after that."""
+        model, options, given = self._model, self._options, self._given
+        generator = generated.SampleGenerator(model, options, binding.inputs)
+        precision = precision_of(model, candidate.facts, self._runtime)
+        file: Loaded[Sequence[Array], list[Array]] = Loaded(
+            self._worker, candidates.load, candidate.artifact, self._runtime
         )
-        self._warnings += behind.warnings
-        judged += behind.wrong.values()
-        failures = [output for output in judged if not output.passed]
-        excuse = excuses.excuse(trial, failures) if failures and self._model.reference is None else behind.suspicion
-        self._fields |= {
-            "outcome": "inconclusive" if excuse else "mismatch" if failures else "pass",
-            "message": excuse or "",
-            "outputs": tuple(map(_reported, judged)),
-        }
-        if trial.precision != FLOAT32 and not all(output.criterion.given for output in judged):
-            self._notes.append(f"The default criteria are those for {trial.precision.name}.")
-        blamed = failures if options.find_culprit and not excuse else []
-        coarser_file = trial.candidate.facts.precision != "float32"
-        if blamed or options.layers or (options.find_culprit and trial.precision.reduced and coarser_file):
-            self._look_inside(trial, reading, blamed)
-        self._fields["target"] = targets.measure(self._worker, trial.candidate, options)
-        if options.latency_against is not None:
-            self._fields["latency"] = latency.measure(trial, reading.inputs, options.latency_against)
-
-    def _look_inside(self, trial: Trial, reading: Reading, failures: Sequence[Judged]) -> None:
-        if self._model.reference is not None:
-            self._notes.append("Single nodes are compared only for an ONNX model: check its ONNX form for that.")
-            return
-        number = failures[0].worst.sample if failures else 0
-        failing = [output.name for output in failures if output.fails_on(number) and output.actual[number] is not None]
-        diagnosis = None
-        if trial.candidate.artifact.kind == "tflite":
-            (probe,) = weak_outputs.probes(trial, reading.inputs, [number])
-            outputs = [output.link for output in reading.outputs if output.link]
+        with self._expect(generator) as expectation:
+            self._say(expectation.notes)
+            is_seeded = given is None or takes_generator(options.inputs)
+            self._record = replace(self._record, reference=expectation.name, seed=options.seed if is_seeded else None)
+            first = expectation.samples.first
+            precisions = dict.fromkeys(model.outputs, precision)
+            criteria = plan_criteria(model, options, precisions, self._labels, first[0].expected)
+            runner = FileRunner(file, binding, criteria, options)
             try:
-                self._fields["layers"], diagnosis = self._worker.call(trace, probe, outputs, failing, trial.precision)
+                with file:
+                    layouts, notes = runner.arrange(first)
+                    self._say([*binding.notes, *notes])
+                    kept, totals = stream(
+                        expectation, runner, layouts, lambda: (given.reader if given else generator).total
+                    )
             except TaskFailed as failure:
-                self._notes.append(f"The intermediate values could not be compared: {failure}")
-            else:
-                self._notes += [_NO_CULPRIT] if failing and diagnosis is None else []
-        if failing and self._converter is not None and not isinstance(self._converter, Bundled):
-            diagnosis = reduce(trial, trial.expectation.samples[number], failing, self._recheck, diagnosis)
-        self._fields["diagnosis"] = diagnosis
+                raise self._runtime_failure(failure, candidate) from None
+        if given:
+            self._say(given.reader.notes, given.reader.warnings)
+        self._record = replace(
+            recording.with_totals(self._record, totals), facts=recording.with_layouts(candidate.facts, layouts)
+        )
+        is_foreign = self._converter is not None and not isinstance(self._converter, Bundled)
+        observed = Observations(
+            worker=self._worker,
+            model=model,
+            options=options,
+            candidate=candidate,
+            runtime=self._runtime,
+            precision=precision,
+            reference=expectation.reference,
+            inputs=layouts.inputs,
+            samples=[sample.example.sample.arrays for sample in kept],
+            outputs=[_over_samples(name, kept, criteria, layouts) for name in model.outputs],
+            totals=totals,
+            recheck=self._recheck if is_foreign else None,
+        )
+        return observed, kept
+
+    def _expect(self, generator: generated.SampleGenerator) -> contextlib.AbstractContextManager[Expectation]:
+        start = self._given.start if self._given else generator.start
+        if self._options.reference is not None:
+            return expect_as_given(self._worker, self._model, self._options, start)
+        return expect(self._worker, self._model, start, "" if self._given else generated.ADVICE)
+
+    def _runtime_failure(self, failure: TaskFailed, candidate: Candidate) -> _Ended:
+        _raise_bad_argument(failure)
+        if reason := runtimes.why_unavailable(failure):
+            return _Ended("inconclusive", f"The check could not run on {self._record.runtime}: {reason}.")
+        return _Ended("runtime_error", runtimes.explain_failure(failure, candidate.facts))
 
     def _recheck(self, model: bytes, sample: Sample) -> Record:
         options = self._options
@@ -219,14 +200,20 @@ class _Check:
             return Record("conversion_error", message=str(error))
 
 
-def _with_layouts(ports: Sequence[Port], links: Iterable[Link]) -> tuple[Port, ...]:
-    layouts = {link.position: layout_name(link.perm) for link in links}
-    return tuple(replace(port, layout=layouts.get(position, "onnx")) for position, port in enumerate(ports))
+def _raise_bad_argument(failure: TaskFailed) -> None:
+    """A bad argument is no outcome, even if only the worker could tell."""
+    if isinstance(failure.error, BAD_ARGUMENTS):
+        raise failure.error from None
 
 
-def _reported(judged: Judged) -> Comparison:
-    worst = judged.worst
-    actual = judged.actual[worst.sample]
-    if worst.passed or actual is None:
-        return worst
-    return replace(worst, cause=likely_cause(judged.expected[worst.sample], actual))
+def _over_samples(name: str, kept: Sequence[ComparedSample], criteria: Criteria, layouts: Arrangement) -> ComparedValue:
+    outputs = [sample.outputs[name] for sample in kept]
+    return ComparedValue(
+        name,
+        expected=[sample.example.expected[name] for sample in kept],
+        actual=[output.actual for output in outputs],
+        criterion=criteria.by_output[name],
+        keep=[output.keep for output in outputs],
+        comparisons=[output.comparison for output in outputs],
+        link=layouts.outputs.get(name),
+    )

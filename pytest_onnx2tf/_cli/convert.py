@@ -51,9 +51,11 @@ def run(args: argparse.Namespace) -> int:
     with working(f"converting {args.model}"):
         model = onnx2tf_converter.from_tensorflow(args.model) if from_tensorflow else args.model
         if args.calibration is not None:
-            from pytest_onnx2tf._inputs.calibration import read_calibration
+            from onnx2tf_converter._for_plugin import load_model, read_calibration
 
-            keywords["calibration"] = read_calibration(model, args.calibration, keywords.get("input_shapes"))
+            keywords["calibration"] = list(
+                read_calibration(load_model(model, weights=False), args.calibration, keywords.get("input_shapes"))
+            )
         conversion = None if target == "onnx" else onnx2tf_converter.convert(model, **keywords)
     if conversion is None:
         write_file(args.output, serialized(model))

@@ -6,21 +6,27 @@ import argparse
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import pytest_onnx2tf
 from onnx2tf_converter import Conversion, ConversionError, convert
-from onnx2tf_converter._for_plugin import count_operators, input_sizes, io_permutations, load_model
+from onnx2tf_converter._for_plugin import (
+    count_operators,
+    input_sizes,
+    io_permutations,
+    load_model,
+    read_calibration,
+    read_whole,
+)
 from pytest_onnx2tf._cli.console import FAILED, PASSED, say, working
 from pytest_onnx2tf._cli.cut import cut, fix_sizes
 from pytest_onnx2tf._cli.float_interface import with_float_interface
 from pytest_onnx2tf._cli.onnx2tf_flags import PSEUDO_OPERATORS, WORKAROUNDS, Parser, add_arguments
 from pytest_onnx2tf._cli.outputs import check_output, write_tflite
 from pytest_onnx2tf._errors import UsageError, suggest
-from pytest_onnx2tf._inputs.calibration import any_batch, read_calibration
-from pytest_onnx2tf._inputs.reading import read_samples
 from pytest_onnx2tf._options.text_forms import read_layout, read_shapes
 from pytest_onnx2tf._source.model import Declaration, Model, Sample
 
@@ -123,11 +129,11 @@ def _samples(
         if words[0] not in model.inputs:
             raise UsageError(f"-cind names {words[0]!r}, which is not an input. {suggest(words[0], model.inputs)}")
         arrays[words[0]] = _array(model.inputs[words[0]], layouts[words[0]], *words[1:])
-    return read_calibration(model.source, arrays, shapes)
+    return list(read_calibration(model.proto, arrays, shapes))
 
 
 def _array(spec: Declaration, layout: str, file: str, mean: str | None = None, std: str | None = None) -> Any:
-    array = read_samples(file, {spec.name: Declaration(spec.name, None, None)})[0][spec.name]
+    array = read_whole(Path(file))
     if mean is not None and std is not None:
         try:
             with np.errstate(divide="raise", invalid="raise"):
@@ -139,7 +145,7 @@ def _array(spec: Declaration, layout: str, file: str, mean: str | None = None, s
     # The data is in the converted file's layout, as onnx2tf documents, unless only the model's own fits.
     (perm,) = io_permutations({spec.name: layout}, {spec.name: array.ndim}).values()
     moved = array.transpose(np.argsort(perm))
-    return moved if any_batch(spec).accepts(moved.shape) else array
+    return moved if spec.with_batch(None).accepts(moved.shape) else array
 
 
 def _tflite_files(

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from pytest_onnx2tf._candidate.runtimes import resolve
+from pytest_onnx2tf._candidate.runtimes import Runtime
 from pytest_onnx2tf._compare.measures import Criterion as Criterion
 from pytest_onnx2tf._compare.precision import FLOAT32 as FLOAT32
 from pytest_onnx2tf._compare.precision import Precision as Precision
 from pytest_onnx2tf._compare.precision import precision_of_value
 from pytest_onnx2tf._errors import UsageError, suggest
 from pytest_onnx2tf._options.options import CRITERIA, Options
-from pytest_onnx2tf._options.runtime_spec import RuntimeSpec
 from pytest_onnx2tf._record.record import FileFacts
 from pytest_onnx2tf._source.graph import RESHAPING, SELECTING, Graph
 from pytest_onnx2tf._source.model import Array, Model, Sample, is_float
+from pytest_onnx2tf._worker.functions import local_function
 
 # Kernels compute these to a fixed absolute error, however close to zero the result is.
 ABSOLUTE_ERROR_OPS = frozenset(
@@ -29,9 +29,9 @@ _SQUASHING_OPS = ("Sigmoid", "Softmax", "Tanh")
 _DEEP, _SQUASHED_SHARE = 50, 5e-4
 
 
-def precision_of(model: Model, facts: FileFacts, runtime: RuntimeSpec) -> Precision:
+def precision_of(model: Model, facts: FileFacts, runtime: Runtime) -> Precision:
     """That of the coarsest output."""
-    float16_runtime = facts.kind == "tflite" and resolve(runtime).float16
+    float16_runtime = facts.kind == "tflite" and runtime.float16
     found = (precision_of_value(model.graph, name, facts.precision, float16_runtime) for name in model.outputs)
     return min(found, key=lambda precision: precision.real.min_snr or 1 / precision.resolution, default=FLOAT32)
 
@@ -64,14 +64,18 @@ def is_softmax(graph: Graph, value: str) -> bool:
     return above is not None and below is not None and (above.op_type, below.op_type) == ("Exp", "ReduceSum")
 
 
-def _setting(options: Options, keyword: str, output: str) -> Any:
-    value = getattr(options, keyword)
-    return value.get(output) if isinstance(value, Mapping) else value
+def setting_for(options: Options, keyword: str, output: str, default: Any = None) -> Any:
+    """What the user has given for this output, by its name or for all."""
+    given = getattr(options, keyword)
+    value = given.get(output) if isinstance(given, Mapping) else given
+    return default if value is None else value
 
 
 def criterion_for(model: Model, output: str, dtype: np.dtype[Any], options: Options, precision: Precision) -> Criterion:
     """Whatever the user gives replaces the default whole: ``atol`` alone means an ``rtol`` of 0."""
-    given = {key: value for key in CRITERIA if key != "mask" and (value := _setting(options, key, output)) is not None}
+    given = {
+        key: value for key in CRITERIA if key != "mask" and (value := setting_for(options, key, output)) is not None
+    }
     if not is_float(dtype) and any(s.dtype is not None and is_float(s.dtype) for s in model.outputs.values()):
         # Beside real outputs, a general tolerance is not meant for the indices.
         given = {k: v for k, v in given.items() if k == "compare" or isinstance(getattr(options, k), Mapping)}
@@ -82,12 +86,14 @@ def criterion_for(model: Model, output: str, dtype: np.dtype[Any], options: Opti
         given.setdefault("atol", 0.0)
     if "min_agreement" in given and is_float(dtype):
         given.setdefault("top_k", 1)
+    if "compare" in given:
+        given["compare"] = local_function(given["compare"], "compare")
     return Criterion(**given, given=True)
 
 
 def mask_for(options: Options, output: str, sample: Sample, shape: tuple[int, ...]) -> Array | None:
     """Which values of the output count, if not all do."""
-    mask = _setting(options, "mask", output)
+    mask = setting_for(options, "mask", output)
     if mask is None:
         return None
     keep = np.asarray(sample[mask] if isinstance(mask, str) else mask(sample) if callable(mask) else mask) != 0
@@ -110,6 +116,8 @@ def check_names(model: Model, options: Options) -> None:
         ("io_layout", options.layout.by_name, "input or output", model.inputs | model.outputs),
         ("mask", {mask: None for mask in masks if isinstance(mask, str)}, "input", model.inputs),
         *(("shapes", shapes, "input", model.inputs) for shapes in options.shape_sets),
+        ("feedback", options.feedback, "output", model.outputs),
+        ("feedback", dict.fromkeys((options.feedback or {}).values()), "input", model.inputs),
         ("input_shapes", options.input_shapes, "input", model.inputs),
     ]
     for keyword, value, kind, known in named:

@@ -63,6 +63,10 @@ class Criterion:
     compare: Callable[[Array, Array], Any] | None = None
     given: bool = False
     """The user chose it, so nothing may overrule it."""
+    over_data_set: tuple[str, ...] = ()
+    """In words, what the output is also held to over all samples together."""
+    any_shape: bool = False
+    """A metric alone decides, so single samples are only measured."""
 
 
 def scale_of(magnitudes: Array) -> float:
@@ -188,7 +192,7 @@ def compare(
     if actual is None:
         return replace(base, problems=("the file has no such output",))
     if problem := _incomparable(expected, actual):
-        return replace(base, problems=(problem,))
+        return replace(base, passed=True) if criterion.any_shape else replace(base, problems=(problem,))
     if expected.dtype.kind in "OSU":
         wrong = int(np.count_nonzero(expected.astype(str) != actual.astype(str)))
         return replace(base, passed=not wrong, wrong=wrong, problems=(f"{wrong} strings differ",) if wrong else ())
@@ -198,7 +202,7 @@ def compare(
     excess = difference.error if criterion.atol is None else difference.excess(criterion)
     wrong = int(np.count_nonzero(np.isinf(excess) if criterion.atol is None else excess > 0))
     total = expected.size if keep is None else int(np.count_nonzero(keep))
-    problems = list(_problems(difference, criterion, wrong, total, keep))
+    problems = [] if criterion.any_shape else list(_problems(difference, criterion, wrong, total, keep))
     if criterion.compare is not None:
         problems += _users_verdict(criterion.compare, expected, actual, keep)
     negligible = difference.largest <= criterion.negligible
@@ -245,7 +249,7 @@ def _problems(
     if criterion.logits is not None and math.isfinite(difference.largest):
         yield from _logit_problems(criterion.logits, difference)
     if criterion.top_k is not None and total:
-        agreeing = _top_k_agreement(difference, criterion.top_k, criterion.class_axis, keep)
+        agreeing = top_k_agreement(difference, criterion.top_k, criterion.class_axis, keep)
         if agreeing.mean() < criterion.min_agreement:
             yield f"the top {criterion.top_k} differ in {np.count_nonzero(~agreeing)} of {agreeing.size} rows"
 
@@ -256,7 +260,7 @@ def _logit_problems(criterion: LogitCriterion, probabilities: Difference) -> Ite
         yield f"the logits behind it have a signal-to-noise ratio of {snr:.1f} dB, below {criterion.min_snr:g} dB"
 
 
-def _top_k_agreement(difference: Difference, k: int, axis: int, keep: Array | None) -> Array:
+def top_k_agreement(difference: Difference, k: int, axis: int, keep: Array | None) -> Array:
     """For each row, whether the candidate's k best classes are k best ones of the model, which may have ties."""
     shape = difference.expected.shape
     if not -len(shape) <= axis < len(shape) or k >= shape[axis]:
@@ -296,7 +300,7 @@ def _in_words(criterion: Criterion, difference: Difference) -> str:
         parts.append(f"min_agreement={criterion.min_agreement:g}")
     if criterion.compare is not None:
         parts.append(f"compare={getattr(criterion.compare, '__name__', 'a function')}")
-    return ", ".join(parts) + ("" if criterion.given else ", by default")
+    return ", ".join([*parts, *criterion.over_data_set]) + ("" if criterion.given else ", by default")
 
 
 def _with_worst(comparison: Comparison, difference: Difference, excess: Array) -> Comparison:

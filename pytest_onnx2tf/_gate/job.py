@@ -63,12 +63,6 @@ def run_job(job: Job, store: Store) -> Result:
 
 def _check(model: Any, keywords: Mapping[str, Any]) -> Record:
     options = {name: value for name, value in keywords.items() if name not in GATE_KEYWORDS}
-    converting = options.get("convert_options") or {}
-    if isinstance(converting.get("calibration"), Path) and options.get("converter") in (None, "bundled"):
-        from pytest_onnx2tf._inputs.calibration import read_calibration
-
-        samples = read_calibration(model, converting["calibration"], options.get("input_shapes"))
-        options["convert_options"] = {**converting, "calibration": samples}
     if not (count := keywords.get("fuzz_shapes")):
         return pytest_onnx2tf.check_parity(model, **options)
 

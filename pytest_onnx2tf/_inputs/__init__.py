@@ -1,1 +1,1 @@
-"""Samples: read from what the user gives, or generated."""
+"""Generated samples, and labels. Given samples are read by the converter's `_samples`, which calibration shares."""

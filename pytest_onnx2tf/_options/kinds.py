@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -18,6 +18,9 @@ Validator: TypeAlias = Callable[[str, Any], Any]
 TextForm: TypeAlias = Literal["value", "values", "list", "flag"]
 """One value; one or several; a list; or a flag that takes none."""
 
+STORED = "stored"
+SUBFOLDERS = ("subfolders", "folders")
+
 _BYTES_PER_UNIT = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 
@@ -29,6 +32,8 @@ class ValueKind:
     form: TextForm = "value"
     is_path: bool = False
     """It may hold paths, which are relative to the file that gives them."""
+    is_word: Callable[[object], bool] = lambda value: False
+    """Tells the texts that are no paths all the same."""
 
 
 def _expect(what: str, accepts: Callable[[Any], bool], convert: Callable[[Any], Any] = lambda v: v) -> Validator:
@@ -125,6 +130,14 @@ def _operator_names(name: str, value: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
+def _feedback(name: str, value: Any) -> dict[str, str] | None:
+    if not isinstance(value, Mapping) or not all(isinstance(item, str) for item in (*value, *value.values())):
+        raise UsageError(f"{name} must map outputs to inputs, such as {{'state_out': 'state'}}, not {value!r:.80}.")
+    if len(set(value.values())) < len(value):
+        raise UsageError(f"{name} feeds one input from two outputs.")
+    return dict(value) or None
+
+
 def _layout(name: str, value: Any) -> Any:
     IoLayout.parse(value)
     return value
@@ -183,6 +196,24 @@ LAYOUT = ValueKind(_layout, text_forms.read_layout, "[NAME=]LAYOUT", "values")
 SHAPES = ValueKind(_shapes, text_forms.read_shapes, "NAME:SIZES", "list")
 SHAPE_SETS = ValueKind(_shape_sets, text_forms.read_shape_sets, "'NAME:SIZES ...'", "list")
 OPERATOR_NAMES = ValueKind(_operator_names, text_forms.read_names, "OP[,OP]", "list")
+FEEDBACK = ValueKind(_feedback, text_forms.read_pairs, "OUTPUT=INPUT", "list")
+LABELS = replace(
+    PATH,
+    validate=_expect(
+        "a list, 'subfolders' or a CSV file",
+        lambda v: _is_path(v) or (isinstance(v, Iterable) and not isinstance(v, str | bytes)),
+    ),
+    metavar="FILE|subfolders",
+    is_word=lambda v: isinstance(v, str) and v in SUBFOLDERS,
+)
+REFERENCE = replace(
+    PATH,
+    validate=_expect(
+        "a function, a .tflite file or 'stored'", lambda v: callable(v) or _is_path(v) or isinstance(v, bytes)
+    ),
+    metavar="FILE|stored|MODULE:FUNCTION",
+    is_word=lambda v: v == STORED or is_function_name(v),
+)
 BASELINE = replace(
     NAME, validate=_expect("a name, or False for no baseline", lambda v: v is False or (isinstance(v, str) and v != ""))
 )

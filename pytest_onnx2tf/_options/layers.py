@@ -68,7 +68,10 @@ def _resolved(name: str, value: Any, bases: Sequence[Path], model: Path | None) 
         return _filled(value, model)
     if name == "convert_options" and value and "calibration" in value:
         return {**value, "calibration": _located(value["calibration"], bases, model)}
-    return _located(value, bases, model) if _DECLARED[name].kind.is_path else value
+    kind = _DECLARED[name].kind
+    if name == "labels" and not isinstance(value, str | os.PathLike):
+        return value  # The texts in a list of labels are the names of classes.
+    return _located(value, bases, model) if kind.is_path and not kind.is_word(value) else value
 
 
 def _located(value: Any, bases: Sequence[Path], model: Path | None) -> Any:

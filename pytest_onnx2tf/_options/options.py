@@ -10,10 +10,12 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar
 
+from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._options import kinds, runtime_spec
 from pytest_onnx2tf._options.declaration import DeclaredOptions, Tag, option, tagged
 from pytest_onnx2tf._options.layout import IoLayout, LayoutArgument
@@ -73,6 +75,9 @@ class Options(DeclaredOptions):
         kinds.repeatable(kinds.any_value("PATH", is_path=True)),
         "the samples: .npy, .npz or .pb files, folders or globs, arrays, or a function; else they are generated",
     )
+    preprocess: Callable[[Path], Any] | str | None = option(
+        kinds.FUNCTION, "a function that turns each file of the inputs and of the calibration into a sample"
+    )
     seed: int = option(kinds.integer(0), "the seed of generated inputs", default=0)
     samples: int | None = option(
         kinds.integer(1), "how many samples to generate for each set of shapes, or to ask of a function"
@@ -83,6 +88,15 @@ class Options(DeclaredOptions):
         text_name="run_at",
         excludes=("inputs",),
         because="it sets the sizes of generated inputs",
+    )
+    feedback: Mapping[str, str] | None = option(
+        kinds.FEEDBACK,
+        "run the samples as steps, each side taking these inputs from its own last outputs",
+        excludes=("shapes",),
+        because="the sizes of a step follow from those of the last",
+    )
+    reference: Callable[[dict[str, Any]], Any] | FilePath | bytes | None = option(
+        kinds.REFERENCE, "what gives the right outputs, if not the model: a function, a .tflite file, or 'stored'"
     )
 
     # The criteria.
@@ -125,6 +139,18 @@ class Options(DeclaredOptions):
         "a function of the expected and the actual array that returns True or asserts",
         tags=Tag.CRITERION,
     )
+    labels: Iterable[Any] | FilePath | None = option(
+        kinds.LABELS, "the class of each sample: a list, a CSV file, or 'subfolders'", needs="inputs"
+    )
+    max_accuracy_drop: float | None = option(
+        kinds.between(0, 1),
+        "how far the file's top-1 accuracy may be below the reference's, as a share; 0 unless given",
+        needs="labels",
+    )
+    metric: Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Any] | str | None = option(
+        kinds.FUNCTION, "a function of a sample's inputs, expected outputs and actual outputs that returns a number"
+    )
+    min_metric: float | None = option(kinds.NUMBER, "the lowest mean of the metric over all samples", needs="metric")
 
     # The explanation.
     find_culprit: bool = option(kinds.TRUTH, "on a mismatch, look for the first wrong node", default=True)
@@ -153,6 +179,18 @@ class Options(DeclaredOptions):
         default=1.25,
         needs="latency_against",
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reference == kinds.STORED and self.inputs is None:
+            raise UsageError("reference='stored' needs inputs: the files beside which the outputs are stored.")
+        if self.preprocess is not None and self.inputs is None and "calibration" not in (self.convert_options or {}):
+            raise UsageError("preprocess needs inputs: the folder or the glob of the files to read.")
+
+    @property
+    def label_files(self) -> list[Path]:
+        """A table of labels may lie among the samples."""
+        return [Path(self.labels).absolute()] if isinstance(self.labels, str | os.PathLike) else []
 
     @functools.cached_property
     def layout(self) -> IoLayout:

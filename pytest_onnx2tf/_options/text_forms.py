@@ -94,6 +94,17 @@ def read_names(texts: Sequence[str]) -> tuple[str, ...]:
     return tuple(name for text in texts for name in re.split(r"[\s,]+", text) if name)
 
 
+def read_pairs(texts: Sequence[str]) -> dict[str, str]:
+    """Read ``OUTPUT=INPUT``."""
+    pairs = {}
+    for text in texts:
+        output, _, fed = (part.strip() for part in text.partition("="))
+        if not output or not fed:
+            raise UsageError(f"{text!r} is not OUTPUT=INPUT, such as state_out=state.")
+        pairs[output] = fed
+    return pairs
+
+
 def read_keywords(texts: Sequence[str]) -> dict[str, Any]:
     """Read ``KEY=VALUE``, where the value is JSON or a word."""
     keywords = {}

@@ -10,6 +10,7 @@ from pytest_onnx2tf._text import shape_text
 
 _MOST_OUTPUTS = 8
 _MOST_NODES = 6
+_MOST_SAMPLES = 5
 _HEADLINES = {
     "pass": "agrees with",
     "mismatch": "does not agree with",
@@ -35,6 +36,8 @@ def _details(record: Record) -> Iterator[str]:
             yield f"  likely cause: {comparison.cause}"
     if len(shown) > _MOST_OUTPUTS:
         yield f"... and {len(shown) - _MOST_OUTPUTS} more outputs"
+    yield from _steps(record) if record.steps else _worst_samples(record)
+    yield from _figures(record)
     if record.diagnosis:
         yield from _diagnosis(record.diagnosis)
     if record.coverage:
@@ -54,13 +57,45 @@ def _output(comparison: Comparison, samples: int) -> Iterator[str]:
     if comparison.passed:
         yield f"{title}: largest error {comparison.max_abs_error or 0:.3g} ({comparison.criterion})"
         return
-    yield f"{title}{f', sample {comparison.sample}' if samples > 1 else ''}: {'; '.join(comparison.problems)}"
+    if samples > 1:
+        title += f", sample {comparison.sample}"
+        title += f" ({comparison.sample_name})" if comparison.sample_name else ""
+    yield f"{title}: {'; '.join(comparison.problems)}"
     if comparison.worst_index is not None:
         yield (
             f"  worst at {shape_text(comparison.worst_index)}: expected {comparison.worst_expected:.7g}, "
             f"got {comparison.worst_actual:.7g}"
         )
         yield f"  tolerance: {comparison.criterion}"
+
+
+def _worst_samples(record: Record) -> Iterator[str]:
+    """Only of a data set: beside a few generated samples, the worst output says it all."""
+    faulty = [sample for sample in record.worst_samples if sample.problem]
+    if record.outcome == "pass" or not faulty or record.samples == 1 or not (faulty[0].name or record.samples > 3):
+        return
+    failing = f"{record.failed_samples} of {record.samples} samples fail; the" if record.failed_samples else "the"
+    yield f"{failing} worst samples:"
+    yield from (f"  {sample.label}: {sample.problem}" for sample in faulty[:_MOST_SAMPLES])
+
+
+def _steps(record: Record) -> Iterator[str]:
+    steps, first_failing = record.steps, record.first_failing_step
+    spread = {round(part * (len(steps) - 1) / _MOST_SAMPLES) for part in range(_MOST_SAMPLES + 1)}
+    shown = (step for step in steps if step.number in (*spread, first_failing) and step.max_abs_error is not None)
+    yield f"largest error by step: {', '.join(f'{step.number}: {step.max_abs_error:.2g}' for step in shown)}"
+    if first_failing is not None:
+        step = steps[first_failing]
+        yield f"first failing step: {step.number}{f' ({step.name})' if step.name else ''}: {step.problem}"
+
+
+def _figures(record: Record) -> Iterator[str]:
+    if record.agreement is not None:
+        yield f"agreement with the reference: {record.agreement:.1%}"
+    if record.accuracy is not None:
+        yield f"accuracy: {record.accuracy:.1%}; the reference's: {record.reference_accuracy:.1%}"
+    if record.metric is not None:
+        yield f"metric: {record.metric:.4g}"
 
 
 def _abridged(nodes: Iterable[str]) -> list[str]:

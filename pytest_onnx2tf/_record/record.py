@@ -51,6 +51,28 @@ class Comparison:
     """What the pattern of the errors suggests, if anything."""
     difference_map: tuple[tuple[float, ...], ...] = ()
     """Rows of the largest absolute difference per cell, over the last two axes, at most 32 by 32. Only on failure."""
+    sample_name: str = ""
+    """The sample's file, or its place in what was given. Empty for a generated one."""
+
+
+@dataclass(frozen=True)
+class SampleResult:
+    """One sample, or one step. Each figure is that of its worst output."""
+
+    number: int
+    name: str = ""
+    passed: bool = True
+    """It meets the criteria for single samples. It may still count against the agreement, accuracy or metric."""
+    relative_error: float | None = None
+    max_abs_error: float | None = None
+    snr_db: float | None = None
+    problem: str = ""
+    """Why it fails, or how it counts against a figure of the data set."""
+
+    @property
+    def label(self) -> str:
+        """Its name, or else its number."""
+        return self.name or f"sample {self.number}"
 
 
 @dataclass(frozen=True)
@@ -236,6 +258,22 @@ class Record:
     versions: Mapping[str, str] = field(default_factory=dict)
     coverage: Coverage | None = None
     """None if the check ended before it compared anything."""
+    model_sha256: str = ""
+    candidate_sha256: str = ""
+    """Of the file that was given, or that the converter wrote."""
+    failed_samples: int = 0
+    """How many of the ``samples`` fail a criterion for single samples."""
+    worst_samples: tuple[SampleResult, ...] = ()
+    """Up to 20, the worst first."""
+    steps: tuple[SampleResult, ...] = ()
+    """With ``feedback``, every step in order."""
+    agreement: float | None = None
+    """The share of all rows whose top classes agree. Of several outputs, the lowest."""
+    accuracy: float | None = None
+    reference_accuracy: float | None = None
+    """With ``labels``: the top-1 accuracy of the file, and of the reference."""
+    metric: float | None = None
+    """The mean of ``metric`` over the samples."""
 
     @property
     def passed(self) -> bool:
@@ -251,6 +289,11 @@ class Record:
     def relative_error(self) -> float | None:
         """The largest relative error of any output."""
         return max((c.relative_error for c in self.outputs if c.relative_error is not None), default=None)
+
+    @property
+    def first_failing_step(self) -> int | None:
+        """With ``feedback``, the number of the first step that fails, counting from 0."""
+        return next((step.number for step in self.steps if not step.passed), None)
 
     def with_violations(self, violations: Iterable[Violation]) -> Record:
         """Return a copy that also fails on ``violations``."""

@@ -83,6 +83,11 @@ class ImportedFunction:
 UserFunction: TypeAlias = PickledFunction | ImportedFunction
 
 
+def local_function(given: Callable[..., Any] | str, noun: str) -> Callable[..., Any]:
+    """A function that runs in this process, given as itself or as ``package.module:function``."""
+    return ImportedFunction.locate(given, Role(noun)).load() if isinstance(given, str) else given
+
+
 def entry_points(group: str) -> dict[str, str]:
     """The functions that installed packages offer in ``group``, by name, each as ``package.module:function``."""
     return {point.name: f"{point.module}:{point.attr}" for point in metadata.entry_points(group=group)}

@@ -13,11 +13,14 @@ from collections.abc import Hashable, Iterator, Sequence
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from pytest_onnx2tf._check.expectation import Expectation, NoReference, expect
+from pytest_onnx2tf._check.expectation import NoReference, expect
+from pytest_onnx2tf._check.generated import SampleGenerator
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._inputs.generating import generate
 from pytest_onnx2tf._options.options import Options
+from pytest_onnx2tf._source.converter_errors import as_usage_errors
 from pytest_onnx2tf._source.model import Model, ModelLike, Sample
+from pytest_onnx2tf._source.references import Reference
 from pytest_onnx2tf._worker.client import TaskFailed, Worker
 
 Sizes = tuple[int, ...]
@@ -45,9 +48,8 @@ def model_inputs(model: ModelLike, *, max_side: int = 64) -> st.SearchStrategy[S
 class _Sizer:
     def __init__(self, model: ModelLike) -> None:
         self._model, self._options = Model(model), Options(samples=1)
-        known = self._first_accepted()
-        self._reference = known.reference
-        self._known_shapes = {name: array.shape for name, array in known.samples[0].items()}
+        self._reference, known = self._first_accepted()
+        self._known_shapes = {name: array.shape for name, array in known.items()}
         # Unnamed sizes that the known sample ties together stay tied, as tokens and their mask must.
         self._open: dict[Hashable, list[tuple[str, int]]] = {}
         for name, spec in self._model.inputs.items():
@@ -59,10 +61,16 @@ class _Sizer:
         self.is_batch = [size == 1 for size in self._known]
         self._verdicts = {self._known: True}
 
-    def _first_accepted(self) -> Expectation:
+    def _first_accepted(self) -> tuple[Reference, Sample]:
         try:
-            with Worker(self._options.timeout) as worker:
-                return expect(worker, self._model, self._options, None, [])
+            start = SampleGenerator(self._model, self._options).start
+            with (
+                as_usage_errors(),
+                Worker(self._options.timeout) as worker,
+                expect(worker, self._model, start) as known,
+            ):
+                assert known.reference is not None
+                return known.reference, known.samples.first[0].sample.arrays
         except NoReference as error:
             raise UsageError(f"Cannot draw inputs for {self._model.label}. {error}") from None
 

@@ -3,11 +3,18 @@ import onnx
 import pytest
 
 from converting import Graph, normal
+from onnx2tf_converter._samples.reader import SampleReader
 from pytest_onnx2tf import UsageError, assert_parity, check_parity
 from pytest_onnx2tf._inputs.generating import generate, shape_choices
-from pytest_onnx2tf._inputs.reading import read_samples
+from pytest_onnx2tf._source.converter_errors import as_usage_errors
 from pytest_onnx2tf._source.model import Model
 from tampering import Editable, foreign, net
+
+
+def read_samples(given, specs):
+    with as_usage_errors():
+        return [sample.arrays for sample in SampleReader(given, specs)]
+
 
 A, B = normal(1, 3, 4, 5), np.array([1, 2])
 
@@ -62,8 +69,8 @@ def test_files_of_a_single_input_are_samples_in_natural_order(tmp_path):
     [
         ({"x0": A, "x_1": B}, "'x_1', which is not an input of the model. Did you mean 'x1'"),
         ({"x0": A}, "lacks the model's input 'x1'"),
-        ({"x0": A[0], "x1": B}, r"'x0' has shape \[3,4,5\], but the model takes \[1,3,4,5\]"),
-        ({"x0": A.astype(float), "x1": B}, "'x0' has dtype float64, but the model takes float32"),
+        ({"x0": A[0, 0], "x1": B}, r"'x0' has shape \[4,5\], but the model takes \[1,3,4,5\]"),
+        ({"x0": A.astype(np.uint8), "x1": B}, "'x0' has dtype uint8, but the model takes float32"),
         ({"x0": A, "x1": [0.5, 1]}, "'x1' has dtype float64"),
         (A, "holds 1 array.*takes 2"),
         ([], "no sample"),

@@ -27,7 +27,7 @@ import pytest_onnx2tf
         ("net.onnx --convert-option quantise=int8", 2, "Did you mean 'quantize'?"),
         ("odd.onnx", 1, "1 check: 1 conversion error"),
         ("net.onnx --tflite absent.tflite", 2, "absent.tflite"),
-        ("net.onnx --inputs double.npy", 2, "float64"),
+        ("net.onnx --inputs pixels.npy", 2, "uint8"),
         ("net.onnx --atol z=1", 2, "'z'"),
         ("net.onnx --seed many", 2, "--seed: 'many' is not an integer."),
         ("absent.onnx net.onnx", 2, "2 checks: 1 error, 1 pass"),
@@ -37,7 +37,7 @@ import pytest_onnx2tf
 )
 def test_the_exit_code_is_the_verdict(command, options, code, text):
     onnx.save(gate_project.unsupported(), "odd.onnx")
-    np.save("double.npy", np.ones((1, 3, 8, 8)))
+    np.save("pixels.npy", np.zeros((1, 3, 8, 8), np.uint8))
     done = command(f"check {options}")
     assert done.code == code
     assert text in done.out + done.err

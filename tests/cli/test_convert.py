@@ -6,8 +6,9 @@ import pytest
 
 import gate_project
 from gate_project import interface, needs, operators
-from pytest_onnx2tf import UsageError, assert_parity
-from pytest_onnx2tf._inputs.calibration import read_calibration
+from onnx2tf_converter import OptionError
+from onnx2tf_converter._samples.calibration import read_calibration
+from pytest_onnx2tf import assert_parity
 
 IMAGES = np.random.default_rng(0).standard_normal((6, 3, 8, 8), np.float32)
 
@@ -94,8 +95,8 @@ def test_a_stack_of_calibration_images_is_split_into_the_batches_that_the_model_
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 2
     samples = read_calibration(model, np.moveaxis(IMAGES, 1, -1))
     np.testing.assert_array_equal([sample["x"] for sample in samples], IMAGES.reshape(3, 2, 3, 8, 8))
-    with pytest.raises(UsageError, match="'x' has 5 rows for a batch of 2"):
-        read_calibration(model, IMAGES[:5])
+    with pytest.raises(OptionError, match="'x' has 5 rows for a batch of 2"):
+        list(read_calibration(model, IMAGES[:5]))
 
 
 @needs("ai_edge_quantizer")

@@ -14,7 +14,7 @@ from pytest_onnx2tf._candidate.runtimes.interpreter import Interpreted, Interpre
 from pytest_onnx2tf._candidate.runtimes.litert_js import load_litert_js
 from pytest_onnx2tf._candidate.runtimes.micro import Micro
 from pytest_onnx2tf._candidate.runtimes.other_python import python_runtime
-from pytest_onnx2tf._options.runtime_spec import BUILT_IN, ENTRY_POINT_GROUP, RuntimeSpec, is_command
+from pytest_onnx2tf._options.runtime_spec import ENTRY_POINT_GROUP, RuntimeSpec, is_command
 from pytest_onnx2tf._worker.functions import ImportedFunction, PickledFunction, entry_points
 
 __all__ = [
@@ -23,7 +23,6 @@ __all__ = [
     "Runner",
     "Runtime",
     "explain_failure",
-    "for_worker",
     "resolve",
     "why_unavailable",
 ]
@@ -40,11 +39,6 @@ RUNTIMES: Mapping[str, Runtime] = {
     "micro": Runtime("TFLite Micro", Micro),
     "litert_js": Runtime("LiteRT.js", load_litert_js),
 }
-
-
-def for_worker(spec: RuntimeSpec) -> RuntimeSpec:
-    """Find what ``spec`` names, once and early, and return a spec that can be pickled. A built-in name stays one."""
-    return spec if spec in BUILT_IN else resolve(spec)
 
 
 def resolve(spec: RuntimeSpec) -> Runtime:

@@ -8,14 +8,14 @@ import hashlib
 import re
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
 
 from onnx2tf_converter._for_plugin import load_model, write_atomically
-from pytest_onnx2tf._check.trial import Trial
+from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._options.options import FilePath
 from pytest_onnx2tf._record.record import Diagnosis, Record
 from pytest_onnx2tf._source.graph import Graph, describe, name_of, reads
@@ -23,8 +23,6 @@ from pytest_onnx2tf._source.model import Sample, StoredModel
 from pytest_onnx2tf._source.references import Reference
 from pytest_onnx2tf._worker.client import TaskFailed
 
-Recheck = Callable[[bytes, Sample], Record]
-"""Convert a smaller model, and check it on a sample."""
 Nodes = tuple[int, ...]
 
 _MOST_TO_THIN = 12
@@ -61,9 +59,12 @@ def _extract(reference: Reference, source: StoredModel, sample: Sample, nodes: N
 
 
 class _Search:
-    def __init__(self, trial: Trial, sample: Sample, recheck: Recheck) -> None:
-        self._trial, self._sample, self._recheck = trial, sample, recheck
-        self._deadline = time.monotonic() + trial.options.timeout
+    def __init__(self, observed: Observations, sample: Sample) -> None:
+        assert observed.recheck is not None
+        assert observed.reference is not None
+        self._observed, self._sample = observed, sample
+        self._recheck, self._reference = observed.recheck, observed.reference
+        self._deadline = time.monotonic() + observed.options.timeout
         self._records: dict[Nodes, Record | None] = {}
         self.smallest: tuple[Nodes, Part, Record] | None = None
 
@@ -77,9 +78,9 @@ class _Search:
         return self.outcome(nodes) == "mismatch"
 
     def _try(self, nodes: Nodes) -> Record | None:
-        trial = self._trial
+        observed = self._observed
         try:
-            part = trial.worker.call(_extract, trial.expectation.reference, trial.model.source, self._sample, nodes)
+            part = observed.worker.call(_extract, self._reference, observed.model.source, self._sample, nodes)
         except TaskFailed:  # The cut goes through something that is no tensor.
             return None
         record = self._recheck(part.model, part.inputs)
@@ -89,7 +90,7 @@ class _Search:
 
     def earliest(self, nodes: Nodes) -> bool:
         """Shrink from the end, then from the start. Say whether all before the last node is known to be right."""
-        graph = self._trial.model.graph
+        graph = self._observed.model.graph
         end = 1 + bisect.bisect_left(range(1, len(nodes)), True, key=lambda count: self.fails(nodes[:count]))
         if not self.fails(nodes[:end]):
             return False
@@ -106,13 +107,11 @@ class _Search:
             nodes = fewer if self.fails(fewer) else nodes
 
 
-def reduce(
-    trial: Trial, sample: Sample, failing: Sequence[str], recheck: Recheck, hint: Diagnosis | None
-) -> Diagnosis | None:
+def reduce(observed: Observations, sample: Sample, failing: Sequence[str], hint: Diagnosis | None) -> Diagnosis | None:
     """Improve on ``hint``, which comes from looking inside the file, and save a reproducer."""
-    graph = trial.model.graph
+    graph = observed.model.graph
     nodes = tuple(graph.upstream(failing, live_only=True))
-    search = _Search(trial, sample, recheck)
+    search = _Search(observed, sample)
     hinted = tuple(index for index in nodes if hint and name_of(graph.nodes[index]) in hint.span)
     sure = bool(nodes) and search.earliest(hinted if hinted and search.fails(hinted) else nodes)
     if search.smallest is None:
@@ -120,7 +119,7 @@ def reduce(
     kept, part, record = search.smallest
     span = tuple(name_of(graph.nodes[index]) for index in kept)
     if hint and hint.node and (hint.node == span[-1] or hint.method == "mapping" or not sure):
-        folder = _save(part, hint.node, trial.options.reproducer_dir) if hint.node in span else None
+        folder = _save(part, hint.node, observed.options.reproducer_dir) if hint.node in span else None
         return replace(hint, reproducer=folder)
     last, wrong = graph.nodes[kept[-1]], next(output for output in record.outputs if not output.passed)
     return Diagnosis(
@@ -132,7 +131,7 @@ def reduce(
         expected_shape=wrong.expected_shape,
         actual_shape=wrong.actual_shape,
         cause=wrong.cause,
-        reproducer=_save(part, name_of(last), trial.options.reproducer_dir),
+        reproducer=_save(part, name_of(last), observed.options.reproducer_dir),
     )
 
 

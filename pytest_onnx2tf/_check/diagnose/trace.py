@@ -13,9 +13,10 @@ import pytest_onnx2tf._candidate.tflite_file as tflite_file
 from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._candidate.artifact import Artifact
 from pytest_onnx2tf._candidate.candidate import content
-from pytest_onnx2tf._candidate.interface import Link
+from pytest_onnx2tf._candidate.interface import Link, feed
 from pytest_onnx2tf._check.diagnose.blame import Suspect, diagnose
 from pytest_onnx2tf._check.diagnose.pairing import FileTensors, Pair, matched_pairs, recorded_pairs
+from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._compare.criteria import FLOAT32, Precision, default_criterion
 from pytest_onnx2tf._compare.measures import Difference, compare
 from pytest_onnx2tf._options.runtime_spec import RuntimeSpec
@@ -42,6 +43,15 @@ class Probe:
 
     def insides(self) -> FileTensors:
         return FileTensors(content(self.artifact), self.arrays, self.runtime)
+
+
+def probes(observed: Observations, positions: Sequence[int]) -> list[Probe]:
+    """For the parent: what the worker needs to look inside the model and the file on these of the kept samples."""
+    assert observed.reference is not None
+    runtime = "builtin" if observed.options.runtime == "builtin" else "xnnpack"
+    common = observed.reference, observed.model.source, observed.candidate.artifact, runtime
+    samples = (observed.samples[position] for position in positions)
+    return [Probe(*common, sample, feed(observed.inputs, sample)) for sample in samples]
 
 
 def trace(

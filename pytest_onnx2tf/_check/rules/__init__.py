@@ -1,1 +1,33 @@
-"""The rules that make the verdict. Each decides one thing."""
+"""The rules that make the verdict. Each decides one thing, and maps one verdict to the next.
+
+The first verdict holds the outputs, each compared under its own criterion.
+"""
+
+from pytest_onnx2tf._check.observations import Observations
+from pytest_onnx2tf._check.rules.culprit import look_for_the_culprit
+from pytest_onnx2tf._check.rules.data_set import hold_the_data_set_to_its_criteria
+from pytest_onnx2tf._check.rules.defaults import name_the_default_criteria
+from pytest_onnx2tf._check.rules.excuses import excuse_what_is_not_the_files_doing
+from pytest_onnx2tf._check.rules.proof import require_a_compared_number, require_every_failure_examined
+from pytest_onnx2tf._check.rules.small_parts import judge_small_parts_by_themselves
+from pytest_onnx2tf._check.rules.weak_outputs import look_behind_weak_outputs
+from pytest_onnx2tf._check.verdict import Rule, Verdict
+
+RULES: tuple[Rule, ...] = (
+    hold_the_data_set_to_its_criteria,
+    judge_small_parts_by_themselves,
+    look_behind_weak_outputs,
+    excuse_what_is_not_the_files_doing,
+    name_the_default_criteria,
+    look_for_the_culprit,
+    require_every_failure_examined,
+    require_a_compared_number,
+)
+
+
+def decide(observed: Observations) -> Verdict:
+    """Apply the rules in order."""
+    verdict = Verdict(tuple(observed.outputs))
+    for rule in RULES:
+        verdict = rule(observed, verdict)
+    return verdict

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from onnx2tf_converter._for_plugin import load_model
-from pytest_onnx2tf._check.trial import Judged, Trial
+from pytest_onnx2tf._check.compared import ComparedValue
+from pytest_onnx2tf._check.observations import Observations
+from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._compare.criteria import ABSOLUTE_ERROR_OPS
 from pytest_onnx2tf._compare.measures import Difference, compare
 from pytest_onnx2tf._source.graph import SELECTING, Graph
@@ -44,42 +47,55 @@ _LARGE_BYTES = 1 << 20
 _SECOND_OPINION_SECONDS = 20
 
 
-def excuse(trial: Trial, failures: Sequence[Judged]) -> str | None:
+def excuse_what_is_not_the_files_doing(observed: Observations, verdict: Verdict) -> Verdict:
+    if not verdict.failures or observed.reference is None:
+        return verdict
+    return replace(verdict, doubt=_excuse(observed, observed.reference, verdict.failures) or "")
+
+
+def _excuse(observed: Observations, reference: Reference, failures: Sequence[ComparedValue]) -> str | None:
     """Why the failures prove nothing against the candidate, if that is so."""
-    if not trial.model.graph.op_types.isdisjoint(_RANDOM_OPS) and _is_random(trial, failures):
+    if not observed.model.graph.op_types.isdisjoint(_RANDOM_OPS) and _is_random(observed, reference, failures):
         return "The model draws random numbers: two runs of the reference differ too. Give inputs that turn them off."
-    if any(judged.criterion.given or any(actual is None for actual in judged.actual) for judged in failures):
+    if any(compared.criterion.given or any(actual is None for actual in compared.actual) for compared in failures):
         return None
+    if observed.options.feedback:
+        return None  # Each side has run on a state of its own, so one step cannot be run again for both.
     reasons = set()
-    for number in range(len(trial.expectation.samples)):
-        if wrong := [judged for judged in failures if judged.fails_on(number)]:
-            reason = _rounding(trial, wrong, number) or _second_opinion(trial, wrong, number)
+    for number in range(len(observed.samples)):
+        if wrong := [compared for compared in failures if compared.fails_on(number)]:
+            reason = _rounding(observed, wrong, number) or _second_opinion(observed, reference, wrong, number)
             if reason is None:
                 return None
             reasons.add(reason)
     return " ".join(sorted(reasons))
 
 
-def _is_random(trial: Trial, failures: Sequence[Judged]) -> bool:
-    for judged in failures:
-        number = judged.worst.sample
-        runs = _values(trial, trial.expectation.reference, [judged.name], number, times=2)
-        if not runs or compare(judged.name, runs[0][judged.name], runs[1][judged.name], judged.criterion).passed:
+def _is_random(observed: Observations, reference: Reference, failures: Sequence[ComparedValue]) -> bool:
+    for compared in failures:
+        number = compared.worst.sample
+        runs = _values(observed, reference, [compared.name], number, times=2)
+        if (
+            not runs
+            or compare(compared.name, runs[0][compared.name], runs[1][compared.name], compared.criterion).passed
+        ):
             return False
     return True
 
 
-def _is_large(trial: Trial, number: int) -> bool:
-    source = trial.model.source
-    inputs = sum(array.nbytes for array in trial.expectation.samples[number].values())
+def _is_large(observed: Observations, number: int) -> bool:
+    source = observed.model.source
+    inputs = sum(array.nbytes for array in observed.samples[number].values())
     return (len(source) if isinstance(source, bytes) else source.stat().st_size) + 8 * inputs > _LARGE_BYTES
 
 
-def _values(trial: Trial, reference: Reference, names: list[str], number: int, times: int = 1) -> list[Sample]:
-    sample = trial.expectation.samples[number]
-    seconds = _SECOND_OPINION_SECONDS if reference is not trial.expectation.reference else trial.options.timeout
+def _values(
+    observed: Observations, reference: Reference, names: list[str], number: int, times: int = 1
+) -> list[Sample]:
+    sample = observed.samples[number]
+    seconds = _SECOND_OPINION_SECONDS if reference is not observed.reference else observed.options.timeout
     try:
-        return trial.worker.call_within(seconds, _compute, reference, trial.model.source, sample, names, times)
+        return observed.worker.call_within(seconds, _compute, reference, observed.model.source, sample, names, times)
     except TaskFailed:
         return []
 
@@ -90,31 +106,34 @@ def _compute(reference: Reference, source: StoredModel, sample: Sample, names: l
     return [evaluate(sample) for _ in range(times)]
 
 
-def _second_opinion(trial: Trial, wrong: Sequence[Judged], number: int) -> str | None:
-    first = trial.expectation.reference
-    if first is ONNX_REFERENCE or ONNX_REFERENCE.objection(trial.model.graph) or _is_large(trial, number):
+def _second_opinion(
+    observed: Observations, first: Reference, wrong: Sequence[ComparedValue], number: int
+) -> str | None:
+    if first is ONNX_REFERENCE or ONNX_REFERENCE.objection(observed.model.graph) or _is_large(observed, number):
         return None
-    for second in _values(trial, ONNX_REFERENCE, [judged.name for judged in wrong], number):
+    for second in _values(observed, ONNX_REFERENCE, [compared.name for compared in wrong], number):
         if all(compare(j.name, second[j.name], j.actual[number], j.criterion, j.keep[number]).passed for j in wrong):
             return f"The references disagree: {ONNX_REFERENCE.name} sides with the candidate against {first.name}."
     return None
 
 
-def _rounding(trial: Trial, wrong: Sequence[Judged], number: int) -> str | None:
+def _rounding(observed: Observations, wrong: Sequence[ComparedValue], number: int) -> str | None:
     """See whether rounding errors of the usual size, put into the model itself, move the same values as far."""
-    comparable = all(judged.comparisons[number].max_abs_error is not None for judged in wrong)
-    if not comparable or trial.precision.reduced:
+    comparable = all(compared.comparisons[number].max_abs_error is not None for compared in wrong)
+    if not comparable or observed.precision.reduced:
         return None
-    expected = {judged.name: judged.expected[number] for judged in wrong}
-    runs = _RUNS_IF_LARGE if _is_large(trial, number) else _RUNS
+    expected = {compared.name: compared.expected[number] for compared in wrong}
+    runs = _RUNS_IF_LARGE if _is_large(observed, number) else _RUNS
     try:
-        spreads = trial.worker.call(_spread, trial.model.source, trial.expectation.samples[number], expected, runs)
+        spreads = observed.worker.call(_spread, observed.model.source, observed.samples[number], expected, runs)
     except TaskFailed:
         return None
-    for judged in wrong:
-        actual = judged.actual[number]
+    for compared in wrong:
+        actual = compared.actual[number]
         assert actual is not None
-        if not _within(spreads[judged.name], Difference(expected[judged.name], actual, judged.keep[number]), judged):
+        if not _within(
+            spreads[compared.name], Difference(expected[compared.name], actual, compared.keep[number]), compared
+        ):
             return None
     return (
         "Rounding alone explains the difference: errors in the last bits of the model's own arithmetic move the "
@@ -122,11 +141,11 @@ def _rounding(trial: Trial, wrong: Sequence[Judged], number: int) -> str | None:
     )
 
 
-def _within(spread: Array, difference: Difference, judged: Judged) -> bool:
-    if (difference.excess(judged.criterion) > _MARGIN * spread).any():
+def _within(spread: Array, difference: Difference, compared: ComparedValue) -> bool:
+    if (difference.excess(compared.criterion) > _MARGIN * spread).any():
         return False
     # A bound on the whole error needs the whole error explained, not just its peaks.
-    return judged.criterion.min_snr is None or bool(np.linalg.norm(difference.error) <= np.linalg.norm(spread))
+    return compared.criterion.min_snr is None or bool(np.linalg.norm(difference.error) <= np.linalg.norm(spread))
 
 
 def _spread(source: StoredModel, sample: Sample, expected: Mapping[str, Array], runs: int) -> dict[str, Array]:

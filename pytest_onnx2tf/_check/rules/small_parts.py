@@ -6,12 +6,13 @@ A detector joins boxes in pixels and scores below 1. Beside the boxes, any error
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from onnx2tf_converter._for_plugin import load_model
-from pytest_onnx2tf._check.trial import Judged, Trial
+from pytest_onnx2tf._check.compared import ComparedValue
+from pytest_onnx2tf._check.observations import Observations
+from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._compare.criteria import FLOAT32, default_criterion
 from pytest_onnx2tf._compare.measures import Difference
 from pytest_onnx2tf._source.graph import RESHAPING, Graph
@@ -22,10 +23,19 @@ from pytest_onnx2tf._worker.client import TaskFailed
 _DWARFED = 100
 
 
-def failing_part(trial: Trial, output: Judged) -> tuple[str, Judged] | None:
+def judge_small_parts_by_themselves(observed: Observations, verdict: Verdict) -> Verdict:
+    for output in verdict.values:
+        if found := _failing_part(observed, output):
+            part, alone = found
+            note = f"In {output.name!r}, the far smaller values of {part!r} are judged by themselves."
+            verdict = verdict.with_value(alone).with_note(note)
+    return verdict
+
+
+def _failing_part(observed: Observations, output: ComparedValue) -> tuple[str, ComparedValue] | None:
     """A part that is wrong in an output that passes as a whole: its name, and the verdict on it alone."""
-    graph, dtype = trial.model.graph, output.expected[0].dtype
-    if not output.passed or output.criterion.given or not is_float(dtype) or trial.model.reference:
+    graph, dtype = observed.model.graph, output.expected[0].dtype
+    if not output.passed or output.criterion.given or not is_float(dtype) or observed.reference is None:
         return None
     parts = _parts(graph, output.name)
     if len(parts) < 2:
@@ -33,24 +43,23 @@ def failing_part(trial: Trial, output: Judged) -> tuple[str, Judged] | None:
     wholes = list(_differences(output))
     if all(map(_close_at_any_scale, wholes)):
         return None
-    expectation = trial.expectation
     try:
-        maps = trial.worker.call(
-            _locate, expectation.reference, trial.model.source, expectation.samples, output.name, parts
+        maps = observed.worker.call(
+            _locate, observed.reference, observed.model.source, observed.samples, output.name, parts
         )
     except TaskFailed:
         return None
     scale = max(whole.scale for whole in wholes)
     for number, part in enumerate(parts):
         keep = [(found == number) & (True if mask is None else mask) for found, mask in zip(maps, output.keep)]
-        alone = replace(output, criterion=default_criterion(graph, part, dtype, trial.precision), keep=keep)
+        alone = output.held_to(default_criterion(graph, part, dtype, observed.precision), keep)
         if 0 < _DWARFED * max(own.scale for own in _differences(alone)) <= scale and not alone.passed:
             return part, alone
     return None
 
 
-def _differences(judged: Judged) -> Iterator[Difference]:
-    triples = zip(judged.expected, judged.actual, judged.keep)
+def _differences(compared: ComparedValue) -> Iterator[Difference]:
+    triples = zip(compared.expected, compared.actual, compared.keep)
     return (Difference(expected, actual, keep) for expected, actual, keep in triples if actual is not None)
 
 

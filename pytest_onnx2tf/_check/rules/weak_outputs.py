@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 import numpy as np
 
 from onnx2tf_converter._for_plugin import load_model
-from pytest_onnx2tf._candidate.interface import Link, feed
+from pytest_onnx2tf._check.compared import ComparedValue
 from pytest_onnx2tf._check.diagnose.pairing import matched_pairs, recorded_pairs
-from pytest_onnx2tf._check.diagnose.trace import Probe
-from pytest_onnx2tf._check.trial import Judged, Reading, Trial
+from pytest_onnx2tf._check.diagnose.trace import Probe, probes
+from pytest_onnx2tf._check.observations import Observations
+from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._compare.criteria import default_criterion
 from pytest_onnx2tf._source.graph import RESHAPING, Graph, reads
 from pytest_onnx2tf._source.model import Array, Sample, is_float
@@ -67,64 +69,54 @@ def _inputs_vary(samples: Sequence[Sample]) -> bool:
     return len(samples) > 1 and any(not np.array_equal(array, samples[1][name]) for name, array in samples[0].items())
 
 
-def probes(trial: Trial, links: Sequence[Link], numbers: Sequence[int]) -> list[Probe]:
-    """What the worker needs to look inside the model and the file on these samples."""
-    common = trial.expectation.reference, trial.model.source, trial.candidate.artifact, trial.options.runtime
-    samples = (trial.expectation.samples[number] for number in numbers)
-    return [Probe(*common, sample, feed(links, sample)) for sample in samples]
+def look_behind_weak_outputs(observed: Observations, verdict: Verdict) -> Verdict:
+    if verdict.failures:
+        return verdict
+    inputs_vary = _inputs_vary(observed.samples)
+    for output in observed.outputs:
+        if reason := weakness(observed.model.graph, output.name, output.expected, inputs_vary):
+            verdict, outcome = _with_stand_ins(observed, verdict, output)
+            verdict = verdict.with_warning(f"The output {output.name!r} {reason}, so it proves little. {outcome}")
+    return verdict
 
 
-@dataclass
-class Evidence:
-    """What the values before the weak outputs say."""
-
-    warnings: list[str] = field(default_factory=list)
-    wrong: dict[str, Judged] = field(default_factory=dict)
-    """Those that fail, and that the file says it holds. They count as outputs."""
-    suspicion: str | None = None
-    """Why the check is no pass, if one fails whose tensor had to be guessed."""
-
-
-def weigh(trial: Trial, reading: Reading) -> Evidence:
-    """Look behind each output that says little."""
-    graph, vary = trial.model.graph, _inputs_vary(trial.expectation.samples)
-    evidence = Evidence()
-    for output in reading.outputs:
-        reason = weakness(graph, output.name, output.expected, vary)
-        if reason is None:
-            continue
-        found, recorded = _stand_ins(trial, reading, output.name)
-        names = ", ".join(repr(judged.name) for judged in found)
-        failing = {judged.name: judged for judged in found if not judged.passed}
-        if not found:
-            outcome = "Give inputs that it responds to."
-        elif recorded and not output.criterion.given:
-            outcome = f"So {names}, before it, is compared too."
-            evidence.wrong |= {name: judged for name, judged in failing.items() if name not in trial.model.outputs}
-        else:  # A guessed pairing cannot convict the file, and nothing overrules the user's own criterion.
-            outcome = f"Before it, {names} {'does NOT agree' if failing else 'agrees'}."
-            if not output.criterion.given and failing.keys() - trial.model.outputs.keys():
-                evidence.suspicion = (
-                    f"The outputs agree, but the tensor that seems to hold {next(iter(failing))!r} does not. Make that "
-                    "value an output, or give a criterion such as atol to judge the outputs alone."
-                )
-        evidence.warnings.append(f"The output {output.name!r} {reason}, so it proves little. {outcome}")
-    return evidence
+def _with_stand_ins(observed: Observations, verdict: Verdict, output: ComparedValue) -> tuple[Verdict, str]:
+    """The verdict once the values before a weak output have been compared, and a sentence on what they say."""
+    found, recorded = _stand_ins(observed, output.name)
+    if not found:
+        return verdict, "Give inputs that it responds to."
+    verdict = replace(verdict, compared_inside=True)
+    names = ", ".join(repr(value.name) for value in found)
+    wrong = [value for value in found if not value.passed and value.name not in observed.model.outputs]
+    if recorded and not output.criterion.given:
+        return functools.reduce(Verdict.with_value, wrong, verdict), f"So {names}, before it, is compared too."
+    # A guessed pairing cannot convict the file, and nothing overrules the user's own criterion.
+    if wrong and not output.criterion.given:
+        doubt = (
+            f"The outputs agree, but the tensor that seems to hold {wrong[0].name!r} does not. Make that value an "
+            "output, or give a criterion such as atol to judge the outputs alone."
+        )
+        verdict = replace(verdict, doubt=doubt)
+    return verdict, f"Before it, {names} {'agrees' if all(value.passed for value in found) else 'does NOT agree'}."
 
 
-def _stand_ins(trial: Trial, reading: Reading, output: str) -> tuple[list[Judged], bool]:
-    if trial.candidate.artifact.kind != "tflite" or trial.model.reference or output not in trial.model.graph.producer:
+def _stand_ins(observed: Observations, output: str) -> tuple[list[ComparedValue], bool]:
+    if (
+        observed.candidate.artifact.kind != "tflite"
+        or observed.reference is None
+        or output not in observed.model.graph.producer
+    ):
         return [], False
-    numbers = range(min(len(trial.expectation.samples), _MOST_SAMPLES))
+    numbers = range(min(len(observed.samples), _MOST_SAMPLES))
     try:
-        found, recorded = trial.worker.call(_last_informative, probes(trial, reading.inputs, numbers), output)
+        found, recorded = observed.worker.call(_last_informative, probes(observed, numbers), output)
     except TaskFailed:
         return [], False
-    judged = []
+    compared = []
     for name, (expected, actual) in found.items():
-        criterion = default_criterion(trial.model.graph, name, expected[0].dtype, trial.precision)
-        judged.append(Judged(name, expected, actual, criterion, [None] * len(expected)))
-    return judged, recorded
+        criterion = default_criterion(observed.model.graph, name, expected[0].dtype, observed.precision)
+        compared.append(ComparedValue.of(name, expected, actual, criterion))
+    return compared, recorded
 
 
 def _last_informative(probes: Sequence[Probe], output: str) -> tuple[dict[str, tuple[list[Array], list[Array]]], bool]:

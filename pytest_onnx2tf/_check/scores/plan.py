@@ -1,0 +1,79 @@
+"""Divide the user's criteria between single samples and the data set."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pytest_onnx2tf._check.scores.accuracy import Accuracy
+from pytest_onnx2tf._check.scores.agreement import Agreement
+from pytest_onnx2tf._check.scores.metric import MeanMetric
+from pytest_onnx2tf._check.scores.score import Scorer
+from pytest_onnx2tf._compare.criteria import criterion_for, setting_for
+from pytest_onnx2tf._compare.measures import Criterion
+from pytest_onnx2tf._compare.precision import Precision
+from pytest_onnx2tf._inputs.labels import Labels
+from pytest_onnx2tf._options.options import Options
+from pytest_onnx2tf._source.model import Model, Sample, is_float
+from pytest_onnx2tf._worker.functions import local_function
+
+
+@dataclass(frozen=True)
+class Criteria:
+    by_output: Mapping[str, Criterion]
+    """What each sample is held to."""
+    scorers: Sequence[Scorer]
+
+    @property
+    def decide_on_one_sample(self) -> bool:
+        return not any(criterion.over_data_set for criterion in self.by_output.values())
+
+
+def plan_criteria(
+    model: Model, options: Options, precisions: Mapping[str, Precision], labels: Labels | None, expected: Sample
+) -> Criteria:
+    """``expected`` holds the outputs of any one sample."""
+    by_output = {}
+    scorers: list[Scorer] = []
+    labelled = _labelled_output(model, options) if labels else None
+    for name in model.outputs:
+        criterion = criterion_for(model, name, expected[name].dtype, options, precisions[name])
+        class_axis = setting_for(options, "class_axis", name, default=-1)
+        if criterion.given and criterion.min_agreement < 1:
+            scorers.append(Agreement(name, criterion.top_k, class_axis, criterion.min_agreement))
+            criterion = _without_agreement(criterion)
+        elif criterion.top_k is not None:
+            scorers.append(Agreement(name, criterion.top_k, class_axis))
+        elif name == labelled:
+            scorers.append(Agreement(name, 1 if is_float(expected[name].dtype) else None, class_axis))
+        if labels and name == labelled:
+            drop = options.max_accuracy_drop or 0.0
+            scorers.append(Accuracy(name, labels, drop, class_axis))
+            criterion = _also_held_to(criterion, f"max_accuracy_drop={drop:g}")
+        if options.min_metric is not None:
+            criterion = _also_held_to(criterion, f"min_metric={options.min_metric:g}", any_shape=True)
+        by_output[name] = criterion
+    if options.metric is not None:
+        scorers.append(MeanMetric(local_function(options.metric, "metric"), list(model.outputs), options.min_metric))
+    return Criteria(by_output, scorers)
+
+
+def _labelled_output(model: Model, options: Options) -> str:
+    """The output that ``class_axis`` names, or else the first."""
+    named = options.class_axis if isinstance(options.class_axis, Mapping) else {}
+    return next(iter([*named, *model.outputs]))
+
+
+def _without_agreement(criterion: Criterion) -> Criterion:
+    """What is left for each sample once the agreement is counted over all of them."""
+    words = [f"min_agreement={criterion.min_agreement:g}"]
+    if criterion.top_k is None:  # The agreement is of whole numbers, which atol=0 compares.
+        return replace(criterion, atol=None, min_agreement=1.0, over_data_set=tuple(words))
+    return replace(criterion, top_k=None, min_agreement=1.0, over_data_set=(f"top_k={criterion.top_k}", *words))
+
+
+def _also_held_to(criterion: Criterion, words: str, *, any_shape: bool = False) -> Criterion:
+    """Like any criterion that the user gives, this one replaces the default."""
+    if criterion.given:
+        return replace(criterion, over_data_set=(*criterion.over_data_set, words))
+    return Criterion(given=True, over_data_set=(words,), any_shape=any_shape)
