@@ -22,7 +22,7 @@ from pytest_onnx2tf._options.runtime_spec import PLACEHOLDERS
 from pytest_onnx2tf._source.model import Array
 from pytest_onnx2tf._worker.programs import CommandLine, describe_exit, split_command
 
-_EXIT_SECONDS = 1
+_EXIT_SECONDS = 3
 
 
 def command_runtime(template: str) -> Runtime:
