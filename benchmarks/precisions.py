@@ -2,7 +2,7 @@
 
     python benchmarks/precisions.py MODELS [NAME ...]
 
-MODELS holds folders in ONNX's backend-test layout. The stored inputs also calibrate int8. Needs the quantize extra.
+MODELS holds folders in ONNX's backend-test layout. The stored inputs also calibrate int8.
 """
 
 import argparse
@@ -11,7 +11,7 @@ from pathlib import Path
 import onnx
 
 from onnx2tf_converter import convert
-from onnx2tf_converter._quantize import MODES, quantize
+from onnx2tf_converter._quantize import MODES
 from pytest_onnx2tf import check_parity
 
 
@@ -31,9 +31,11 @@ def main() -> None:
     print("| Model | Precision | Size | SNR | Cosine | Top class | Outcome | Culprit |\n" + "|---" * 8 + "|")
     for name in args.names:
         model, sample = args.models / name / "model.onnx", stored_inputs(args.models / name)
-        full = convert(model, input_shapes={key: array.shape for key, array in sample.items()}).tflite
+        shapes = {key: array.shape for key, array in sample.items()}
+        full = convert(model, input_shapes=shapes).tflite
         for mode in MODES:
-            file, _ = quantize(full, mode, [sample] if mode == "int8" else None)
+            calibration = [sample] if mode in ("int8", "int16") else None
+            file = convert(model, input_shapes=shapes, quantize=mode, calibration=calibration).tflite
             record = check_parity(model, tflite=file, inputs=sample)
             if not record.outputs:
                 print(record)

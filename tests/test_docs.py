@@ -19,7 +19,7 @@ from pytest_onnx2tf._cli import main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # An example that mentions the first needs the second installed.
-EXTRAS = {r"tensorflow|saved_model|keras|\.backend|-osd": "tensorflow", r"quantize|-odrqt|-oiqt": "ai_edge_quantizer"}
+EXTRAS = {r"tensorflow|saved_model|keras|\.backend|-osd": "tensorflow"}
 
 OUTSIDE_TOOLS = r"onnx2tf:|onnxsim|tf2onnx"
 

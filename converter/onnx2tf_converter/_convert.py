@@ -11,11 +11,12 @@ import onnx_ir as ir
 
 from onnx2tf_converter import _graph, _passes, _quantize
 from onnx2tf_converter._collector import collecting_between_runs
-from onnx2tf_converter._core import Builder, Target
+from onnx2tf_converter._core import Builder, Target, current, note
 from onnx2tf_converter._core.arithmetic import fit_elementwise_rank
 from onnx2tf_converter._errors import OptionError, suggest
 from onnx2tf_converter._files import write_atomically
 from onnx2tf_converter._interface import InputShapes, WantedLayouts
+from onnx2tf_converter._io_dtypes import IoDtype, narrow_int64, read_io_dtypes
 from onnx2tf_converter._layout import to_channels_last
 from onnx2tf_converter._layout.apply import FORCED_BY
 from onnx2tf_converter._layout.classes import BROADCASTING, UNARY
@@ -25,7 +26,7 @@ from onnx2tf_converter._saved_model.conversion import SavedModelConversion
 from onnx2tf_converter._tflite.devices import tflite_target
 from onnx2tf_converter._tflite.expansions import expand_operators
 from onnx2tf_converter._tflite.gpu import suit_gpu
-from onnx2tf_converter._tflite.model import count_operators, write_tflite
+from onnx2tf_converter._tflite.model import write_tflite
 
 # Casts fit their own rank, and an Identity is only ever an output.
 _ELEMENTWISE = {*UNARY, *BROADCASTING} - {"Cast", "Identity"}
@@ -53,6 +54,10 @@ class Conversion:
     transposes: tuple[RemainingTranspose, ...]
     notes: tuple[str, ...]
     """The ways in which the file differs from the model, such as lower precision."""
+    float_operators: tuple[_quantize.FloatOperator, ...] = ()
+    """The nodes that `quantize` left in float32, each with the reason."""
+    worst_layers: tuple[_quantize.LayerRounding, ...] = ()
+    """The nodes that lose the most by their own rounding, the worst first."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file atomically."""
@@ -72,7 +77,11 @@ def convert(
     avoid: Iterable[str] = ...,
     preset: str | None = ...,
     quantize: str | None = ...,
-    calibration: _quantize.Samples | None = ...,
+    calibration: object = ...,
+    io_dtype: IoDtype | None = ...,
+    keep_float: str | Iterable[str] = ...,
+    min_snr: float | None = ...,
+    per_channel: bool = ...,
 ) -> Conversion: ...
 @overload
 def convert(
@@ -96,7 +105,11 @@ def convert(
     avoid: Iterable[str] = (),
     preset: str | None = None,
     quantize: str | None = None,
-    calibration: _quantize.Samples | None = None,
+    calibration: object = None,
+    io_dtype: IoDtype | None = None,
+    keep_float: str | Iterable[str] = (),
+    min_snr: float | None = None,
+    per_channel: bool = True,
 ) -> Conversion | SavedModelConversion:
     """Convert an ONNX model to TFLite or to a SavedModel, or raise `ConversionError`.
 
@@ -111,40 +124,60 @@ def convert(
         grouped_conv: False splits grouped convolutions, except depthwise ones.
         avoid: TFLite operators that the file must not have, such as "GELU".
         preset: "gpu" sets the limits of LiteRT's GPU accelerator.
-        quantize: "float16", "dynamic_int8" or "int8". It needs the `quantize` extra.
-        calibration: For "int8": real inputs, each a mapping from input names to arrays in ONNX's axis order.
+        quantize: "float16", "dynamic_int8" or "dynamic_int4" for the weights; "int8" or "int16" for activations too.
+        calibration: Real inputs in ONNX's axis order, in any form that a check's `inputs` takes. "int8" and "int16"
+            need them unless the model is quantized itself, and so does `min_snr`.
+        io_dtype: "int8" (the default of "int8"), "uint8" or "float32" for the real inputs and outputs, and "int32"
+            for the int64 ones. A list gives one of each kind, and a mapping sets single tensors by name.
+        keep_float: ONNX nodes to leave in float32: their names, globs of names, or operator types.
+        min_snr: Keep as few layers in float32 as bring each real output to this signal-to-noise ratio, in dB.
+        per_channel: False gives each layer's weights one scale, for accelerators that take no more.
     """
     disabled = _passes.checked_names(disable)
+    request = _quantize.read_request(quantize, calibration, keep_float, min_snr, per_channel)
     if target == "saved_model":
         for name, value in {
             "max_rank": max_rank,
             "avoid": avoid or None,
             "preset": preset,
             "quantize": quantize,
+            "io_dtype": io_dtype,
         }.items():
             if value is not None:
                 raise OptionError(f"{name} is an option for TFLite, and the target is a SavedModel")
         return _to_saved_model(model, io_layout, input_shapes, disabled, grouped_conv)
     if target != "tflite":
         raise OptionError(f"there is no target named {target!r}", hint=suggest(target, ("tflite", "saved_model")))
-    if quantize is not None:
-        _quantize.check_request(quantize, calibration)
-    elif calibration is not None:
-        raise OptionError("calibration samples are used only with quantize='int8'")
-    builder = Builder(tflite_target(preset, max_rank, grouped_conv, avoid))
+    io_dtypes = read_io_dtypes(io_dtype, quantize)
+    limits = tflite_target(preset, max_rank, grouped_conv, avoid)
+    builder = Builder(limits if request is None else request.applied_to(limits))
     with builder.active(), collecting_between_runs():
         core = build_core(model, io_layout, input_shapes, disabled)
         expand_operators(core.graph, builder)
         choose_layouts(core.graph, disabled)
         if builder.target.gpu:
             suit_gpu(core.graph, builder)
+        narrow_int64(core, io_dtypes)
+        if not builder.target.requantizes:
+            _quantize.handle_small_weights(core.graph, rescale=quantize == "float16" or builder.target.gpu)
+        if request is not None:
+            file = _quantize.quantize(core, builder, request, io_dtypes)
+            notes, transposes = (*builder.notes, *file.notes), remaining_transposes(core.graph)
+            losses = file.float_operators, file.worst_layers
+            return Conversion(file.tflite, dict(file.operators), transposes, notes, *losses)
+        _note_unused_quantization(builder)
         tflite, operators = write_tflite(core, builder.target)
-    notes = list(builder.notes)
-    if quantize is not None:
-        tflite, losses = _quantize.quantize(tflite, quantize, _quantize.in_file_layout(calibration, core.layouts))
-        operators = count_operators(tflite)
-        notes += losses
-    return Conversion(tflite, dict(operators), remaining_transposes(core.graph), tuple(notes))
+    return Conversion(tflite, dict(operators), remaining_transposes(core.graph), tuple(builder.notes))
+
+
+def _note_unused_quantization(builder: Builder) -> None:
+    for scales, mode, kernels in (("static", "int8", "integer"), ("dynamic", "dynamic_int8", "hybrid")):
+        if scales in builder.model_quantizes:
+            note(
+                "The model is quantized, and the file computes its exact results in float32. "
+                f"With quantize={mode!r} (--quantize {mode}) it becomes {kernels} kernels, which are faster."
+            )
+            return
 
 
 def _to_saved_model(
@@ -173,6 +206,8 @@ def build_core(
 ) -> CoreModel:
     """Load and lower a model into the current builder, and simplify it. The loaded proto is freed on the way."""
     core = lower_model(load_model(model, weights=False), path_of(model), io_layout, input_shapes)
+    if "dynamic" in current().model_quantizes and current().target.requantizes:
+        _quantize.cancel_dynamic_scales(core.graph)
     _passes.run(_passes.BEFORE_LAYOUT, core.graph, replace(_graph.CORE, keep_weights=core.half_weights), disabled)
     return core
 

@@ -14,6 +14,7 @@ from pytest_onnx2tf._options.paths import is_tensorflow_path
 from pytest_onnx2tf._options.text_forms import read_layout, read_names, read_shapes
 
 _TARGETS = {"tflite": ".tflite", "saved_model": "", "onnx": ".onnx"}
+_PRECISIONS = ("float16", "dynamic_int8", "dynamic_int4", "int8", "int16")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("inputs and outputs").add_argument
     add("--io-layout", action="append", metavar="[NAME=]LAYOUT", help="onnx (default) or channels_last")
     add("--shape", action="append", metavar="NAME:SIZES", help="fix an input's shape, in ONNX's order: x:1,3,224,224")
+    add("--io-dtype", action="append", metavar="[NAME=]DTYPE", help="int8, uint8, int16 or float32; int32 for int64")
 
     add = parser.add_argument_group("device limits").add_argument
     add("--preset", metavar="NAME", help="a set of limits: gpu")
@@ -34,8 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--avoid", action="append", metavar="OP[,OP]", help="TFLite operators to do without, such as GELU")
 
     add = parser.add_argument_group("precision and passes").add_argument
-    add("--quantize", choices=("float16", "dynamic_int8", "int8"), help="reduce the precision (the quantize extra)")
+    add("--quantize", choices=_PRECISIONS, help="reduce the precision")
     add("--calibration", type=Path, metavar="PATH", help="real inputs for int8: .npy, .npz, .pb or a folder of them")
+    add("--keep-float", action="append", metavar="NODE[,NODE]", help="node names, globs or operators to leave in float")
+    add("--min-snr", type=float, metavar="DB", help="leave the fewest layers in float that bring each output to this")
+    add("--per-tensor", action="store_true", help="give each layer's weights one scale, and not one for each channel")
+    add("--why-float", action="store_true", help="list the nodes left in float, and the layers that lose the most")
     add("--disable", action="append", metavar="PASS[,PASS]", help="passes to switch off; see optimize --list-passes")
 
 
@@ -70,6 +76,11 @@ def run(args: argparse.Namespace) -> int:
         say(f"note: {note}", "yellow")
     for transpose in conversion.transposes if args.why_transposes else ():
         say(f"transpose: {transpose}")
+    if args.why_float and target == "tflite":
+        for operator in conversion.float_operators:
+            say(f"float: {operator}")
+        for layer in conversion.worst_layers:
+            say(f"worst layer: {layer}")
     return PASSED
 
 
@@ -88,12 +99,8 @@ def _target(args: argparse.Namespace, from_tensorflow: bool) -> str:
 
 def _keywords(args: argparse.Namespace) -> dict[str, Any]:
     """Return just the keywords that were asked for, leaving the defaults to the converter."""
-    if args.quantize == "int8" and args.calibration is None:
-        raise UsageError(
-            "--quantize int8 needs --calibration PATH: real inputs from which to learn each value's range."
-        )
-    if args.quantize != "int8" and args.calibration is not None:
-        raise UsageError("--calibration is used only by --quantize int8.")
+    if args.calibration is not None and args.quantize not in ("int8", "int16") and args.min_snr is None:
+        raise UsageError("--calibration is used only by --quantize int8 or int16, and by --min-snr.")
     keywords = {
         "target": args.to if args.to == "saved_model" else None,
         "io_layout": args.io_layout and read_layout(args.io_layout),
@@ -103,6 +110,15 @@ def _keywords(args: argparse.Namespace) -> dict[str, Any]:
         "grouped_conv": False if args.no_grouped_conv else None,
         "avoid": args.avoid and read_names(args.avoid),
         "quantize": args.quantize,
+        "io_dtype": args.io_dtype and _io_dtypes(args.io_dtype),
+        "keep_float": args.keep_float and read_names(args.keep_float),
+        "min_snr": args.min_snr,
+        "per_channel": False if args.per_tensor else None,
         "disable": args.disable and read_names(args.disable),
     }
     return {name: value for name, value in keywords.items() if value is not None}
+
+
+def _io_dtypes(texts: list[str]) -> list[str | dict[str, str]]:
+    pairs = (text.rpartition("=") for text in read_names(texts))
+    return [{name: dtype} if name else dtype for name, _, dtype in pairs]

@@ -43,7 +43,6 @@ def test_the_exit_code_is_the_verdict(command, options, code, text):
     assert text in done.out + done.err
 
 
-@gate_project.needs("ai_edge_quantizer")
 def test_a_quantized_conversion_is_calibrated_from_a_path(command):
     np.save("images.npy", np.random.default_rng(0).standard_normal((4, 3, 8, 8), np.float32))
     converting = "--convert-option quantize=int8 --convert-option calibration=images.npy"

@@ -99,7 +99,6 @@ def test_a_stack_of_calibration_images_is_split_into_the_batches_that_the_model_
         list(read_calibration(model, IMAGES[:5]))
 
 
-@needs("ai_edge_quantizer")
 @pytest.mark.parametrize("precision", ["float16", "dynamic_int8", "int8"])
 def test_each_reduced_precision_is_written(command, precision):
     np.save("images.npy", IMAGES)

@@ -101,7 +101,6 @@ def test_any_other_flag_or_a_bad_value_exits_2(command, folder, flags, message):
     assert not (folder / "saved_model").exists()
 
 
-@needs("ai_edge_quantizer")
 def test_the_reduced_files_have_the_precision_that_their_names_say(command):
     np.save("images.npy", np.random.default_rng(0).standard_normal((8, 8, 8, 3), np.float32))
     assert command("onnx2tf -i net.onnx -o out -oiqt -cind x images.npy").code == 0

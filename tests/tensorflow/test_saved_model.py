@@ -7,6 +7,7 @@ import pytest
 from converting import Graph, assert_same, normal, run_onnx
 from onnx2tf_converter import OptionError, backend, convert, from_tensorflow
 from onnx2tf_converter._tflite.kernels import KERNELS as TFLITE_KERNELS
+from onnx2tf_converter._tflite.kernels.quantized import QUANTIZING_KERNELS
 from tensorflow_models import run_imported, tf
 
 X, IMAGE, VOLUME = normal(3, 4, 5), normal(2, 4, 9, 10), normal(2, 2, 6, 7, 5)
@@ -179,7 +180,7 @@ def call(folder, feeds):
 def test_every_core_operator_has_a_kernel():
     from onnx2tf_converter._saved_model.kernels import KERNELS
 
-    assert set(KERNELS) == set(TFLITE_KERNELS)
+    assert set(KERNELS) == set(TFLITE_KERNELS) - set(QUANTIZING_KERNELS)
 
 
 @pytest.mark.parametrize("is_dynamic", [False, True], ids=["fixed", "dynamic"])

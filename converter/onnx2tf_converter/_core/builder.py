@@ -45,8 +45,8 @@ class Target:
     """Whether to steer clear of the forms that LiteRT's GPU accelerator takes and gets wrong."""
     requantizes: bool = False
     """Whether the weights are to be rounded to integers. Lowerings then give a model's own as float constants."""
-    integer_activations: bool = False
-    """Whether the activations are to be integers too. Lowerings then mark the model's own scales."""
+    integer_activations: DType | None = None
+    """The dtype of the activations, if they are to be integers too. Lowerings then mark the model's own scales."""
 
 
 class Builder:
@@ -61,6 +61,8 @@ class Builder:
         self.computed: ChainMap[object, Tensor] = ChainMap()
         """Run-time copies of symbolic sizes. A subgraph sees those of the graphs around it."""
         self.fold_budget = _limits.MAX_FOLDED_BYTES
+        self.model_quantizes: set[str] = set()
+        """What the model quantizes by itself: "weights", and activations by "static" or "dynamic" scales."""
         self.retraces = 0
         self.changing_axes: dict[object, set[tuple[int, int]]] = {}
         """For each loop that has been traced, the states and axes whose sizes its body changes."""

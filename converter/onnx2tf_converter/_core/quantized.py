@@ -7,6 +7,7 @@ import numpy as np
 from onnx2tf_converter import _graph
 from onnx2tf_converter._core.arithmetic import cast, is_splat
 from onnx2tf_converter._core.builder import current, emit, reserve
+from onnx2tf_converter._core.own_scales import fake_quantize, own_scale, reals_of
 from onnx2tf_converter._core.shaping import reshape
 from onnx2tf_converter._core.tensor import F32, I8, U8, DType, Tensor, constant
 from onnx2tf_converter._graph import Array
@@ -30,6 +31,12 @@ def _signed(array: Array) -> Array:
 
 def dequantize(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     """`(x - zero_point) * scale` in float32. The two parameters broadcast to `x`."""
+    builder = current()
+    if x.const is not None and x.rank:
+        builder.model_quantizes.add("weights")
+    if x.const is not None and scale.const is not None and zero_point.const is not None and builder.target.requantizes:
+        # Quantization finds these integers again, whatever has been folded into them by then.
+        return constant((x.const.astype(F32) - zero_point.const.astype(F32)) * scale.const)
     if x.const is not None and x.rank and x.const.size and x.dtype in (I8, U8):
         # Much of the time the zero points are all alike, and then need no axis.
         if zero_point.const is not None and is_splat(zero_point, zero_point.const.flat[0]):
@@ -44,6 +51,15 @@ def dequantize(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
         levels = cast(x, F32)
     centred = levels if is_splat(zero_point, 0) else levels - cast(zero_point, F32)
     return centred if is_splat(scale, 1) else centred * scale
+
+
+def dequantize_activation(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+    """`dequantize`, which also tells the integer kernels of the scale."""
+    own = own_scale(scale, zero_point, x.dtype) if x.const is None else None
+    if own is None:
+        return dequantize(x, scale, zero_point)
+    reals = reals_of(x, own)
+    return fake_quantize(dequantize(x, scale, zero_point) if reals is None else reals, own)
 
 
 def _dequantize_stored(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor | None:

@@ -233,6 +233,7 @@ UNARY = [
     "Erf",
     "Exp",
     "Expm1",
+    "FakeQuantize",
     "Floor",
     "Gelu",
     "HardSigmoid",

@@ -27,6 +27,8 @@ class CoreModel:
     layouts: Mapping[str, _graph.Perm]
     half_weights: bool
     """Whether the model stores float16 weights, which the file should not double in size."""
+    source_nodes: Mapping[str, tuple[str, Sequence[str]]]
+    """The operator and the outputs of each node of the ONNX model's main graph, by name."""
 
 
 def lower_model(
@@ -57,7 +59,9 @@ def lower_model(
     layouts = io_permutations(io_layout, {n: t.rank for n, t in (*tensors.items(), *zip(output_names, results))})
     for info, result in zip(graph.output, results):
         builder.graph.outputs.append(_output(info, result, layouts[info.name]))
-    return CoreModel(builder.graph, input_names, output_names, layouts, onnx.TensorProto.FLOAT16 in source.stored_types)
+    source_nodes = {node_name(node): (node.op_type, tuple(node.output)) for node in graph.node}
+    half_weights = onnx.TensorProto.FLOAT16 in source.stored_types and not builder.target.requantizes
+    return CoreModel(builder.graph, input_names, output_names, layouts, half_weights, source_nodes)
 
 
 def _checked_opset(model: onnx.ModelProto) -> int:

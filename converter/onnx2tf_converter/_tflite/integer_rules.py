@@ -38,6 +38,8 @@ class IntegerRule:
     """Whether the kernel takes int16 as well as int8."""
     rank: int | None = None
     """The highest rank, where that is lower than in float32."""
+    clamps_early: bool = True
+    """With a kept or shared scale: whether saturating the operands comes to the same as saturating the result."""
     fixed: Mapping[DType, Quantization] | None = None
     filter_axis: Callable[[ir.Node], int] | None = None
     """For a layer with weights as operand 1 and a bias as operand 2: the axis of the weights' output channels."""

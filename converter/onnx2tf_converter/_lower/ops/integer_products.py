@@ -16,7 +16,7 @@ import numpy as np
 
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
-from onnx2tf_converter._core.quantized import cast_exact, dequantize
+from onnx2tf_converter._core.quantized import cast_exact, dequantize, dequantize_activation
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._lower.ops import convolution, quantization
 
@@ -97,6 +97,8 @@ def MatMulInteger(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Te
         return c.squeeze(MatMulInteger(a, b[:, None], a_zero, b_zero), [-1])
     b_zero = None if b_zero is None else _by_column(b_zero)
     left, right = _centred(a, None if a_zero is None else _by_row(a_zero)), _centred(b, b_zero)
+    if right.const is not None and (source := quantization.dynamic_source(a, a_zero)) is not None:
+        return cast_exact(source[0] @ right / source[1], c.I32)
     gain = _gain(b, b_zero, [b.rank - 2])
     if gain is None or 2 * gain > _EXACT:
         return _in_bands(left, right)
@@ -119,6 +121,11 @@ def QLinearMatMul(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
+    if c.current().target.requantizes and y_scale.size == 1 and min(a.rank, b.rank) > 1:
+        left = dequantize_activation(a, _by_row(a_scale), _by_row(a_zero))
+        right = dequantize_activation(b, _by_column(b_scale), _by_column(b_zero))
+        return quantization.QuantizeLinear(left @ right, y_scale, y_zero)
+    c.current().model_quantizes.add("static")
     factor = _by_row(a_scale) * _by_column(b_scale) / _by_row(y_scale)
     sums = MatMulInteger(a, b, a_zero, b_zero)
     # A vector on the left takes the axis of the rows away.
@@ -131,6 +138,8 @@ def ConvInteger(
 ) -> Tensor:
     w_zero = None if w_zero is None else quantization.on_axis(w_zero, weights, 0)
     filters = _centred(weights, w_zero)
+    if filters.const is not None and (source := quantization.dynamic_source(x, x_zero)) is not None:
+        return cast_exact(convolution.Conv(source[0], filters, **window) / source[1], c.I32)
     gain = _gain(weights, w_zero, range(1, weights.rank))
     if gain is None:
         raise ConversionError("the sizes of its weights are known only at run time", hint=c.STATIC_HINT)
@@ -150,6 +159,12 @@ def QLinearConv(
     bias: Tensor | None = None,
     **window: Any,
 ) -> Tensor:
+    if c.current().target.requantizes:
+        filters = quantization.DequantizeLinear(weights, w_scale, w_zero, axis=0)
+        shifts = None if bias is None else c.cast(bias, c.F32) * c.reshape(x_scale, []) * c.flatten(w_scale)
+        reals = convolution.Conv(quantization.DequantizeLinear(x, x_scale, x_zero), filters, shifts, **window)
+        return quantization.QuantizeLinear(reals, y_scale, y_zero)
+    c.current().model_quantizes.add("static")
     sums = ConvInteger(x, weights, x_zero, w_zero, **window)
     if bias is not None:
         sums += quantization.on_axis(bias, sums, 1)

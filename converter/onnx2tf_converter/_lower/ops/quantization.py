@@ -9,7 +9,8 @@ from onnx import TensorProto
 
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
-from onnx2tf_converter._core.quantized import cast_exact, dequantize
+from onnx2tf_converter._core.own_scales import fake_quantize, own_scale, remember_reals
+from onnx2tf_converter._core.quantized import cast_exact, dequantize_activation
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._lower.types import type_name
 
@@ -17,6 +18,7 @@ from onnx2tf_converter._lower.types import type_name
 _LEVELS: dict[str, tuple[c.DType, int]] = {
     f"{sign}int{bits}": (np.dtype(f"{sign}int{max(bits, 8)}"), bits) for sign in ("", "u") for bits in (2, 4, 8, 16)
 }
+_WHOLE_BYTES = ("int8", "uint8", "int16", "uint16")
 
 
 def saturate_to(x: Tensor, zero_point: Tensor, name: str) -> Tensor:
@@ -93,7 +95,16 @@ def QuantizeLinear(
         return c.elementwise("RoundToHalf", value) if precision == TensorProto.FLOAT16 else value
 
     def quantize(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
-        return saturate_to(rounded(rounded(x) / rounded(scale)), zero_point, name)
+        own = None
+        if x.const is None:
+            c.current().model_quantizes.add("static")
+            own = own_scale(scale, zero_point, np.dtype(name)) if name in _WHOLE_BYTES else None
+        if own is None:
+            return saturate_to(rounded(rounded(x) / rounded(scale)), zero_point, name)
+        reals = fake_quantize(c.cast(x, c.F32), own)
+        levels = saturate_to(reals / scale, zero_point, name)
+        remember_reals(levels, reals, own)
+        return levels
 
     result = _apply(quantize, x, (scale, c.constant(0.0) if zero_point is None else zero_point), axis, block_size)
     result.declared = declared
@@ -113,7 +124,7 @@ def DequantizeLinear(
     if zero_point is not None and zero_point.dtype != x.dtype:
         raise InvalidModelError(f"its input is {x.dtype} and its zero point {zero_point.dtype}")
     parameters = scale, c.constant(0, x.dtype) if zero_point is None else zero_point
-    return _apply(dequantize, x, parameters, axis, block_size)
+    return _apply(dequantize_activation, x, parameters, axis, block_size)
 
 
 def DynamicQuantizeLinear(x: Tensor) -> list[Tensor]:
@@ -124,4 +135,18 @@ def DynamicQuantizeLinear(x: Tensor) -> list[Tensor]:
     # For an input of zeros ONNX Runtime takes a scale of 1. A select here would split XNNPACK's part of the graph.
     scale += c.relu(1 - c.ceil(scale))
     zero_point = saturate_to(-low / scale, c.constant(0.0), "uint8")
-    return [saturate_to(x / scale, zero_point, "uint8"), scale, zero_point]
+    levels = saturate_to(x / scale, zero_point, "uint8")
+    if x.const is None:
+        c.current().model_quantizes.add("dynamic")
+        c.current().computed["dynamic", levels.value, zero_point.value] = x
+        c.current().computed["dynamic scale", levels.value] = scale
+    return [levels, scale, zero_point]
+
+
+def dynamic_source(levels: Tensor, zero_point: Tensor | None) -> tuple[Tensor, Tensor] | None:
+    """The floats and the scale behind the results of a DynamicQuantizeLinear, if a hybrid kernel is to replace it."""
+    builder = c.current()
+    if zero_point is None or not builder.target.requantizes:
+        return None
+    x = builder.computed.get(("dynamic", levels.value, zero_point.value))
+    return None if x is None else (x, builder.computed["dynamic scale", levels.value])

@@ -1,4 +1,4 @@
-"""Weights that stay 8-bit in the file."""
+"""Between floats and quantized integers."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import numpy as np
 import onnx_ir as ir
 from ai_edge_litert import schema_py_generated as schema
 
-from onnx2tf_converter._core import I8
-from onnx2tf_converter._graph import attr, const_of
-from onnx2tf_converter._tflite.kernels.common import ANY_RANK
+from onnx2tf_converter import _graph
+from onnx2tf_converter._core import I8, I16
+from onnx2tf_converter._graph import attr, const_of, required
+from onnx2tf_converter._tflite.kernels.common import ANY_RANK, FLOAT, direct
+from onnx2tf_converter._tflite.quantization import Quantization, with_quantization
 from onnx2tf_converter._tflite.writer import Kernel, SubgraphWriter
 
 
@@ -30,6 +32,24 @@ def _dequantize(out: SubgraphWriter, node: ir.Node) -> None:
         out.op("DEQUANTIZE", [stored], [result])
 
 
+def own_quantization(node: ir.Node) -> Quantization:
+    """The model's own scale and zero point, at a FakeQuantize."""
+    return Quantization(I8 if attr(node, "bits") == 8 else I16, attr(node, "scale"), attr(node, "zero_point"))
+
+
+def _fake_quantize(out: SubgraphWriter, node: ir.Node) -> None:
+    x, quantization = required(node), own_quantization(node)
+    levels = with_quantization(out.temp(x, _graph.ir_dtype(quantization.dtype)), quantization)
+    out.op("DEQUANTIZE", [out.op("QUANTIZE", [x], [levels])], node.outputs)
+
+
+# These operators exist only on the way to a quantized file.
+QUANTIZING_KERNELS = {
+    "Dequantize": Kernel(direct("DEQUANTIZE"), FLOAT, ANY_RANK),
+    "FakeQuantize": Kernel(_fake_quantize, FLOAT, ANY_RANK),
+    "Quantize": Kernel(direct("QUANTIZE"), FLOAT, ANY_RANK),
+}
 KERNELS = {
+    **QUANTIZING_KERNELS,
     "DequantizeLinear": Kernel(_dequantize, frozenset({I8}), ANY_RANK),
 }

@@ -188,11 +188,11 @@ _CONVOLVES = IntegerRule(Scaling.PRODUCT, rank=4, filter_axis=_filter_axis)
 _MOVES_BLOCKS = IntegerRule(Scaling.KEPT, int16=False)
 
 KERNELS = {
-    "AveragePool": Kernel(_average_pool, FLOAT, 4, KEEPS_SCALE),
+    "AveragePool": Kernel(_average_pool, FLOAT, 4, IntegerRule(Scaling.KEPT, clamps_early=False)),
     "Conv": Kernel(_conv, FLOAT, 5, _CONVOLVES),
     "ConvTranspose": Kernel(_conv_transpose, FLOAT, 5, _CONVOLVES),
     "DepthToSpace": Kernel(_blocks("DEPTH_TO_SPACE"), ARITHMETIC | {I8, U8}, 4, _MOVES_BLOCKS),
     "MaxPool": Kernel(_max_pool, FLOAT, 4, KEEPS_SCALE),
-    "Resize": Kernel(_resize, FLOAT, 4, IntegerRule(Scaling.KEPT, obstacle=_resize_obstacle)),
+    "Resize": Kernel(_resize, FLOAT, 4, IntegerRule(Scaling.KEPT, clamps_early=False, obstacle=_resize_obstacle)),
     "SpaceToDepth": Kernel(_blocks("SPACE_TO_DEPTH"), ARITHMETIC | {I8, U8}, 4, _MOVES_BLOCKS),
 }

@@ -1,0 +1,88 @@
+"""Quantization: the stage between the finished float graph and the file.
+
+`calibration` observes the float graph, `selection` and `scales` plan what becomes integers, the forms rewrite it,
+`search` makes the choices that take measuring, and `report` says what was lost. docs/quantized.md has the method.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from onnx2tf_converter import _graph
+from onnx2tf_converter._core import Builder
+from onnx2tf_converter._errors import OptionError
+from onnx2tf_converter._io_dtypes import IoDtypes
+from onnx2tf_converter._lower.model import CoreModel
+from onnx2tf_converter._quantize import report, search
+from onnx2tf_converter._quantize.calibration import Calibration
+from onnx2tf_converter._quantize.dynamic_scales import cancel_dynamic_scales
+from onnx2tf_converter._quantize.forms import use_integer_forms
+from onnx2tf_converter._quantize.measuring import measure
+from onnx2tf_converter._quantize.quantizer import Quantizer
+from onnx2tf_converter._quantize.report import FloatOperator, LayerRounding
+from onnx2tf_converter._quantize.request import MODES, Request, read_request
+from onnx2tf_converter._quantize.samples import calibration_samples
+from onnx2tf_converter._quantize.selection import named_nodes
+from onnx2tf_converter._quantize.small_weights import handle_small_weights
+
+__all__ = [
+    "MODES",
+    "FloatOperator",
+    "LayerRounding",
+    "QuantizedFile",
+    "Request",
+    "cancel_dynamic_scales",
+    "handle_small_weights",
+    "quantize",
+    "read_request",
+]
+
+
+@dataclass(frozen=True)
+class QuantizedFile:
+    tflite: bytes
+    operators: Counter[str]
+    notes: tuple[str, ...]
+    float_operators: tuple[FloatOperator, ...]
+    worst_layers: tuple[LayerRounding, ...]
+
+
+def quantize(core: CoreModel, builder: Builder, request: Request, io_dtypes: IoDtypes) -> QuantizedFile:
+    if request.activations is not None:
+        _require_scales(core, request)
+        use_integer_forms(core.graph, builder)
+    kept = named_nodes(core, request.keep_float)
+    calibration = None
+    if request.calibration is not None:
+        calibration = Calibration(core, with_statistics=request.activations is not None)
+        calibration.read(calibration_samples(request.calibration, core))
+    statistics = {} if calibration is None else calibration.statistics
+    quantizer = Quantizer(
+        core, builder.target, request, io_dtypes, statistics, kept, "weights" in builder.model_quantizes
+    )
+
+    rule = search.best_rule(quantizer, [] if calibration is None else calibration.held_out)
+    more_floats = {}
+    if calibration is not None:
+        calibration.finish()
+        if request.min_snr is not None:
+            more_floats = search.layers_to_keep(quantizer, rule, calibration.examples, request.min_snr)
+    attempt = quantizer.write(rule, more_floats)
+
+    left, worst = report.float_operators(attempt, core.graph), report.worst_layers(attempt, quantizer)
+    notes = [f"The file is quantized to {request.mode}, so it is less precise than the model."]
+    notes += report.float_notes(attempt, left)
+    if calibration is not None:
+        errors = measure(attempt.tflite, calibration.held_out or calibration.examples, by_axis=True)
+        notes += report.loss_notes(attempt, quantizer, errors, worst)
+    return QuantizedFile(attempt.tflite, attempt.operators, tuple(notes), left, worst)
+
+
+def _require_scales(core: CoreModel, request: Request) -> None:
+    has_scales = any(node.op_type == "FakeQuantize" for inner in _graph.all_graphs(core.graph) for node in inner)
+    if request.calibration is None and not has_scales:
+        raise OptionError(
+            f"{request.mode} needs calibration samples, as the model has no {request.mode} scales of its own",
+            hint="Give some real inputs (the command needs --calibration PATH), or use dynamic_int8.",
+        )

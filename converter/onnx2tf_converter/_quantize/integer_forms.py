@@ -1,0 +1,153 @@
+"""Write a node as an integer kernel, by the rule that the kernel table has for it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx2tf_converter import _graph
+from onnx2tf_converter._core import I8, DType
+from onnx2tf_converter._graph import Array, attr, const_of, shape_of
+from onnx2tf_converter._quantize import nodes
+from onnx2tf_converter._quantize.rewriting import Rewriter
+from onnx2tf_converter._quantize.scales import as_scale, covering_constant
+from onnx2tf_converter._quantize.statistics import Statistics
+from onnx2tf_converter._quantize.weights import Rounded, Rounding, memory_key, rounded
+from onnx2tf_converter._tflite.integer_rules import Scaling
+from onnx2tf_converter._tflite.quantization import ChannelQuantization, Quantization, quantized_constant
+
+# XNNPACK refuses a result whose steps are 256 times finer than those of its arithmetic, and other kernels overflow.
+_MAX_REFINEMENT = 64
+# It also refuses to rescale a layer's sums by less than 2**-32.
+_MIN_MULTIPLIER = 2.0**-30
+
+
+@dataclass(frozen=True)
+class IntegerForms:
+    dtype: DType
+    scales: Mapping[ir.Value, Quantization]
+    statistics: Mapping[ir.Value, Statistics]
+    rounding: Rounding
+    tables: Collection[Hashable]
+    """The memory of the embedding tables. A layer that shares one shares its one scale too."""
+
+    def write(self, out: Rewriter, node: ir.Node) -> None:
+        if node.op_type in nodes.LAYERS:
+            self._layer(out, node)
+        elif node.op_type in ("Clip", "FakeQuantize", "Relu"):
+            self._clamp(out, node)
+        elif (table := nodes.table_of(node)) is not None:
+            self._lookup(out, node, table)
+        else:
+            self._by_rule(out, node)
+
+    def _quantization(self, out: Rewriter, value: ir.Value) -> Quantization:
+        """The one that an operand comes in at no further cost."""
+        array = const_of(value)
+        if array is not None:
+            return covering_constant(array, self.dtype)
+        return out.quantization(value) or self.scales[value]
+
+    def _result(self, node: ir.Node, finest: float) -> Quantization:
+        """The planned quantization, made coarser if its steps are finer than the kernel takes."""
+        planned = self.scales[node.outputs[0]]
+        return planned if planned.scale >= finest else replace(planned, scale=as_scale(finest))
+
+    def _by_rule(self, out: Rewriter, node: ir.Node) -> None:
+        rule = nodes.rule_of(node)
+        assert rule is not None
+        positions = nodes.real_positions(node)
+        if rule.scaling is Scaling.SHARED:
+            given = [self.scales[node.outputs[0]]] * len(positions)
+        else:
+            given = [self._quantization(out, value) for value in nodes.real_operands(node)]
+        result: Quantization | None = given[0]
+        if rule.scaling is Scaling.FIXED:
+            assert rule.fixed is not None
+            result = rule.fixed[self.dtype]
+        elif rule.scaling is Scaling.RESCALED:
+            result = self._result(node, max(each.scale for each in given) / _MAX_REFINEMENT)
+        elif rule.scaling is Scaling.PRODUCT:
+            result = self._result(node, math.prod(each.scale for each in given) / _MAX_REFINEMENT)
+        chosen = dict(zip(positions, given))
+        inputs = [
+            value and (out.quantized(value, chosen[at]) if at in chosen else out.real(value))
+            for at, value in enumerate(node.inputs)
+        ]
+        out.copy(node, inputs, result)
+
+    def _clamp(self, out: Rewriter, node: ir.Node) -> None:
+        """Bringing a value to the result's scale saturates it, which is often all of the clamp."""
+        x, (value,) = _graph.required(node), node.outputs
+        quantization = self.scales[value]
+        made = out.quantized(x, quantization)
+        for op_type, bound, limit in zip(("Max", "Min"), nodes.bounds_of(node), quantization.limits):
+            level = quantization.quantize(np.array(bound))
+            if level != limit:
+                made = out.add(op_type, [made, quantized_constant(level, quantization)], shape_of(value), quantization)
+        if const_of(made) is not None:
+            made = out.add("Identity", [made], shape_of(value), quantization)
+        elif not made.is_graph_input() and len(nodes.readers(x)) == 1 and not x.is_graph_output():
+            _graph.set_origin(made, None)
+        out.bind(value, made)
+
+    def _lookup(self, out: Rewriter, node: ir.Node, table: Array) -> None:
+        """The scale covers the whole table, and not just the rows that the samples read."""
+        levels, scales = self.rounding.to_int8(table, None)
+        quantization = Quantization(I8, as_scale(scales.item()))
+        rows = [quantized_constant(levels, quantization), out.real(_graph.required(node, 1))]
+        made = out.add("Gather", rows, shape_of(node.outputs[0]), quantization, axis=attr(node, "axis"))
+        wanted = replace(quantization, dtype=self.dtype)
+        out.bind(node.outputs[0], out.requantize(made, wanted if self.dtype == I8 else _widened(wanted)))
+
+    def _layer(self, out: Rewriter, node: ir.Node) -> None:
+        x, weights, axis = _graph.required(node), nodes.weights_of(node), nodes.filter_axis(node)
+        assert weights is not None
+        stored = const_of(_graph.operand(node, 2))
+        bias = np.zeros(weights.shape[axis]) if stored is None else stored.astype(np.float64)
+        given = self._quantization(out, x)
+        filters = self.rounding.to_int8(weights, None if memory_key(weights) in self.tables else axis)
+        result = self._result(node, given.scale * float(filters.scales.max()) / _MAX_REFINEMENT)
+
+        # A channel with next to no weights, as a pruned one, needs coarser steps for its bias to fit.
+        bias_dtype, bias_limit = (np.int32, 2.0**29) if self.dtype == I8 else (np.int64, 2.0**38)
+        least = np.maximum(np.abs(bias) / bias_limit, result.scale * _MIN_MULTIPLIER) / given.scale
+        least = least.reshape(filters.scales.shape) if filters.scales.size > 1 else least.max()
+        if (filters.scales < least).any():
+            filters = rounded(weights, np.maximum(filters.scales, least))
+            result = self._result(node, given.scale * float(filters.scales.max()) / _MAX_REFINEMENT)
+        bias = bias - self._mean_error(node, weights, filters)
+
+        steps = filters.scales.reshape(-1)
+        bias_steps = (given.scale * steps.astype(np.float64)).astype(np.float32)
+        inputs = [
+            out.quantized(x, given),
+            quantized_constant(filters.levels, ChannelQuantization(steps, axis)),
+            quantized_constant(np.rint(bias / bias_steps).astype(bias_dtype), ChannelQuantization(bias_steps, 0)),
+        ]
+        out.copy(node, inputs, result)
+
+    def _mean_error(self, node: ir.Node, weights: Array, filters: Rounded) -> Array | float:
+        """What rounding the weights adds to each output channel on average."""
+        seen = self.statistics.get(_graph.required(node))
+        means = None if seen is None else seen.channel_means
+        if means is None or node.op_type == "ConvTranspose":
+            return 0.0
+
+        def summed_over_window() -> Array:
+            error = filters.levels * filters.scales - weights
+            return error if node.op_type == "Dense" else error.sum((1, 2))
+
+        errors = self.rounding.remembered((node, filters.scales.tobytes()), summed_over_window)
+        groups = attr(node, "group", 1)
+        errors = errors.T if nodes.filter_axis(node) else errors
+        by_group = errors.reshape(groups, -1, errors.shape[1])
+        return (by_group @ means.reshape(groups, -1, 1)).reshape(-1)
+
+
+def _widened(quantization: Quantization) -> Quantization:
+    return replace(quantization, scale=as_scale(quantization.scale / 256))

@@ -1,0 +1,79 @@
+"""How far a quantized file is from the float graph, on the examples that calibration kept."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onnx2tf_converter._errors import ConversionError
+from onnx2tf_converter._graph import Array
+from onnx2tf_converter._quantize.calibration import Example
+from onnx2tf_converter._quantize.running import LoadedFile, RunFailure
+
+
+def decibels(signal: float, noise: float) -> float:
+    if noise <= 0:
+        return math.inf
+    return 10 * math.log10(signal / noise) if 0 < signal / noise < math.inf else -math.inf
+
+
+@dataclass
+class OutputError:
+    """Sums over the examples. Of whole numbers, each is a signal of 1 and each wrong one a noise of 1."""
+
+    is_real: bool
+    count: int = 0
+    signal: float = 0.0
+    noise: float = 0.0
+    by_axis: dict[tuple[int, int], Array] = field(default_factory=dict)
+    """By an axis and its size: the signal and the noise of each of its entries."""
+
+    @property
+    def snr(self) -> float:
+        return decibels(self.signal, self.noise)
+
+    def add(self, expected: Array, actual: Array, by_axis: bool) -> None:
+        if expected.shape != actual.shape:  # Its size depends on the data, and there is nothing to pair.
+            return
+        self.count += expected.size
+        if not self.is_real:
+            self.signal, self.noise = self.signal + expected.size, self.noise + np.count_nonzero(expected != actual)
+            return
+        finite = np.isfinite(expected)
+        wanted = np.where(finite, expected, 0).astype(np.float64)
+        errors = np.nan_to_num(np.where(finite, actual - wanted, 0), nan=1e30, posinf=1e30, neginf=1e30)
+        energies = np.square([wanted, errors])
+        self.signal, self.noise = self.signal + energies[0].sum(), self.noise + energies[1].sum()
+        for axis, size in enumerate(expected.shape if by_axis else ()):
+            sums = energies.sum(tuple(other + 1 for other in range(expected.ndim) if other != axis))
+            self.by_axis[axis, size] = self.by_axis.get((axis, size), 0) + sums
+
+
+def measure(tflite: bytes, examples: Sequence[Example], *, by_axis: bool = False) -> list[OutputError]:
+    errors = [OutputError(output.dtype.kind == "f") for output in examples[0].outputs]
+    try:
+        file = LoadedFile(tflite)
+        for example in examples:
+            for error, expected, actual in zip(errors, example.outputs, file.run(example.sample)):
+                error.add(expected, actual, by_axis)
+    except RunFailure as failure:
+        raise ConversionError(
+            "LiteRT runs the model in float32, and fails once it is quantized",
+            hint=f"Name {'it' if failure.node else 'some layers'} in keep_float, or try another precision.",
+            node=failure.node,
+            op_type=failure.node and "quantized",
+        ) from failure
+    return errors
+
+
+def lowest_snr(errors: Sequence[OutputError]) -> float:
+    """Over the real outputs that are not all zeros."""
+    return min((error.snr for error in errors if error.is_real and error.signal), default=math.inf)
+
+
+def relative_noise(errors: Sequence[OutputError]) -> float:
+    """Summed over the outputs, so that each counts alike whatever its magnitude."""
+    return sum(error.noise / error.signal for error in errors if error.signal)
