@@ -11,10 +11,12 @@ import gc
 import importlib
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from pytest_onnx2tf._cli.console import BAD_USAGE, FAILED, PROGRAM, say
+from pytest_onnx2tf._signals import Terminated, interrupt_on_termination
 
 _COMMANDS = {
     "convert": "convert ONNX to TFLite or a SavedModel, or TensorFlow to ONNX or TFLite",
@@ -25,7 +27,8 @@ _COMMANDS = {
 }
 _EXIT_CODES = "Exit 0: passed. 1: a check failed or the model was refused. 2: bad usage or an unreadable file."
 _TRACEBACK_VARIABLE = "PYTEST_ONNX2TF_TRACEBACK"
-_INTERRUPTED = 130
+_SIGNALLED = 128
+"""A shell reports a process that a signal ended as this plus the signal's number."""
 
 
 def run_process() -> int:
@@ -44,10 +47,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A tensor's name need not fit the terminal's encoding.
     try:
-        return _dispatch(words)
+        with interrupt_on_termination():
+            return _dispatch(words)
+    except Terminated as termination:
+        say(f"terminated by {termination}", error=True)
+        return _SIGNALLED + termination.number
     except KeyboardInterrupt:
         say("interrupted", error=True)
-        return _INTERRUPTED
+        return _SIGNALLED + signal.SIGINT
     except Exception as error:  # The process boundary.
         if os.environ.get(_TRACEBACK_VARIABLE):
             raise
@@ -101,5 +108,7 @@ def _explain(error: Exception) -> int:
         say("error: out of memory.", error=True)
     else:
         say(f"internal error: {type(error).__name__}: {error}", error=True)
+        for note in getattr(error, "__notes__", ()):
+            say(f"  {note}", error=True)
         say(f"This is a fault in {PROGRAM}. Set {_TRACEBACK_VARIABLE}=1 to see where.", error=True)
     return FAILED

@@ -57,6 +57,8 @@ def run(args: argparse.Namespace) -> int:
     if args.workers < 1:
         raise UsageError(f"--workers must be 1 or more, not {args.workers}.")
     check_destinations({"json": args.json.absolute()} if args.json else {})
+    if args.json:  # If this campaign is killed, an earlier one's pass must not be taken for its result.
+        args.json.resolve().unlink(missing_ok=True)
     budget = Budget(args.examples, args.time)
     keywords = read_settings(_SETTINGS, lambda s: getattr(args, s.name), lambda s: f"--{s.flag}")
     plan = make_plan(fresh_seed() if args.seed is None else args.seed, keywords, _restrictions(args), args.strict)

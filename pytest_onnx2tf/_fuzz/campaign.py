@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import multiprocessing
 import secrets
-import signal
 import time
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from concurrent import futures
@@ -21,6 +19,7 @@ from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.cause import Cause
 from pytest_onnx2tf._fuzz.example import ExampleResult, Plan, run_example
 from pytest_onnx2tf._fuzz.findings import Findings
+from pytest_onnx2tf._fuzz.pool import process_pool
 from pytest_onnx2tf._fuzz.report import Finding, Report
 from pytest_onnx2tf._options.declaration import Tag, from_keywords, tagged
 from pytest_onnx2tf._options.options import Options
@@ -103,17 +102,12 @@ def _results(
     if workers == 1:
         yield from (run_example(plan, number, seen) for number in numbers)
         return
-    # An interrupt reaches the whole process group. Only this process acts on it.
-    ignore_interrupts = (signal.SIGINT, signal.SIG_IGN)
-    pool = futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), signal.signal, ignore_interrupts)
     pending: set[futures.Future[ExampleResult]] = set()
-    try:
+    with process_pool(workers) as submit:
         while True:
             for number in itertools.islice(numbers, workers + 1 - len(pending)):
-                pending.add(pool.submit(run_example, plan, number, frozenset(seen)))
+                pending.add(submit(run_example, plan, number, frozenset(seen)))
             if not pending:
                 return
             done, pending = futures.wait(pending, return_when=futures.FIRST_COMPLETED)
             yield from (future.result() for future in done)
-    finally:
-        pool.shutdown(cancel_futures=True)
