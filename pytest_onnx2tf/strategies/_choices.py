@@ -60,10 +60,10 @@ class Choices:
         """A size as real models have them."""
         return min(self.one_of([size for size in _LONG_SIDES if size <= most]), self.max_side)
 
-    def count(self, *usual: int, rarely: Sequence[int]) -> int:
+    def count(self, *usual: int, rarely: Sequence[int], odds: float = 0.15) -> int:
         """How many of something: one of `usual`, or now and then one of the larger numbers `rarely`."""
         allowed = [number for number in rarely if number <= self.max_side]
-        return self.one_of(allowed if self.chance(0.15) and allowed else usual)
+        return self.one_of(allowed if self.chance(odds) and allowed else usual)
 
     def axis(self, x: DrawnTensor) -> int:
         """Most often a long or empty axis, or else one of the two that trade places in a channels-last layout."""

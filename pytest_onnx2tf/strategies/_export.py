@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from onnx2tf_fixtures import Case
 from pytest_onnx2tf.strategies._sketch import Body, Node
@@ -19,6 +19,7 @@ from pytest_onnx2tf.strategies._tensor import DrawnTensor, Symbolic
 
 # Before version 4, every initializer must also be an input.
 _OLDEST_IR_VERSION = 4
+_TYPED_ONE_IN, _LARGEST_TYPED = 8, 256
 
 
 @functools.cache
@@ -42,12 +43,16 @@ def export(nodes: Sequence[Node], opset: int, left_out: Sequence[Node] = ()) -> 
     _write_graph(model.graph, "fuzzed", Body(inputs, list(nodes), outputs), _symbol_names(inputs))
     for tensor in sources:
         if tensor not in inputs:
-            data = tensor.data()
-            raw = data.astype(data.dtype.newbyteorder("<"), copy=False).tobytes()
-            model.graph.initializer.add(
-                name=tensor.name, dims=data.shape, data_type=element_type(tensor.dtype), raw_data=raw
-            )
+            model.graph.initializer.append(_stored(tensor))
     return Case(model, {tensor.name: tensor.data() for tensor in inputs})
+
+
+def _stored(tensor: DrawnTensor) -> onnx.TensorProto:
+    """As raw bytes, or now and then in the field for its type, where the narrow types are widened."""
+    data = tensor.data()
+    if tensor.seed % _TYPED_ONE_IN == 0 and data.size <= _LARGEST_TYPED:
+        return helper.make_tensor(tensor.name, element_type(tensor.dtype), data.shape, data.ravel())
+    return numpy_helper.from_array(data, tensor.name)
 
 
 @functools.cache

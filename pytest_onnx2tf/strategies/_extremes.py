@@ -1,10 +1,11 @@
-"""One operator on an input of its own that is long, empty, or filled with hard values.
+"""Operators on inputs of their own that are long, empty, or filled with hard values.
 
 Each list holds the operators for which that kind of input is a known way to go wrong.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,11 @@ _ALONG_AN_AXIS = (
     "Gather Gather GatherElements GatherND ScatterND ScatterElements Slice Slice Split Split Concat Pad Tile Transpose "
     "Reshape MatMul MatMul Gemm Softmax LogSoftmax CumSum ReduceMean ReduceSum ReduceMax GlobalAveragePool Resize "
     "ArgMax ArgMax ArgMin TopK Add Mul PRelu BatchNormalization LayerNormalization InstanceNormalization Range LSTM GRU"
+)
+_RICH_IN_ATTRIBUTES = (
+    "Resize Resize Resize Resize Resize Resize ConvTranspose ConvTranspose AveragePool AveragePool MaxPool LpPool Pad "
+    "Slice LSTM LSTM GRU GRU RNN GridSample GridSample RoiAlign ScatterND ScatterElements GatherND GatherElements LRN "
+    "DepthToSpace Einsum Einsum Trilu CumSum TopK Gemm Attention RotaryEmbedding NonMaxSuppression ReverseSequence"
 )
 _ON_NOTHING = (
     "Concat Concat Concat Add Mul Relu Cast Transpose Reshape Reshape Unsqueeze Shape Size ReduceSum ReduceSum "
@@ -101,14 +107,15 @@ def _at_times_convolved(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 _ORDINARY = _reals((-2, 2))
 EXTREMES = (
-    Extreme("long axis", _ALONG_AN_AXIS, 9, _ORDINARY, Sketch.long_shape, _at_times_convolved),
+    Extreme("long axis", _ALONG_AN_AXIS, 10, _ORDINARY, Sketch.long_shape, _at_times_convolved),
+    Extreme("many attributes", _RICH_IN_ATTRIBUTES, 8, _ORDINARY),
     Extreme("many channels", _WINDOWS, 1, _ORDINARY, lambda g, rank: g.long_shape(rank, 1100)),
-    Extreme("large window", _WINDOWS, 4, _ORDINARY, _image),
+    Extreme("large window", _WINDOWS, 3, _ORDINARY, _image),
     Extreme("large table", "Gather Gather OneHot", 1, [HardValues("int64", (0, n)) for n in (200, 300, 3000, 70_000)]),
     Extreme(
         "saturating",
         f"{_EXPONENTIAL} {_SATURATING} {_SATURATING} {_GROWING}",
-        7,
+        6,
         _reals((-12, 12), (-120, 120), (-120, 120), (-1e3, 1e3), (-1e4, 1e4), fill=Fill.MAGNITUDES),
     ),
     Extreme(
@@ -141,13 +148,13 @@ EXTREMES = (
 
 
 def add_extreme(g: Sketch, extreme: Extreme | None = None) -> DrawnTensor | None:
-    """Add `extreme`, or any. The restrictions may leave no way to do so."""
+    """Add `extreme`, or any, for a few of its operators. The restrictions may leave no way to do so."""
     chosen = extreme or g.rng.choices(EXTREMES, [row.weight for row in EXTREMES])[0]
-    op_type = g.one_of([name for name in chosen.operators.split() if g.allows(name)])
-    for _ in range(_ATTEMPTS):
-        if result := g.attempt(lambda: _apply(g, chosen, op_type)):
-            return result
-    return None
+    operators, result = [name for name in chosen.operators.split() if g.allows(name)], None
+    for op_type in [g.one_of(operators) for _ in range(g.choose(1, 2, 2, 3))]:
+        tries = (g.attempt(functools.partial(_apply, g, chosen, op_type)) for _ in range(_ATTEMPTS))
+        result = next(filter(None, tries), result)
+    return result
 
 
 def _apply(g: Sketch, extreme: Extreme, op_type: str) -> DrawnTensor:

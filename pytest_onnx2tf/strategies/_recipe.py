@@ -27,7 +27,7 @@ _ATTEMPTS_FOR_FIRST_NODE = 400
 # The mean number of steps, as a share of the range that is allowed. Some steps add several nodes.
 _MEAN_SHARE = 0.29
 # The shares of steps that add a block, and an operator on an extreme input. The rest add an operator anywhere.
-_BLOCKS, _EXTREMES = 0.22, 0.18
+_BLOCKS, _EXTREMES = 0.25, 0.17
 # Ranks with a layout to lose come up most.
 _INPUT_RANKS = (4, 4, 4, 4, 4, 4, 4, 4, 3, 3, 3, 3, 5, 5, 5, 5, 2, 2, 1, 6, 0)
 

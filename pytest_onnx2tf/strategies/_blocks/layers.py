@@ -65,6 +65,13 @@ def layer_then_norm(b: Writer, x: DrawnTensor) -> DrawnTensor:
     return activations.any_activation(b, y) if b.g.chance(0.7) else y
 
 
+def layer_then_activation(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    y, axis = _any_layer(b, x)
+    if b.g.chance(0.3):
+        y = b.add(y, b.along(y, axis))
+    return activations.any_activation(b, y)
+
+
 def activation_then_norm(b: Writer, x: DrawnTensor) -> DrawnTensor:
     """What follows an activation cannot be folded into the layer, and a second activation must not replace it."""
     y, axis = _any_layer(b, x)
@@ -125,7 +132,9 @@ def separable(b: Writer, x: DrawnTensor) -> DrawnTensor:
 def _pooled(b: Writer, x: DrawnTensor, *, keep: bool = True) -> DrawnTensor:
     spelling, sides = b.g.choose("global", "mean", "window"), x.shape[2:]
     if spelling == "mean":
-        return b.reduce("ReduceMean", x, range(2, x.rank), keep=keep)
+        mean = b.reduce("ReduceMean", x, range(2, x.rank), keep=keep)
+        require(mean.rank >= 2)
+        return mean
     if spelling == "global":
         pooled = convolution.global_pool("GlobalAveragePool", b.g, x)
     else:
@@ -166,18 +175,16 @@ def classifier(b: Writer, x: DrawnTensor) -> DrawnTensor:
 def ranked_scores(b: Writer, x: DrawnTensor) -> DrawnTensor:
     """A converter may drop a rising function before a ranking, though only one that keeps the order along that axis."""
     g = b.g
-    x = g.unrelated(x)
-    require(x.size <= 256 and x.magnitude <= 2)
+    # A softmax of one value would leave nothing but ties.
+    x = b.fresh(*(g.between(2, 4) for _ in range(min(x.rank, 3))))
     kind = g.choose("softmax", "softmax", "sigmoid", "scale", "neg")
     if kind == "softmax":
-        # Along another axis, a softmax of one or two values would leave nothing but ties.
-        require(min(size for size in x.shape[1:]) > 2 and x.rank > 1)
-        scores = b.softmax(x, g.between(1, x.rank - 1))
+        scores = b.softmax(x, g.axis(x))
     elif kind == "sigmoid":
         scores = b.curve("Sigmoid", x)
     else:
         scores = b.neg(x) if kind == "neg" else b.mul(x, g.choose(2.0, -0.5))
-    scores.spread = kind != "softmax" or x.shape[0] > 2 or not b.missed
+    scores.spread = True
     if g.chance(0.3):
         return indexing.top_k(g, scores)
     return reduction.arg_extreme(g.choose("ArgMax", "ArgMax", "ArgMin"), g, scores)
@@ -239,6 +246,7 @@ def distribution_head(b: Writer, x: DrawnTensor) -> DrawnTensor:
 
 BLOCKS = [
     Block(layer_then_norm, (*_MAPS, 2, 2, 3), 16),
+    Block(layer_then_activation, (*_MAPS, 2, 2, 2, 2, 3), 7),
     Block(activation_then_norm, (*_MAPS, 2, 2), 3),
     Block(norm_then_layer, (*_MAPS, 2, 2), 4),
     Block(padded_window, _MAPS, 8),
@@ -246,7 +254,7 @@ BLOCKS = [
     Block(separable, _MAPS, 1.5),
     Block(squeeze_and_excite, (4, 4, 3), 1.2),
     Block(classifier, _MAPS, 2.5),
-    Block(ranked_scores, weight=1.5),
+    Block(ranked_scores, weight=2),
     Block(feature_pyramid, (4,)),
     Block(joined_branches, _MAPS, 1.5),
     Block(anchor_head, (4,), 0.5),

@@ -79,7 +79,7 @@ def requantized(b: Writer, x: DrawnTensor) -> DrawnTensor:
     scale = g.choose(_STEP, 4 * _STEP, 16 * _STEP)
     zero_point = quantized.usual_zero_point(g, dtype)
     y = _rounded(g, g.input(x.shape, "float32"), scale, zero_point, dtype)
-    between = g.choose(None, None, "MaxPool", movement.transpose, movement.reshape, movement.pad, unary.clip)
+    between = g.choose(None, None, None, "MaxPool", movement.transpose, movement.reshape, movement.pad, unary.clip)
     if between == "MaxPool":
         require(y.rank > 2)
         y = convolution.pool("MaxPool", g, y)

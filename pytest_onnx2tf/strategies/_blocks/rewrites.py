@@ -179,7 +179,7 @@ BLOCKS = [
     Block(nothing_arithmetic, weight=5),
     Block(same_shape_movement, _ANY_RANK, 3),
     Block(constant_chain, weight=3),
-    Block(repeated_operator, _ANY_RANK, 9),
+    Block(repeated_operator, _ANY_RANK, 11),
     Block(neighbours, _ANY_RANK, 9),
     Block(cast_and_back, weight=2),
     Block(split_and_join, weight=2),

@@ -5,7 +5,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from pytest_onnx2tf.strategies._blocks import activations, layers, norms, quantized, rewrites, shuffles, transformers
+from pytest_onnx2tf.strategies._blocks import (
+    activations,
+    layers,
+    norms,
+    quantized,
+    rewrites,
+    shuffles,
+    sizes,
+    transformers,
+)
 from pytest_onnx2tf.strategies._blocks.entry import Block
 from pytest_onnx2tf.strategies._blocks.writer import DTYPE, Miss, Writer
 from pytest_onnx2tf.strategies._operators import table as operators
@@ -19,6 +28,7 @@ BLOCKS: tuple[Block, ...] = (
     *norms.BLOCKS,
     *transformers.BLOCKS,
     *shuffles.BLOCKS,
+    *sizes.BLOCKS,
     *quantized.BLOCKS,
     *rewrites.BLOCKS,
 )
@@ -79,7 +89,7 @@ def _write(g: Sketch, block: Block, x: DrawnTensor, near_miss: bool) -> DrawnTen
     shared = [y for y in inner if y in g.pool and y not in writer.hidden]
     g.pool[:] = [y for y in g.pool if y not in inner]
     if not writer.missed and shared and g.chance(_SECOND_READER):
-        _read_again(g, g.some(shared))
+        _read_again(g, g.shuffled(shared)[: g.between(1, len(shared))])
     if g.chance(_SHARED_CONSTANT):
         _share_constants(g, [node for node in nodes if not set(node.outputs) & set(writer.hidden)])
     g.pool.sort(key=lambda y: y is result)

@@ -129,7 +129,7 @@ def power(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 
 def variadic(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    operands = g.shuffled([x, *(partner(g, x) for _ in range(g.count(1, 1, 1, 2, 2, 0, rarely=LONG_LISTS)))])
+    operands = g.shuffled([x, *(partner(g, x) for _ in range(g.count(1, 1, 2, 2, 3, 0, rarely=LONG_LISTS, odds=0.3)))])
     require(g.opset >= 8 or all(same_shape(x.shape, operand.shape) for operand in operands))
     out = operands[0].moved(joint_shape(*operands), *operands[1:])
     if op_type in ("Sum", "Mean"):
@@ -180,7 +180,7 @@ OPERATORS = [
     OperatorGenerator("Mod", modulo, ("float32", *INTEGER), weight=0.7),
     OperatorGenerator("Pow", power, NUMBER),
     *(OperatorGenerator(name, partial(variadic, name), NUMBER) for name in ("Max", "Min")),
-    *(OperatorGenerator(name, partial(variadic, name), FLOAT, weight=0.4) for name in ("Sum", "Mean")),
+    *(OperatorGenerator(name, partial(variadic, name), FLOAT, weight=0.9) for name in ("Sum", "Mean")),
     OperatorGenerator("PRelu", prelu, weight=6, names_axes=True),
     *(
         OperatorGenerator(name, partial(compare, name), NUMBER, weight=0.4)

@@ -1,0 +1,63 @@
+"""Sizes that the model computes from its tensors' shapes, as a traced export writes them."""
+
+from __future__ import annotations
+
+from pytest_onnx2tf.strategies._blocks.entry import Block
+from pytest_onnx2tf.strategies._blocks.writer import Writer
+from pytest_onnx2tf.strategies._operators import unary
+from pytest_onnx2tf.strategies._sketch import Sketch
+from pytest_onnx2tf.strategies._tensor import DrawnTensor, derived, product, require, resized, scaled
+
+
+def _computed(
+    g: Sketch, op_type: str, *operands: DrawnTensor, value: int | list[int], axis: int | None = None
+) -> DrawnTensor:
+    return g.op(op_type, *operands, out=DrawnTensor.of_sizes(value), final=True, axis=axis)
+
+
+def _sizes(g: Sketch, x: DrawnTensor, *axes: int) -> DrawnTensor:
+    whole = _computed(g, "Shape", x, value=list(x.shape))
+    return _computed(g, "Gather", whole, g.literal(g.all_written(axes, x.rank)), value=[x.shape[n] for n in axes])
+
+
+def chunk(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """The first half of an axis, rounded up."""
+    g, axis = b.g, b.g.axis(x)
+    size = x.shape[axis]
+    require(g.opset >= 11)
+    more = _computed(g, "Add", _sizes(g, x, axis), g.literal([1]), value=[size + 1])
+    half = _computed(g, "Div", more, g.literal([2]), value=[(size + 1) // 2])
+    out = x.moved(resized(x.shape, axis, derived((size + 1) // 2, size)))
+    return g.op("Slice", x, g.literal([0]), half, g.literal([axis]), out=out)
+
+
+def view(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """`x.view(n, c, h * w)`."""
+    g, (batch, channels, height, width) = b.g, x.shape
+    area = _computed(g, "Mul", _sizes(g, x, 2), _sizes(g, x, 3), value=[height * width])
+    target = _computed(g, "Concat", _sizes(g, x, 0, 1), area, value=[batch, channels, height * width], axis=0)
+    return g.op("Reshape", x, target, out=x.moved([batch, channels, product([height, width])]))
+
+
+def interpolate(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """To the size of another tensor."""
+    g = b.g
+    require(g.opset >= 13 and max(x.shape[2:]) <= 16)
+    other = g.input(scaled(x.shape, [1, 1, 2, 2]), x.dtype)
+    target = _computed(g, "Concat", _sizes(g, x, 0, 1), _sizes(g, other, 2, 3), value=list(other.shape), axis=0)
+    out = x.computed(other.shape, x.bounds)
+    return b.add(g.op("Resize", x, None, None, target, out=out, mode=g.choose("nearest", "linear")), other)
+
+
+def scale_by_size(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """`x / sqrt(x.size(-1))`."""
+    size = unary.cast_to(b.g, _sizes(b.g, x, b.g.axis(x)), x.dtype)
+    return b.div(x, b.curve("Sqrt", size))
+
+
+BLOCKS = [
+    Block(chunk, weight=0.6),
+    Block(view, (4,), 0.3),
+    Block(interpolate, (4,), 0.4),
+    Block(scale_by_size, weight=0.4),
+]
