@@ -83,7 +83,9 @@ class TensorFlowWriter:
                 shape = tf.TensorShape(static_shape(value))
                 self._tensors[value] = tensor if tensor.shape.is_subtype_of(shape) else tf.ensure_shape(tensor, shape)
         except ValueError as error:
-            # TensorFlow infers sizes too, and may prove that a node can never run.
+            # TensorFlow infers sizes too, and may prove that a node can never run. Any other error is a bug here.
+            if "with input shapes" not in str(error):
+                raise
             reason = f"TensorFlow refuses it: {str(error).partition(' for ')[0]}"
             raise ConversionError(reason, node=node.name, op_type=node.doc_string) from error
 
