@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from onnx2tf_converter._errors import suggest
 from onnx2tf_converter._files import write_atomically
 from onnx2tf_converter._folders import files_under, is_skipped_folder
+from onnx2tf_converter._from_tensorflow.formats import tensorflow_format
 from onnx2tf_converter._interface import input_sizes, io_permutations
 from onnx2tf_converter._load import external_files, load_model
 from onnx2tf_converter._origins import read_origins
@@ -52,6 +53,7 @@ __all__ = [
     "serialize",
     "suggest",
     "takes_generator",
+    "tensorflow_format",
     "tf",
     "trace",
     "translate",

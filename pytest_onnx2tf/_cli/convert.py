@@ -1,4 +1,4 @@
-"""Convert an ONNX model to TFLite or a SavedModel, or a Keras file or a SavedModel to ONNX or TFLite."""
+"""Convert an ONNX model to TFLite or a SavedModel, or a TensorFlow model to ONNX or TFLite."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PRECISIONS = ("float16", "dynamic_int8", "dynamic_int4", "int8", "int16")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="an .onnx file, a .keras file or a SavedModel folder")
+    add("model", type=Path, metavar="MODEL", help="an .onnx file, a Keras file, a SavedModel or a frozen graph")
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="where to write the result")
     add("--to", choices=_TARGETS, help="what to write (default: onnx if FILE ends in .onnx, else tflite)")
     add("--why-transposes", action="store_true", help="say which two operators force each remaining transpose")
@@ -28,6 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--io-layout", action="append", metavar="[NAME=]LAYOUT", help="onnx (default) or channels_last")
     add("--shape", action="append", metavar="NAME:SIZES", help="fix an input's shape, in ONNX's order: x:1,3,224,224")
     add("--io-dtype", action="append", metavar="[NAME=]DTYPE", help="int8, uint8, int16 or float32; int32 for int64")
+
+    add = parser.add_argument_group("from TensorFlow").add_argument
+    add("--signature", metavar="NAME", help="the SavedModel's signature (default: serving_default, or the only one)")
+    add("--outputs", action="append", metavar="TENSOR[,TENSOR]", help="a frozen graph's outputs (default: its last)")
 
     add = parser.add_argument_group("device limits").add_argument
     add("--preset", metavar="NAME", help="a set of limits: gpu")
@@ -55,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     import onnx2tf_converter
 
     with working(f"converting {args.model}"):
-        model = onnx2tf_converter.from_tensorflow(args.model) if from_tensorflow else args.model
+        model = _imported(args) if from_tensorflow else args.model
         if args.calibration is not None:
             from onnx2tf_converter._for_plugin import load_model, read_calibration
 
@@ -84,14 +88,22 @@ def run(args: argparse.Namespace) -> int:
     return PASSED
 
 
+def _imported(args: argparse.Namespace) -> Any:
+    from onnx2tf_converter import from_tensorflow
+
+    return from_tensorflow(args.model, signature=args.signature, outputs=args.outputs and read_names(args.outputs))
+
+
 def _target(args: argparse.Namespace, from_tensorflow: bool) -> str:
     suffix = args.output.suffix.lower()
     target = args.to or ("onnx" if suffix == ".onnx" else "tflite")
     if suffix in (".onnx", ".tflite", ".keras") and suffix != _TARGETS[target]:
         raise UsageError(f"{args.output} is no name for what would be written ({target}).")
+    if (args.signature or args.outputs) and not from_tensorflow:
+        raise UsageError(f"--signature and --outputs are for a TensorFlow model, and {args.model} is none.")
     if target == "onnx" and not from_tensorflow:
         raise UsageError(
-            f"ONNX is written from a .keras file or a SavedModel folder, and {args.model} is neither. "
+            f"ONNX is written from a Keras file, a SavedModel or a frozen graph, and {args.model} is none of them. "
             "To tidy an ONNX model, use `pytest-onnx2tf optimize`."
         )
     return target

@@ -88,8 +88,10 @@ def is_saved_model(path: Path) -> bool:
 
 
 def is_tensorflow_path(model: object) -> bool:
-    """Whether ``model`` is the path of a Keras file or of a SavedModel."""
-    return isinstance(model, Path) and (model.suffix.lower() in (".keras", ".h5") or is_saved_model(model))
+    """Whether ``model`` is the path of a Keras file, a SavedModel or a frozen graph."""
+    from onnx2tf_converter._for_plugin import tensorflow_format
+
+    return isinstance(model, Path) and tensorflow_format(model) is not None
 
 
 def expand_glob(pattern: str, base: Path) -> list[Path]:

@@ -25,6 +25,8 @@ UNKNOWN = -(2**31)
 PartialShape: TypeAlias = tuple[int | None, ...]
 # A number, or an int64 vector of one element.
 PartialSize: TypeAlias = "int | Value"
+# Traces a function of TensorFlow tensors on these values, and translates it.
+Expand: TypeAlias = "Callable[..., list[Value]]"
 
 _RESULT_DTYPES = {
     **dict.fromkeys(("Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"), BOOL),

@@ -24,7 +24,7 @@ def PartitionedCall(g: OnnxBuilder, arguments: Sequence[Any], *, f: Any, call: C
 
 def _dense(g: OnnxBuilder, x: Any) -> Value:
     if not isinstance(x, Value | TensorList):
-        raise ConversionError("it passes on a string or a resource that is no variable")
+        raise ConversionError("it passes on a string, a complex number or a resource that is no variable")
     return x.stacked(g) if isinstance(x, TensorList) else x
 
 

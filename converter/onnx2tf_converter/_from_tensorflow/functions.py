@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from onnx2tf_converter._from_tensorflow.builder import Spec
+from onnx2tf_converter._tf import tf
 
+STATE_HINT = "Make the state an input and an output, or export the model for inference (training=False)."
 _READS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"})
 
 
@@ -17,6 +20,15 @@ def spec_of(tensor: Any) -> Spec:
     is_plain = dtype.is_bool or dtype.is_integer or dtype.is_floating
     shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
     return Spec(np.dtype(dtype.as_numpy_dtype if is_plain else object), shape)
+
+
+def copy_operator(node_def: Any, inputs: Sequence[Any]) -> list[Any]:
+    """Add an operator of this type and these attributes to the function that is being traced."""
+    # The attributes with an underscore speak of the old graph: its placement, and the shapes that it had.
+    attributes = {name: value for name, value in node_def.attr.items() if not name.startswith("_")}
+    graph = tf.compat.v1.get_default_graph()
+    # FuncGraph's public create_op is deprecated, and does not capture the tensors of enclosing functions.
+    return list(graph._create_op_internal(node_def.op, list(inputs), name=node_def.name, attrs=attributes).outputs)
 
 
 def callees(op: Any) -> dict[str, Any]:

@@ -147,14 +147,6 @@ def _segments(reduction: str, neutral: Callable[[Any], float]) -> Callable[..., 
     return translate
 
 
-def NonMaxSuppressionV3(
-    g: OnnxBuilder, boxes: Value, scores: Value, limit: Value, overlap: Value, floor: Value
-) -> Value:
-    operands = g.Unsqueeze(boxes, [0]), g.Unsqueeze(scores, [0, 1]), g.cast(limit, I64), overlap, floor
-    (kept,) = g.node("NonMaxSuppression", operands, [I64])
-    return g.cast(g.Gather(kept, 2, axis=1), np.dtype(np.int32))
-
-
 def OneHot(g: OnnxBuilder, indices: Value, depth: Value, on: Value, off: Value, *, axis: int) -> Value:
     # Not ONNX's OneHot, which counts negative indices from the end.
     axis %= indices.rank + 1

@@ -17,9 +17,11 @@ from onnx2tf_converter import _limits
 from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._from_tensorflow import folding
 from onnx2tf_converter._from_tensorflow.builder import UNKNOWN, OnnxBuilder, TensorFlowNode, Value
-from onnx2tf_converter._from_tensorflow.functions import callees, changed_arguments, live_operators, spec_of
-from onnx2tf_converter._from_tensorflow.registry import HARMLESS_ATTRIBUTES, TRANSLATIONS
+from onnx2tf_converter._from_tensorflow.complex_numbers import PART_BY_PART, ComplexValue, translation_on_complex
+from onnx2tf_converter._from_tensorflow.functions import STATE_HINT, callees, changed_arguments, live_operators, spec_of
+from onnx2tf_converter._from_tensorflow.registry import EXPANSIONS, HARMLESS_ATTRIBUTES, NEVER_FOLDED, TRANSLATIONS
 from onnx2tf_converter._from_tensorflow.sources import Traced
+from onnx2tf_converter._graph import Array
 from onnx2tf_converter._tf import quiet, tf
 
 # Stands for a variable that has no one value.
@@ -45,6 +47,8 @@ def translate(traced: Traced) -> onnx.ModelProto:
         except _Unsupported as first:
             raise _refusal([first.args, *_unsupported(traced.function.graph, "")]) from None
     for name, result in zip(traced.outputs, results):
+        if isinstance(result, ComplexValue):
+            raise ConversionError(f"output {name!r} is complex", hint="Return its real and imaginary parts.")
         if not isinstance(result, Value) or result.shape is None:
             raise ConversionError(
                 f"output {name!r} is not a tensor of known rank", hint="Set its shape with tf.ensure_shape."
@@ -70,7 +74,7 @@ def _input(g: OnnxBuilder, name: str, tensor_spec: Any) -> Value:
     return x
 
 
-def _captured(g: OnnxBuilder, tensor: Any) -> Value | None:
+def _captured(g: OnnxBuilder, tensor: Any) -> Value | ComplexValue | None:
     """A captured tensor or the present value of a variable. None for anything else, such as a lookup table."""
     g.scope = "weight"
     if tensor.dtype == tf.resource:
@@ -79,7 +83,13 @@ def _captured(g: OnnxBuilder, tensor: Any) -> Value | None:
         if handle is None or len(handle.shape_and_type) != 1:
             return None
         tensor = tf.raw_ops.ReadVariableOp(resource=tensor, dtype=handle.shape_and_type[0].dtype)
-    return g.constant(np.asarray(tensor)) if spec_of(tensor).dtype.kind in "biuf" else None
+    return None if tensor.dtype == tf.variant else _constant(g, np.asarray(tensor))
+
+
+def _constant(g: OnnxBuilder, array: Array) -> Value | ComplexValue | None:
+    if array.dtype.kind == "c":
+        return ComplexValue(g.constant(np.array(array.real)), g.constant(np.array(array.imag)))
+    return g.constant(array) if array.dtype.kind in "biuf" else None
 
 
 def _qualified(op: Any, caller: str) -> str:
@@ -102,31 +112,81 @@ def _call(g: OnnxBuilder, caller: str, graph: Any, arguments: Sequence[Any]) -> 
     return [values[tensor.name] for tensor in graph.outputs]
 
 
+def _expand(g: OnnxBuilder, caller: str, function: Callable[..., Any], *operands: Any) -> list[Any]:
+    """Trace a function of TensorFlow tensors, and translate it. An operand is a `Value` or a list of them."""
+    values = tf.nest.flatten(operands)
+    # Small constants are traced as such, so the function can read them and TensorFlow infers shapes from them.
+    passed = [x for x in values if x.const is None or x.const.size > _limits.MAX_RANK]
+
+    def traced(*arguments: Any) -> Any:
+        remaining = iter(arguments)
+        tensors = [next(remaining) if x in passed else tf.constant(x.const) for x in values]
+        return function(*tf.nest.pack_sequence_as(operands, tensors))
+
+    specs = [tf.TensorSpec(x.dims, x.dtype) for x in passed]
+    concrete = tf.function(traced, autograph=False).get_concrete_function(*specs)
+    try:
+        return _call(g, caller, concrete.graph, [*passed, *(_captured(g, x) for x in concrete.captured_inputs)])
+    except ConversionError as error:
+        # The user's node takes the blame, not one of those that it was written as.
+        raise ConversionError(error.reason, hint=error.hint) from None
+
+
 def _translate(g: OnnxBuilder, op: Any, inputs: list[Any]) -> Sequence[Any]:
     translation = TRANSLATIONS.get(op.type)
-    if (arrays := folding.evaluate(op, inputs, _limits.MAX_FOLD_GROWTH if translation else None)) is not None:
-        return [g.constant(array) if array.dtype.kind in "biuf" else None for array in arrays]
+    if op.type not in NEVER_FOLDED:
+        arrays = folding.evaluate(op, inputs, _limits.MAX_FOLD_GROWTH if translation else None)
+        if arrays is not None:
+            return [_constant(g, array) for array in arrays]
     if translation is None:
         raise _Unsupported(op.type, g.scope)
-    attributes, wanted = _attributes(op), _keywords(translation)
-    only_passes_on = op.type == "Identity" or "call" in wanted
-    if not only_passes_on and _STATE in inputs:
+    if op.type == "Identity" or "call" in _keywords(translation):
+        return _apply(g, op, translation, inputs)
+    if _STATE in inputs:
         raise ConversionError(
-            "it reads a variable that the model changes, and ONNX models have no state",
-            hint="Make the state an input and an output, or trace with training=False.",
+            "it reads a variable that the model changes, and ONNX models have no state", hint=STATE_HINT
         )
-    if not only_passes_on and not all(isinstance(x, Value) or (x and "TensorList" in op.type) for x in inputs):
-        raise ConversionError("it reads a string, a complex number, a list or a resource that is no variable")
-    _refuse_ignored(op, wanted)
-    specs = [spec_of(tensor) for tensor in op.outputs]
-    offered = {**attributes, "results": specs, "call": functools.partial(_call, g, g.scope)}
-    made = translation(g, *_grouped(op, inputs), **{key: offered[key] for key in wanted if key in offered})
-    if not isinstance(made, Value) or made in inputs:
-        return made if isinstance(made, list) else [made]
+    if not all(isinstance(x, Value | ComplexValue) or (x and "TensorList" in op.type) for x in inputs):
+        raise ConversionError("it reads a string, a list, a table or a statistic that is only for training")
+    if any(tensor.dtype.is_complex for tensor in (*op.inputs, *op.outputs)):
+        return _translate_complex(g, op, inputs)
+    if op.type in EXPANSIONS:
+        _refuse_ignored(op, _keywords(translation))
+        function = functools.partial(translation, **_wanted(translation, _attributes(op)))
+        made = _expand(g, g.scope, function, *_grouped(op, inputs))
+        return [g.cast(x, spec_of(tensor).dtype) for x, tensor in zip(made, op.outputs, strict=True)]
+    made = _apply(g, op, translation, inputs)
+    if len(made) != 1 or not isinstance(made[0], Value) or made[0] in inputs:
+        return made
     partial = folding.evaluate_partly(op, inputs)
     if partial is not None and UNKNOWN not in partial:
         return [g.constant(partial)]
-    return [dataclasses.replace(made, partial=partial, source=TensorFlowNode(op.type, inputs, attributes))]
+    return [dataclasses.replace(made[0], partial=partial, source=TensorFlowNode(op.type, inputs, _attributes(op)))]
+
+
+def _translate_complex(g: OnnxBuilder, op: Any, inputs: list[Any]) -> Sequence[Any]:
+    if op.type not in PART_BY_PART:
+        return _apply(g, op, translation_on_complex(op.type), inputs)
+    real = _apply(g, op, TRANSLATIONS[op.type], [x.real if isinstance(x, ComplexValue) else x for x in inputs])
+    imag = _apply(g, op, TRANSLATIONS[op.type], [x.imag if isinstance(x, ComplexValue) else x for x in inputs])
+    return list(map(ComplexValue, real, imag))
+
+
+def _apply(g: OnnxBuilder, op: Any, translation: Callable[..., Any], inputs: list[Any]) -> list[Any]:
+    _refuse_ignored(op, _keywords(translation))
+    offered = {
+        **_attributes(op),
+        # A complex result is described by its parts.
+        "results": [spec_of(tf.TensorSpec(x.shape, x.dtype.real_dtype)) for x in op.outputs],
+        "call": functools.partial(_call, g, g.scope),
+        "expand": functools.partial(_expand, g, g.scope),
+    }
+    made = translation(g, *_grouped(op, inputs), **_wanted(translation, offered))
+    return made if isinstance(made, list) else [made]
+
+
+def _wanted(translation: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in offered.items() if key in _keywords(translation)}
 
 
 def _unsupported(graph: Any, caller: str) -> Iterator[tuple[str, str]]:
@@ -161,8 +221,8 @@ def _refusal(found: Sequence[tuple[str, ...]]) -> ConversionError:
 
 def _refined(x: Any, tensor: Any) -> Any:
     """Add what TensorFlow knows of the shape. A variable's handle is a scalar whatever the variable is."""
-    is_plain = isinstance(x, Value) and x.const is None and tensor.dtype != tf.resource
-    return x.with_shape(spec_of(tensor).shape) if is_plain else x
+    is_plain = isinstance(x, ComplexValue) or (isinstance(x, Value) and x.const is None)
+    return x.with_shape(spec_of(tensor).shape) if is_plain and tensor.dtype != tf.resource else x
 
 
 @functools.cache

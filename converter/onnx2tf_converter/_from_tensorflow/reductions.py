@@ -83,6 +83,7 @@ OTHERS: dict[str, Callable[..., Any]] = {
     "Any": _logical_reduction(any_true=True),
     "BatchMatMulV2": BatchMatMul,
     "BatchMatMulV3": BatchMatMul,
+    "MatrixDeterminant": lambda g, x: g.Det(x),
     "LogSoftmax": lambda g, x: g.LogSoftmax(x, axis=-1),
     "Softmax": lambda g, x: g.Softmax(x, axis=-1),
 }

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from onnx2tf_converter._errors import ConversionError, ModelFileError, OptionError, suggest
+from onnx2tf_converter._errors import ConversionError, OptionError
+from onnx2tf_converter._from_tensorflow.loading import load, summary
+from onnx2tf_converter._from_tensorflow.loading.graphs import SessionModel
+from onnx2tf_converter._from_tensorflow.loading.rebuilding import Rebuilder
 from onnx2tf_converter._graph import Array
 from onnx2tf_converter._tf import SIGNATURE, quiet, tf
 
@@ -24,6 +27,8 @@ class Traced:
     outputs: Sequence[str]
     owner: object
     """What holds the variables, to which the function has weak references only."""
+    original: Callable[[Mapping[str, Array]], list[Array]] | None = None
+    """Runs the model as it was saved, where the function is a copy of it."""
 
     @property
     def output_specs(self) -> dict[str, Any]:
@@ -35,6 +40,8 @@ class Traced:
         return dict(zip(self.outputs, (result for result in tf.nest.flatten(results) if result is not None)))
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        if self.original is not None:
+            return dict(zip(self.outputs, map(np.asarray, self.original(feeds))))
         results = self._call(*(tf.constant(feeds[name], spec.dtype) for name, spec in self.inputs.items()))
         return {name: np.asarray(result) for name, result in results.items()}
 
@@ -51,18 +58,36 @@ class Traced:
             tf.saved_model.save(module, folder, {SIGNATURE: module.serve})
 
 
-def trace(source: Any, input_signature: Any = None) -> Traced:
+def loaded(source: Any) -> Any:
+    """The model, if `source` is its path."""
+    with quiet():
+        return load(Path(source)) if isinstance(source, str | os.PathLike) else source
+
+
+def signature_names(model: Any) -> list[str]:
+    return list(model.signatures) if _has_signatures(model) else []
+
+
+def trace(
+    source: Any, input_signature: Any = None, signature: str | None = None, outputs: Sequence[str] | None = None
+) -> Traced:
+    model = loaded(source)
     if input_signature is not None and not isinstance(input_signature, list | tuple):
         input_signature = [input_signature]
+    if signature is not None and not signature_names(model):
+        raise OptionError(f"the model has no signatures, so none is named {signature!r}")
+    if outputs is not None and (signature is not None or not isinstance(model, SessionModel)):
+        raise OptionError("outputs names the tensors of a frozen or TensorFlow 1 graph, in place of a signature")
     with quiet():
-        owner = _load(Path(source)) if isinstance(source, str | os.PathLike) else source
-        function = _serving_function(owner.signatures) if _has_signatures(owner) else owner
+        if isinstance(model, SessionModel):
+            return _trace_session(model, input_signature, signature, [outputs] if isinstance(outputs, str) else outputs)
+        function = _chosen(model.signatures, signature) if _has_signatures(model) else model
         if isinstance(function, tf.types.experimental.ConcreteFunction):
             inputs = _narrowed(_inputs(function), input_signature)
         else:
             function = _trace_callable(function, input_signature)
             inputs = _inputs(function)
-    return Traced(function, inputs, _output_names(function, owner, inputs), owner)
+    return Traced(function, inputs, _apart_from(inputs, _output_names(function, model)), model)
 
 
 def _has_signatures(model: Any) -> bool:
@@ -71,33 +96,47 @@ def _has_signatures(model: Any) -> bool:
     return isinstance(signatures, Mapping) and (bool(signatures) or not callable(model))
 
 
-def _load(path: Path) -> Any:
-    is_saved_model = (path / "saved_model.pb").is_file() or (path / "saved_model.pbtxt").is_file()
-    if not path.exists():
-        raise ModelFileError(f"{path} does not exist")
-    if not is_saved_model and path.suffix not in (".keras", ".h5"):
-        raise ModelFileError(f"{path} is neither a .keras file nor a folder with a saved_model.pb")
+def _chosen(signatures: Mapping[str, Any], name: str | None) -> Any:
+    if name is None and len(signatures) == 1:
+        return next(iter(signatures.values()))
+    if not signatures:
+        raise OptionError("the SavedModel has no signature", hint="Save it with signatures=, or pass its function.")
+    wanted = SIGNATURE if name is None else name
+    if wanted not in signatures:
+        choices = ", ".join(map(repr, sorted(signatures)))
+        raise OptionError(
+            f"the SavedModel has no signature named {wanted!r}", hint=f"Set signature to one of {choices}."
+        )
+    return signatures[wanted]
+
+
+def _trace_session(
+    model: SessionModel, specs: Sequence[Any] | None, signature: str | None, outputs: Sequence[str] | None
+) -> Traced:
+    if model.signatures and outputs is None:
+        ends = _chosen(model.signatures, signature)
+    else:
+        ends = model.endpoints([spec.name for spec in specs or () if getattr(spec, "name", None)], outputs)
+        if specs is not None:
+            specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in specs]
+    fed = {name: model.tensor(tensor) for name, tensor in ends.inputs.items()}
+    fetched = [model.tensor(tensor) for tensor in ends.outputs.values()]
+    inputs = _narrowed({name: tf.TensorSpec(x.shape, x.dtype.base_dtype) for name, x in fed.items()}, specs)
+    rebuilder = Rebuilder(model.session, fetched)
+
+    def compute(*tensors: Any) -> list[Any]:
+        return rebuilder.rebuild({old.name: new for old, new in zip(fed.values(), tensors)})
+
+    def run(feeds: Mapping[str, Array]) -> list[Array]:
+        return list(model.session.run(fetched, {tensor: feeds[name] for name, tensor in fed.items()}))
+
     try:
-        return tf.saved_model.load(str(path)) if is_saved_model else tf.keras.models.load_model(path, compile=False)
-    except Exception as error:  # The loaders run the user's layers, and raise a dozen types for a damaged file.
-        raise ModelFileError(
-            f"{path} cannot be loaded: {_summary(error)}",
-            hint="If it has custom layers, load it yourself and pass the model.",
-        ) from error
-
-
-def _summary(error: Exception) -> str:
-    """Keras wraps an error in several paragraphs, or appends a whole configuration to it."""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
-
-
-def _serving_function(signatures: Mapping[str, Any]) -> Any:
-    if SIGNATURE in signatures or len(signatures) == 1:
-        return signatures[SIGNATURE if SIGNATURE in signatures else next(iter(signatures))]
-    raise OptionError(
-        f"the SavedModel has no signature named {SIGNATURE!r}",
-        hint=f"Pass tf.saved_model.load(folder).signatures[name]. {suggest(None, signatures)}",
-    )
+        function = tf.function(compute, autograph=False).get_concrete_function(*inputs.values())
+    except (TypeError, ValueError) as error:
+        if isinstance(error, ConversionError):
+            raise
+        raise ConversionError(f"the graph cannot be traced: {summary(error)}", hint="") from error
+    return Traced(function, inputs, _apart_from(inputs, list(ends.outputs)), rebuilder, run)
 
 
 def _trace_callable(model: Any, arguments: Sequence[Any] | None) -> Any:
@@ -115,7 +154,7 @@ def _trace_callable(model: Any, arguments: Sequence[Any] | None) -> Any:
         return function.get_concrete_function(*arguments or ())
     except Exception as error:  # Tracing runs the user's code.
         raise OptionError(
-            f"the model cannot be traced: {_summary(error)}",
+            f"the model cannot be traced: {summary(error)}",
             hint="Give input_signature: a tf.TensorSpec for each tensor that it takes.",
         ) from error
 
@@ -167,7 +206,7 @@ def _narrowed(inputs: dict[str, Any], signature: Sequence[Any] | None) -> dict[s
     }
 
 
-def _output_names(function: Any, owner: Any, inputs: Mapping[str, Any]) -> list[str]:
+def _output_names(function: Any, owner: Any) -> list[str]:
     """The keys of a dictionary, or Keras's names for the outputs, or else their positions."""
     structure = function.structured_outputs
     leaves = [leaf for leaf in tf.nest.flatten(structure) if leaf is not None]
@@ -178,7 +217,11 @@ def _output_names(function: Any, owner: Any, inputs: Mapping[str, Any]) -> list[
         names = [str(key) for key in sorted(structure) if structure[key] is not None]
     if len(names) != len(leaves) or len(set(names)) != len(names):
         names = [f"output_{index}" for index in range(len(leaves))]
-    # ONNX has one namespace for both.
+    return names
+
+
+def _apart_from(inputs: Mapping[str, Any], names: list[str]) -> list[str]:
+    """ONNX has one namespace for inputs and outputs."""
     taken = {*inputs, *names}
     for index, name in enumerate(names):
         while name in inputs and names[index] in taken:

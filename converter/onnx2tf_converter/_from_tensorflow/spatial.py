@@ -234,14 +234,20 @@ def _dilated_convolution(g: OnnxBuilder, x: Value, blocks: Sequence[int]) -> Val
 def FusedBatchNormV3(
     g: OnnxBuilder, x: Value, *statistics: Value, data_format: str, epsilon: float, is_training: bool
 ) -> list[Value | None]:
+    channels = data_format.index("C")
+    shape = [-1, *[1] * (len(data_format) - 1 - channels)]
+    scale, offset = (g.reshape(vector, shape) for vector in statistics[:2])
+    wide = g.cast(x, scale.dtype)
     if is_training:
-        raise ConversionError("it normalizes by the batch's own statistics", hint="Trace with training=False.")
-    shape = [-1, *[1] * (len(data_format) - 1 - data_format.index("C"))]
-    scale, offset, mean, variance = (g.reshape(vector, shape) for vector in statistics)
+        # By the batch's own statistics, which is also how Keras 2 wrote LayerNormalization.
+        others = [axis for axis in range(len(data_format)) if axis != channels]
+        centred = wide - g.ReduceMean(wide, others)
+        result = centred / g.Sqrt(g.ReduceMean(centred * centred, others) + epsilon) * scale + offset
+        return [g.cast(result, x.dtype), *[None] * 5]
+    mean, variance = (g.reshape(vector, shape) for vector in statistics[2:])
     factor = scale / g.Sqrt(variance + epsilon)
-    result = g.cast(x, scale.dtype) * factor + (offset - mean * factor)
     # The last three results are workspace for the gradient.
-    return [g.cast(result, x.dtype), *statistics[2:], None, None, None]
+    return [g.cast(wide * factor + (offset - mean * factor), x.dtype), *statistics[2:], None, None, None]
 
 
 def ResizeBilinear(g: OnnxBuilder, x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
