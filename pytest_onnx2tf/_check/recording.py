@@ -19,7 +19,16 @@ from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._options.layout import layout_name
 from pytest_onnx2tf._record.record import Comparison, FileFacts, Port, Record
 
-_PACKAGES = ("pytest-onnx2tf", "onnx", "onnx-ir", "onnxruntime", "ai-edge-litert", "numpy")
+_PACKAGES = (
+    "pytest-onnx2tf",
+    "onnx",
+    "onnx-ir",
+    "onnxruntime",
+    "ai-edge-litert",
+    "numpy",
+    "tflite-micro",
+    "ethos-u-vela",
+)
 
 
 @functools.cache

@@ -10,7 +10,9 @@ import pytest
 
 from converting import normal
 from pytest_onnx2tf import UsageError, assert_parity, check_parity
-from tampering import unary
+from pytest_onnx2tf._candidate.runtimes import resolve
+from pytest_onnx2tf._candidate.runtimes.base import RuntimeUnavailable
+from tampering import Editable, unary
 
 MODEL, _ = unary("Neg", normal(2, 3))
 SAMPLES = [{"x0": normal(2, 3, seed=seed)} for seed in range(3)]
@@ -161,6 +163,16 @@ def test_a_command_ends_after_each_sample_or_stays_and_leaves_nothing_behind(pro
     assert check(program(body))
     assert len(program.starts) == starts
     program.assert_gone()
+
+
+def test_a_file_with_variables_needs_a_command_that_stays(program):
+    file = Editable.of(MODEL)
+    file.graph.tensors[file.graph.outputs[0]].isVariable = True
+    sample = list(SAMPLES[0].values())
+    ends = resolve(program("answer()")).load(file.bytes)
+    np.testing.assert_array_equal(ends(sample), [-sample[0]])
+    with pytest.raises(RuntimeUnavailable, match="variables, which are lost"):
+        ends(sample)
 
 
 def test_a_command_with_wrong_outputs_is_a_mismatch(program):

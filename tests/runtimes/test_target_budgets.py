@@ -3,6 +3,7 @@
 import pytest
 
 from converting import Graph, normal
+from onnx2tf_converter import convert
 from pytest_onnx2tf import Record, UsageError, assert_parity, check_parity
 from tampering import Editable, net, unary
 
@@ -35,6 +36,17 @@ def test_the_arena_holds_two_tensors_at_once_and_is_a_budget_to_the_byte():
 def test_an_arena_that_cannot_be_measured_is_not_met():
     assert "needs fixed sizes" in broken(check_parity(net(dynamic=[2]), max_arena="1GB"))
     assert "Micro" not in broken(check_parity(net(), converter="optimize", max_arena="1GB"))
+
+
+@pytest.mark.usefixtures("_vela")
+def test_an_int8_file_lands_on_the_npu_but_for_a_node_in_float():
+    samples = [{"x0": normal(1, 4, 6, 8, seed=seed)} for seed in range(8)]
+    options = {"quantize": "int8", "calibration": samples, "io_layout": "channels_last"}
+    record = assert_parity(net(), tflite=convert(net(), **options).tflite, npu=NPU)
+    assert record.target.cpu_operators == ()
+    message = broken(check_parity(net(), tflite=convert(net(), keep_float=["tanh3"], **options).tflite, npu=NPU))
+    assert message.startswith("npu: Vela leaves 3 operators on the CPU")
+    assert "TANH in the node 'tanh3': Operation has tensor with unsupported DataType Float32" in message
 
 
 @pytest.mark.usefixtures("_vela")

@@ -17,15 +17,7 @@ from pytest_onnx2tf._candidate.runtimes.other_python import python_runtime
 from pytest_onnx2tf._options.runtime_spec import ENTRY_POINT_GROUP, RuntimeSpec, is_command
 from pytest_onnx2tf._worker.functions import ImportedFunction, PickledFunction, entry_points
 
-__all__ = [
-    "RUNTIMES",
-    "Interpreted",
-    "Runner",
-    "Runtime",
-    "explain_failure",
-    "resolve",
-    "why_unavailable",
-]
+__all__ = ["RUNTIMES", "Interpreted", "Runner", "Runtime", "explain_failure", "resolve", "why_unavailable"]
 
 RUNTIMES: Mapping[str, Runtime] = {
     "xnnpack": Runtime("LiteRT with XNNPACK", Interpreted),
@@ -43,8 +35,6 @@ RUNTIMES: Mapping[str, Runtime] = {
 
 def resolve(spec: RuntimeSpec) -> Runtime:
     """Return the runtime that a valid ``runtime`` option names, or raise ``UsageError`` if it cannot be found."""
-    if isinstance(spec, Runtime):
-        return spec
     if callable(spec):
         return function_runtime(PickledFunction.wrap(spec, RUNTIME))
     if spec in RUNTIMES:

@@ -33,7 +33,3 @@ class Runtime:
     load: Callable[[bytes], Runner]
     float16: bool = False
     """It computes float32 tensors in half precision."""
-
-    def __call__(self, data: bytes) -> Runner:
-        """So it is a valid ``runtime`` option itself, and can stand in for the one that it was made from."""
-        return self.load(data)

@@ -20,7 +20,7 @@ _ADVICE = {
         r"This runtime is too old for the file's \1. oldest_runtime= names what needs a later one."
     ),
     r"Hybrid models are not supported": 'Convert with quantize="int8", or without quantize.',
-    r"(?i)type INT64 .*not .*supported": 'With convert_options={"int32_io": True}, int64 inputs and outputs are int32.',
+    r"(?i)type INT64 .*not .*supported": 'convert_options={"io_dtype": "int32"} makes inputs and outputs int32.',
     r"Dynamic tensors are not supported": "This runtime needs every size to be fixed: see input_shapes.",
 }
 

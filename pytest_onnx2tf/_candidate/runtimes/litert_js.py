@@ -39,5 +39,5 @@ def _advice(port: Port) -> str:
     if port.scale is not None:
         return 'Set convert_options={"io_dtype": "float32"}, which leaves the kernels quantized.'
     if port.dtype == "int64":
-        return 'Set convert_options={"int32_io": True}.'
+        return 'Set convert_options={"io_dtype": "int32"}.'
     return "Cast it in the model."
