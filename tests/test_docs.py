@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 from converting import Graph, normal
 from onnx2tf_converter import PASSES, convert
@@ -55,7 +56,7 @@ def project(_tensorflow, pytester):
     model.graph.input[0].name = model.graph.node[0].input[0] = "x"
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
     model.graph.output[0].name = model.graph.node[-1].output[0] = "y"
-    for folder in ("models", "samples"):
+    for folder in ("models", "photos", "samples"):
         pytester.mkdir(folder)
     for name in ("model.onnx", "models/det.onnx", "models/rec.onnx"):
         onnx.save(model, pytester.path / name)
@@ -63,6 +64,8 @@ def project(_tensorflow, pytester):
     for name in ("dist/det.tflite", "dist/rec.tflite"):
         convert(model, io_layout="channels_last").save(pytester.path / name)
     for index in range(2):
+        pixels = np.random.default_rng(index).integers(256, size=(8, 8, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(pytester.path / "photos" / f"{index}.png")
         np.savez(pytester.path / "samples" / f"{index}.npz", x=normal(1, 3, 8, 8, seed=index))
     return pytester
 
