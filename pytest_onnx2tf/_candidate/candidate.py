@@ -133,6 +133,11 @@ def load(artifact: Artifact, runtime: Runtime) -> Runner:
     return FORMATS[artifact.kind].load(artifact, runtime)
 
 
+def load_for_each_sample(artifact: Artifact, runtime: Runtime) -> Runner:
+    """For a file with state. Loading it again is the one way to reset it that every runtime has."""
+    return lambda arrays: load(artifact, runtime)(arrays)
+
+
 def describe(artifact: Artifact) -> Candidate:
     return FORMATS[artifact.kind].describe(artifact)
 

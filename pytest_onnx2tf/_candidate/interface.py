@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from pytest_onnx2tf._candidate.candidate import Candidate
 from pytest_onnx2tf._candidate.naming import Pairing, pair
+from pytest_onnx2tf._candidate.precision import Storage
 from pytest_onnx2tf._options.layout import IoLayout, Permutation, channels_last, identity, layout_name
 from pytest_onnx2tf._record.record import Outcome, Port, Shape
 from pytest_onnx2tf._source.model import Array, Declaration, Dimension, Model, Sample, is_float
@@ -99,8 +99,9 @@ def _fits(sizes: Sequence[Dimension], declared: Sequence[int]) -> bool:
     return len(sizes) == len(declared) and not any(clashes)
 
 
-def _could_hold(port: Port, dtype: np.dtype[Any] | None, sizes: Sequence[Dimension] | None, shape: Shape) -> bool:
+def _could_hold(port: Port, spec: Declaration, shape: Shape) -> bool:
     """Whether a port of that ``shape`` fits a value of the model, in either layout."""
+    dtype, sizes = spec.dtype, spec.dims
     holds_reals = port.scale is not None or "float" in port.dtype
     if dtype is not None and is_float(dtype) != holds_reals and port.dtype != dtype.name:
         return False
@@ -125,11 +126,8 @@ class Binding:
     def __init__(self, model: Model, candidate: Candidate, declared: IoLayout, sample: Sample | None) -> None:
         self._model, self._candidate, self._declared = model, candidate, declared
         ports, specs = candidate.facts.inputs, model.inputs
-        self._input_pairing = pair(list(specs), [port.name for port in ports], candidate.input_aliases).by_shape(
-            lambda name, at: _could_hold(ports[at], specs[name].dtype, specs[name].dims, ports[at].shape)
-        )
-        output_names = [port.name for port in candidate.facts.outputs]
-        self._output_pairing = pair(list(model.outputs), output_names, candidate.output_aliases)
+        self._input_pairing = _paired(specs, ports, candidate.input_aliases)
+        self._output_pairing = _paired(model.outputs, candidate.facts.outputs, candidate.output_aliases)
         inputs = _links(specs, ports, self._input_pairing)
         if len(inputs) < len(ports):
             theirs = ", ".join(repr(port.name) for port in ports)
@@ -144,12 +142,24 @@ class Binding:
         """The outputs' links. They follow from one run, since declared output shapes are often stale."""
         ports = self._candidate.facts.outputs
         self._output_pairing = self._output_pairing.by_shape(
-            lambda name, at: _could_hold(ports[at], expected[name].dtype, expected[name].dims, actual[at].shape)
+            lambda name, at: _could_hold(ports[at], expected[name], actual[at].shape)
         )
         links = _links(self._model.outputs, ports, self._output_pairing)
         dims = [expected[link.spec.name].dims for link in links]
         shapes = [actual[link.position].shape for link in links]
         return self._laid_out(links, dims, shapes, self._inputs_last, outputs=True)[0]
+
+    def state_kept_inside(self, feedback: Mapping[str, str]) -> list[str]:
+        """The model's outputs that only feed its next step, where the file has variables in their place."""
+        outputs, inputs = self._output_pairing.positions, self._input_pairing.positions
+        absent = [output for output, to in feedback.items() if output not in outputs and to not in inputs]
+        return absent if self._candidate.stateful and outputs else []
+
+    @property
+    def output_storages(self) -> dict[str, Storage]:
+        """How coarsely the file computes each of the model's outputs."""
+        storages = self._candidate.output_precisions
+        return {name: storages[position] for name, position in self._output_pairing.positions.items() if storages}
 
     @property
     def notes(self) -> list[str]:
@@ -168,10 +178,6 @@ class Binding:
                 for position, port in enumerate(ports)
                 if position not in outputs.positions.values()
             ]
-        for side, links in (("input", self.inputs), ("output", _links(model.outputs, ports, outputs))):
-            for link in links:
-                if link.spec.dtype is not None and link.port.dtype != link.spec.dtype.name and not link.quantized:
-                    notes.append(f"The {side} {link.spec.name!r} is {link.port.dtype}, not {link.spec.dtype}.")
         return notes
 
     def _check_input(self, link: Link) -> None:
@@ -219,6 +225,13 @@ class Binding:
             placed.append(replace(link, perm=perm or (), stated=stated is not None, other=other, either=either))
         last = any(evidence) if evidence else inputs_last
         return [link.flipped() if last else link for link in placed], last
+
+
+def _paired(specs: Mapping[str, Declaration], ports: Sequence[Port], aliases: Sequence[str | None]) -> Pairing:
+    """By what both sides declare."""
+    return pair(list(specs), [port.name for port in ports], aliases).by_shape(
+        lambda name, at: _could_hold(ports[at], specs[name], ports[at].shape)
+    )
 
 
 def _links(specs: Mapping[str, Declaration], ports: Sequence[Port], pairing: Pairing) -> list[Link]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pytest_onnx2tf._candidate.tflite_file import root
 
 # Where the schema's tables keep these fields.
-_MODEL_SUBGRAPHS, _MODEL_SIGNATURES, _SIGNATURE_SUBGRAPH, _SUBGRAPH_OUTPUTS = 8, 18, 12, 10
+_MODEL_SUBGRAPHS, _MODEL_SIGNATURES, _SIGNATURE_SUBGRAPH, _SUBGRAPH_OUTPUTS = 8, 18, 12, 8
 _WORD = struct.Struct("<I")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_onnx2tf._candidate.candidate import Candidate
@@ -10,7 +10,7 @@ from pytest_onnx2tf._candidate.interface import Link
 from pytest_onnx2tf._candidate.runtimes import Runtime
 from pytest_onnx2tf._check.compared import ComparedValue
 from pytest_onnx2tf._check.tally import Totals
-from pytest_onnx2tf._compare.precision import Precision
+from pytest_onnx2tf._compare.precision import Precision, coarsest_precision
 from pytest_onnx2tf._options.options import Options
 from pytest_onnx2tf._record.record import Record
 from pytest_onnx2tf._source.model import Model, Sample
@@ -34,8 +34,8 @@ class Observations:
     options: Options
     candidate: Candidate
     runtime: Runtime
-    precision: Precision
-    """That of the coarsest output."""
+    precisions: Mapping[str, Precision]
+    """By output."""
     reference: Reference | None
     """What computes any value of the model. None where the reference gives only the outputs."""
     inputs: Sequence[Link]
@@ -45,6 +45,18 @@ class Observations:
     """What was counted over all samples."""
     recheck: Recheck | None = None
     """Set for a converter whose file says nothing of its intermediate values."""
+
+    @property
+    def precision(self) -> Precision:
+        """That of the coarsest output."""
+        return coarsest_precision(self.precisions.values())
+
+    def precision_of(self, value: str) -> Precision:
+        """That of an output. An intermediate value gets that of the coarsest output that is computed from it."""
+        if value in self.precisions:
+            return self.precisions[value]
+        reached = self.model.graph.downstream([value], through_shapes=True)
+        return coarsest_precision(self.precisions[name] for name in reached & self.precisions.keys())
 
     @property
     def output_links(self) -> list[Link]:

@@ -113,8 +113,12 @@ class FileRunner:
         return Arrangement(inputs, links, compared)
 
     def _compared(self, name: str, link: Link | None, example: Example, result: FileOutputs) -> ComparedOutput:
+        actual = link.from_file(result[link.position], example.expected[name].ndim) if link else None
+        return self.compared(name, example, actual)
+
+    def compared(self, name: str, example: Example, actual: Array | None) -> ComparedOutput:
+        """``actual`` is in real numbers and in the model's layout."""
         expected = example.expected[name]
-        actual = link.from_file(result[link.position], expected.ndim) if link else None
         keep = mask_for(self.options, name, example.sample.arrays, expected.shape)
         return ComparedOutput(actual, keep, compare(name, expected, actual, self.criteria.by_output[name], keep))
 

@@ -23,12 +23,13 @@ from pytest_onnx2tf._check.conversion import converted
 from pytest_onnx2tf._check.expectation import Expectation, NoReference, expect
 from pytest_onnx2tf._check.given import GivenSamples
 from pytest_onnx2tf._check.given_references import expect_as_given
+from pytest_onnx2tf._check.near_ties import NearTies
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.rules import decide
 from pytest_onnx2tf._check.running import Arrangement, FileRunner
 from pytest_onnx2tf._check.scores.plan import Criteria, plan_criteria
 from pytest_onnx2tf._check.streaming import stream
-from pytest_onnx2tf._compare.criteria import check_names, precision_of
+from pytest_onnx2tf._compare.criteria import check_names, output_precisions
 from pytest_onnx2tf._converters.bundled import Bundled
 from pytest_onnx2tf._inputs.labels import read_labels
 from pytest_onnx2tf._options.options import Options
@@ -75,7 +76,7 @@ class _Check:
 
     def run(self) -> Record:
         try:
-            candidate = self._candidate()
+            candidate = self._at_signature(self._candidate())
             binding = self._bind(candidate)
             observed, kept = self._observe(candidate, binding)
         except _Ended as ended:
@@ -107,13 +108,16 @@ class _Check:
             refused = isinstance(failure.error, ConversionError)
             raise _Ended("conversion_error", failure.with_log(), refused=refused) from None
 
+    def _at_signature(self, candidate: Candidate) -> Candidate:
+        self._record = replace(self._record, candidate_sha256=recording.sha256(candidate.artifact.data))
+        return candidates.at_signature(self._worker, candidate, self._options.signature, self._model)
+
     def _bind(self, candidate: Candidate) -> Binding:
         self._say(candidate.artifact.notes)
         self._record = replace(
             self._record,
             facts=candidate.facts,
             runtime=candidates.runtime_label(candidate, self._runtime),
-            candidate_sha256=recording.sha256(candidate.artifact.data),
             versions={**self._record.versions, **candidate.versions},
         )
         if not candidates.can_run_on(candidate, self._runtime):
@@ -128,27 +132,29 @@ class _Check:
         """Run both sides on every sample. Neither stays loaded after that."""
         model, options, given = self._model, self._options, self._given
         generator = generated.SampleGenerator(model, options, binding.inputs)
-        precision = precision_of(model, candidate.facts, self._runtime)
-        file: Loaded[Sequence[Array], list[Array]] = Loaded(
-            self._worker, candidates.load, candidate.artifact, self._runtime
-        )
+        precisions = output_precisions(model, binding.output_storages, self._runtime, candidate.artifact.kind)
+        resets = candidate.stateful and not options.feedback
+        load = candidates.load_for_each_sample if resets else candidates.load
+        file: Loaded[Sequence[Array], list[Array]] = Loaded(self._worker, load, candidate.artifact, self._runtime)
         with self._expect(generator) as expectation:
             self._say(expectation.notes)
             is_seeded = given is None or takes_generator(options.inputs)
             self._record = replace(self._record, reference=expectation.name, seed=options.seed if is_seeded else None)
             first = expectation.samples.first
-            precisions = dict.fromkeys(model.outputs, precision)
             criteria = plan_criteria(model, options, precisions, self._labels, first[0].expected)
+            criteria = criteria.without(binding.state_kept_inside(options.feedback or {}))
             runner = FileRunner(file, binding, criteria, options)
+            ties = NearTies(self._worker, model, expectation.reference, candidate, self._runtime)
             try:
-                with file:
+                with file, ties:
                     layouts, notes = runner.arrange(first)
                     self._say([*binding.notes, *notes])
                     kept, totals = stream(
-                        expectation, runner, layouts, lambda: (given.reader if given else generator).total
+                        expectation, runner, layouts, ties, lambda: (given.reader if given else generator).total
                     )
             except TaskFailed as failure:
                 raise self._runtime_failure(failure, candidate) from None
+        self._say(ties.notes)
         if given:
             self._say(given.reader.notes, given.reader.warnings)
         self._record = replace(
@@ -161,11 +167,11 @@ class _Check:
             options=options,
             candidate=candidate,
             runtime=self._runtime,
-            precision=precision,
+            precisions=precisions,
             reference=expectation.reference,
             inputs=layouts.inputs,
             samples=[sample.example.sample.arrays for sample in kept],
-            outputs=[_over_samples(name, kept, criteria, layouts) for name in model.outputs],
+            outputs=[_over_samples(name, kept, criteria, layouts) for name in criteria.by_output],
             totals=totals,
             recheck=self._recheck if is_foreign else None,
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_onnx2tf._check.compared import ComparedSample
 from pytest_onnx2tf._check.expectation import Expectation
+from pytest_onnx2tf._check.near_ties import NearTies
 from pytest_onnx2tf._check.running import Arrangement, FileRunner
 from pytest_onnx2tf._check.tally import Tally, Totals
 from pytest_onnx2tf._worker.client import TaskFailed
@@ -15,13 +16,13 @@ _SECONDS_BEFORE_BAR = 2
 
 
 def stream(
-    expectation: Expectation, runner: FileRunner, layouts: Arrangement, total: Callable[[], int | None]
+    expectation: Expectation, runner: FileRunner, layouts: Arrangement, ties: NearTies, total: Callable[[], int | None]
 ) -> tuple[list[ComparedSample], Totals]:
     """Return the samples that were kept, and the totals. ``total`` says how many there are, as far as is known."""
     feedback = runner.options.feedback
     tally = Tally(layouts.inputs, runner.criteria.scorers, stepping=bool(feedback))
     for sample in layouts.first:
-        tally.add(sample)
+        tally.add(ties.settle(sample, runner, layouts.inputs))
     last, progress = layouts.first[-1], _Progress(len(layouts.first))
     try:
         for batch in expectation.later_batches(feedback):
@@ -32,7 +33,7 @@ def stream(
                 place = first if len(batch) == 1 else f"a sample from {first} to {final}"
                 raise TaskFailed(f"on {place}: {failure}", failure.log, failure.error) from None
             for sample in compared:
-                tally.add(sample)
+                tally.add(ties.settle(sample, runner, layouts.inputs))
             last = compared[-1]
             progress.advance(len(batch), total())
     finally:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from pytest_onnx2tf._candidate.precision import Storage
 from pytest_onnx2tf._candidate.runtimes import Runtime
-from pytest_onnx2tf._compare.measures import Criterion as Criterion
+from pytest_onnx2tf._compare.measures import Criterion
 from pytest_onnx2tf._compare.precision import FLOAT32 as FLOAT32
 from pytest_onnx2tf._compare.precision import Precision as Precision
 from pytest_onnx2tf._compare.precision import precision_of_value
 from pytest_onnx2tf._errors import UsageError, suggest
 from pytest_onnx2tf._options.options import CRITERIA, Options
-from pytest_onnx2tf._record.record import FileFacts
 from pytest_onnx2tf._source.graph import RESHAPING, SELECTING, Graph
 from pytest_onnx2tf._source.model import Array, Model, Sample, is_float
 from pytest_onnx2tf._worker.functions import local_function
@@ -29,11 +29,15 @@ _SQUASHING_OPS = ("Sigmoid", "Softmax", "Tanh")
 _DEEP, _SQUASHED_SHARE = 50, 5e-4
 
 
-def precision_of(model: Model, facts: FileFacts, runtime: Runtime) -> Precision:
-    """That of the coarsest output."""
-    float16_runtime = facts.kind == "tflite" and runtime.float16
-    found = (precision_of_value(model.graph, name, facts.precision, float16_runtime) for name in model.outputs)
-    return min(found, key=lambda precision: precision.real.min_snr or 1 / precision.resolution, default=FLOAT32)
+def output_precisions(
+    model: Model, storages: Mapping[str, Storage], runtime: Runtime, kind: str
+) -> dict[str, Precision]:
+    """``storages`` says how coarsely the file computes each output. Only a TFLite file runs on the ``runtime``."""
+    float16_runtime = kind == "tflite" and runtime.float16
+    return {
+        name: precision_of_value(model.graph, name, storages.get(name, "float32"), float16_runtime)
+        for name in model.outputs
+    }
 
 
 def default_criterion(graph: Graph, value: str, dtype: np.dtype[Any], precision: Precision) -> Criterion:
@@ -62,6 +66,12 @@ def is_softmax(graph: Graph, value: str) -> bool:
         return node is not None and node.op_type == "Softmax"
     above, below = (graph.node_behind(name, RESHAPING | {"Expand"}) for name in node.input)
     return above is not None and below is not None and (above.op_type, below.op_type) == ("Exp", "ReduceSum")
+
+
+def holds_class_scores(graph: Graph, value: str) -> bool:
+    """Whether the value is that of a softmax or of a linear layer, as a classifier's or a language model's is."""
+    node = graph.node_behind(value, RESHAPING | {"Add", "Cast", "QuantizeLinear", "DequantizeLinear"})
+    return is_softmax(graph, value) or (node is not None and node.op_type in ("Gemm", "QGemm", "MatMul", "LogSoftmax"))
 
 
 def setting_for(options: Options, keyword: str, output: str, default: Any = None) -> Any:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import onnx
@@ -98,6 +99,15 @@ def precision_of_value(graph: Graph, value: str, stored: Storage, float16_runtim
     if float16_runtime:
         return FLOAT16_ARITHMETIC
     return FLOAT16 if own.half else _OF_STORAGE[stored]
+
+
+def coarsest_precision(precisions: Iterable[Precision]) -> Precision:
+    """The one whose default allows the largest errors."""
+
+    def decibels(precision: Precision) -> float:
+        return precision.real.min_snr or -20 * math.log10(precision.real.share)
+
+    return min(precisions, key=decibels, default=FLOAT32)
 
 
 def _quantized_model(roundings: int) -> Precision:

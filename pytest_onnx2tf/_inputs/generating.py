@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pytest_onnx2tf._inputs.domains import Domain, Domains
-from pytest_onnx2tf._inputs.sizes import shape_choices as shape_choices
 from pytest_onnx2tf._record.record import Shape
 from pytest_onnx2tf._source.model import Array, Model, Sample, is_float
 

@@ -39,6 +39,9 @@ class Options(DeclaredOptions):
         excludes=("converter", "convert_options"),
         because="a finished file leaves nothing to convert",
     )
+    signature: str | None = option(
+        kinds.NAME, "which signature of the file to run, if not serving_default or its only one"
+    )
     converter: Any = option(
         kinds.any_value("SPEC"),
         "the converter under test, if not the bundled one: a name, a function or a command",

@@ -4,8 +4,7 @@ import pytest
 from converting import Graph, normal
 from onnx2tf_converter import convert
 from pytest_onnx2tf import UsageError, assert_parity, check_parity
-from pytest_onnx2tf._compare.criteria import Criterion
-from pytest_onnx2tf._compare.measures import compare
+from pytest_onnx2tf._compare.measures import Criterion, compare
 from tampering import Editable, foreign
 
 X = np.array([[1, 2, 3, 4], [8, 6, 7, 5]], np.float32)

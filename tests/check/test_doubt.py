@@ -25,15 +25,16 @@ STEPS = np.array([1, 2, 2.5, 3.1], np.float32)
 JUST_UNDER_3 = np.nextafter(np.float32(3), np.float32(0))
 
 
-def test_a_flip_at_a_step_is_inconclusive():
+def test_a_flip_at_a_step_is_a_near_tie():
     record = check_against(floor_of_product(3.0), floor_of_product(JUST_UNDER_3), STEPS)
-    assert (record.outcome, record.passed) == ("inconclusive", False)
-    assert "Rounding alone" in record.message
+    assert record.passed
+    assert "near-tie" in str(record)
 
 
 def test_cancellation_is_inconclusive():
     record = check_against(lambda g, x: g.Sub(g.Add(x, 1e5), 1e5), lambda g, x: g.Abs(x), np.abs(normal(20)))
-    assert record.outcome == "inconclusive"
+    assert (record.outcome, record.passed) == ("inconclusive", False)
+    assert "Rounding alone" in record.message
 
 
 @pytest.mark.parametrize(("error", "outcome"), [(1e-8, "inconclusive"), (1e-2, "mismatch")])

@@ -5,7 +5,8 @@ import pytest
 from converting import Graph, normal
 from onnx2tf_converter._samples.reader import SampleReader
 from pytest_onnx2tf import UsageError, assert_parity, check_parity
-from pytest_onnx2tf._inputs.generating import generate, shape_choices
+from pytest_onnx2tf._inputs.generating import generate
+from pytest_onnx2tf._inputs.sizes import shape_choices
 from pytest_onnx2tf._source.converter_errors import as_usage_errors
 from pytest_onnx2tf._source.model import Model
 from tampering import Editable, foreign, net

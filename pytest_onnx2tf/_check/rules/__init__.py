@@ -8,7 +8,14 @@ from pytest_onnx2tf._check.rules.culprit import look_for_the_culprit
 from pytest_onnx2tf._check.rules.data_set import hold_the_data_set_to_its_criteria
 from pytest_onnx2tf._check.rules.defaults import name_the_default_criteria
 from pytest_onnx2tf._check.rules.excuses import excuse_what_is_not_the_files_doing
+from pytest_onnx2tf._check.rules.interface import (
+    name_the_unchecked_signatures,
+    say_that_the_file_has_state,
+    warn_of_fixed_sizes,
+    warn_of_narrower_types,
+)
 from pytest_onnx2tf._check.rules.proof import require_a_compared_number, require_every_failure_examined
+from pytest_onnx2tf._check.rules.rounding_cost import accept_what_rounding_costs
 from pytest_onnx2tf._check.rules.small_parts import judge_small_parts_by_themselves
 from pytest_onnx2tf._check.rules.weak_outputs import look_behind_weak_outputs
 from pytest_onnx2tf._check.verdict import Rule, Verdict
@@ -18,10 +25,15 @@ RULES: tuple[Rule, ...] = (
     judge_small_parts_by_themselves,
     look_behind_weak_outputs,
     excuse_what_is_not_the_files_doing,
+    accept_what_rounding_costs,
     name_the_default_criteria,
     look_for_the_culprit,
     require_every_failure_examined,
     require_a_compared_number,
+    name_the_unchecked_signatures,
+    say_that_the_file_has_state,
+    warn_of_fixed_sizes,
+    warn_of_narrower_types,
 )
 
 

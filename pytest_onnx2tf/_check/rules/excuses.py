@@ -19,8 +19,8 @@ from pytest_onnx2tf._check.compared import ComparedValue
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._compare.criteria import ABSOLUTE_ERROR_OPS
-from pytest_onnx2tf._compare.measures import Difference, compare
-from pytest_onnx2tf._source.graph import SELECTING, Graph
+from pytest_onnx2tf._compare.measures import NEGLIGIBLE_LOGIT_ERROR, Difference, LogitCriterion, compare
+from pytest_onnx2tf._source.graph import SELECTING, Graph, walk
 from pytest_onnx2tf._source.model import Array, Sample, StoredModel
 from pytest_onnx2tf._source.references import ONNX_REFERENCE, ONNXRUNTIME, Reference, ReferenceFailed
 from pytest_onnx2tf._worker.client import TaskFailed
@@ -42,6 +42,7 @@ _EPSILON: Mapping[int, float] = {
     TensorProto.FLOAT16: 2.0**-10,
 }
 _MARGIN = 4
+_RANDOM_RUNS = 4
 _RUNS, _RUNS_IF_LARGE = 24, 4
 _LARGE_BYTES = 1 << 20
 _SECOND_OPINION_SECONDS = 20
@@ -74,11 +75,9 @@ def _excuse(observed: Observations, reference: Reference, failures: Sequence[Com
 def _is_random(observed: Observations, reference: Reference, failures: Sequence[ComparedValue]) -> bool:
     for compared in failures:
         number = compared.worst.sample
-        runs = _values(observed, reference, [compared.name], number, times=2)
-        if (
-            not runs
-            or compare(compared.name, runs[0][compared.name], runs[1][compared.name], compared.criterion).passed
-        ):
+        runs = _values(observed, reference, [compared.name], number, times=_RANDOM_RUNS)
+        arrays = [run[compared.name] for run in runs]
+        if all(compare(compared.name, arrays[0], other, compared.criterion).passed for other in arrays[1:]):
             return False
     return True
 
@@ -102,7 +101,12 @@ def _values(
 
 def _compute(reference: Reference, source: StoredModel, sample: Sample, names: list[str], times: int) -> list[Sample]:
     """For the worker: any of the model's values, from ``times`` runs."""
-    evaluate = reference.load(Graph(load_model(source)).cut(sample, names).SerializeToString())
+    model = Graph(load_model(source)).cut(sample, names)
+    for node in (node for node in walk(model.graph.node) if node.op_type in _RANDOM_OPS):
+        # A seed repeats the numbers of one implementation, and says nothing of those of another.
+        for seed in [entry for entry in node.attribute if entry.name == "seed"]:
+            node.attribute.remove(seed)
+    evaluate = reference.load(model.SerializeToString())
     return [evaluate(sample) for _ in range(times)]
 
 
@@ -120,7 +124,7 @@ def _second_opinion(
 def _rounding(observed: Observations, wrong: Sequence[ComparedValue], number: int) -> str | None:
     """See whether rounding errors of the usual size, put into the model itself, move the same values as far."""
     comparable = all(compared.comparisons[number].max_abs_error is not None for compared in wrong)
-    if not comparable or observed.precision.reduced:
+    if not comparable or any(observed.precision_of(compared.name).reduced for compared in wrong):
         return None
     expected = {compared.name: compared.expected[number] for compared in wrong}
     runs = _RUNS_IF_LARGE if _is_large(observed, number) else _RUNS
@@ -131,9 +135,8 @@ def _rounding(observed: Observations, wrong: Sequence[ComparedValue], number: in
     for compared in wrong:
         actual = compared.actual[number]
         assert actual is not None
-        if not _within(
-            spreads[compared.name], Difference(expected[compared.name], actual, compared.keep[number]), compared
-        ):
+        difference = Difference(expected[compared.name], actual, compared.keep[number])
+        if not _within(spreads[compared.name], difference, compared):
             return None
     return (
         "Rounding alone explains the difference: errors in the last bits of the model's own arithmetic move the "
@@ -144,8 +147,16 @@ def _rounding(observed: Observations, wrong: Sequence[ComparedValue], number: in
 def _within(spread: Array, difference: Difference, compared: ComparedValue) -> bool:
     if (difference.excess(compared.criterion) > _MARGIN * spread).any():
         return False
+    if compared.criterion.logits and _logits_stray(compared.criterion.logits, spread, difference):
+        return False
     # A bound on the whole error needs the whole error explained, not just its peaks.
     return compared.criterion.min_snr is None or bool(np.linalg.norm(difference.error) <= np.linalg.norm(spread))
+
+
+def _logits_stray(criterion: LogitCriterion, spread: Array, probabilities: Difference) -> bool:
+    """An error in a logit is a relative error in its probability, however small that is."""
+    noticeable = criterion.difference(probabilities).error > NEGLIGIBLE_LOGIT_ERROR
+    return bool((noticeable & (probabilities.error > _MARGIN * spread)).any())
 
 
 def _spread(source: StoredModel, sample: Sample, expected: Mapping[str, Array], runs: int) -> dict[str, Array]:

@@ -1,61 +1,108 @@
-"""Judge the parts of a concatenated output by their own scales.
+"""Judge the small parts of a concatenated output, and the small channels of any output, by their own scales.
 
 A detector joins boxes in pixels and scores below 1. Beside the boxes, any error in the scores would look small.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._check.compared import ComparedValue
 from pytest_onnx2tf._check.observations import Observations
+from pytest_onnx2tf._check.rules.rounding_cost import is_lost
 from pytest_onnx2tf._check.verdict import Verdict
-from pytest_onnx2tf._compare.criteria import FLOAT32, default_criterion
-from pytest_onnx2tf._compare.measures import Difference
+from pytest_onnx2tf._compare.channels import lost_channels
+from pytest_onnx2tf._compare.criteria import default_criterion, is_softmax
+from pytest_onnx2tf._compare.measures import Criterion, Difference
+from pytest_onnx2tf._compare.precision import FLOAT32, Precision
 from pytest_onnx2tf._source.graph import RESHAPING, Graph
 from pytest_onnx2tf._source.model import Array, Sample, StoredModel, is_float
 from pytest_onnx2tf._source.references import Reference
 from pytest_onnx2tf._worker.client import TaskFailed
 
-_DWARFED = 100
+# A quantized part that is a tenth of the whole has few levels left.
+_DWARFED, _DWARFED_IF_REDUCED = 100, 10
+
+SmallPart = tuple[str, ComparedValue]
+"""What it is, in words, and the output with only its values counting."""
 
 
 def judge_small_parts_by_themselves(observed: Observations, verdict: Verdict) -> Verdict:
     for output in verdict.values:
-        if found := _failing_part(observed, output):
-            part, alone = found
-            note = f"In {output.name!r}, the far smaller values of {part!r} are judged by themselves."
+        if not _may_hide_an_error(observed, output):
+            continue
+        failing = [(what, alone) for what, alone in _small_parts(observed, output) if not alone.passed]
+        lost = [(what, alone) for what, alone in failing if is_lost(observed, alone)]
+        # A later rule may accept an output that fails, so a part that is lost takes its place.
+        if found := lost or (failing if output.passed else []):
+            what, alone = found[0]
+            note = f"In {output.name!r}, the far smaller values of {what} are judged by themselves."
             verdict = verdict.with_value(alone).with_note(note)
     return verdict
 
 
-def _failing_part(observed: Observations, output: ComparedValue) -> tuple[str, ComparedValue] | None:
-    """A part that is wrong in an output that passes as a whole: its name, and the verdict on it alone."""
-    graph, dtype = observed.model.graph, output.expected[0].dtype
-    if not output.passed or output.criterion.given or not is_float(dtype) or observed.reference is None:
-        return None
-    parts = _parts(graph, output.name)
-    if len(parts) < 2:
-        return None
-    wholes = list(_differences(output))
-    if all(map(_close_at_any_scale, wholes)):
-        return None
+def _may_hide_an_error(observed: Observations, output: ComparedValue) -> bool:
+    if output.criterion.given or not is_float(output.expected[0].dtype):
+        return False
+    if not output.passed and (not observed.precisions[output.name].reduced or is_lost(observed, output)):
+        return False
+    return not all(map(_close_at_any_scale, _differences(output)))
+
+
+def _small_parts(observed: Observations, output: ComparedValue) -> Iterator[SmallPart]:
+    graph, precision = observed.model.graph, observed.precisions[output.name]
+    masks = _masks_of_parts(observed, output)
+    if not masks:
+        yield from _small_channels(observed, output, output.name, precision)
+    dwarfed = _DWARFED_IF_REDUCED if precision.reduced else _DWARFED
+    for part, keep in masks.items():
+        alone = output.held_to(default_criterion(graph, part, output.expected[0].dtype, precision), keep)
+        if 0 < dwarfed * _scale(alone) <= _scale(output):
+            yield repr(part), alone
+        yield from _small_channels(observed, alone, part, precision)
+
+
+def _small_channels(
+    observed: Observations, values: ComparedValue, source: str, precision: Precision
+) -> Iterator[SmallPart]:
+    """``source`` is the value of the model that ``values`` come from."""
+    graph = observed.model.graph
+    node = graph.node_behind(source, RESHAPING)
+    if is_softmax(graph, source) or (node is not None and node.op_type == "Sigmoid"):
+        return  # Probabilities share one unit.
+    actual = [array for array in values.actual if array is not None]
+    for channel in lost_channels(values.expected, actual, values.keep, precision.lost_below):
+        masks = (channel.mask(array.shape) for array in actual)
+        negligible = max(channel.noise_floor, values.criterion.negligible)
+        criterion = Criterion(min_snr=precision.lost_below, negligible=negligible)
+        yield f"channel {channel.index} of axis {channel.axis}", values.held_to(criterion, _within(masks, values.keep))
+
+
+def _masks_of_parts(observed: Observations, output: ComparedValue) -> dict[str, list[Array]]:
+    """Where in a concatenated output each part is, on each sample."""
+    parts = _parts(observed.model.graph, output.name)
+    if len(parts) < 2 or observed.reference is None:
+        return {}
     try:
         maps = observed.worker.call(
             _locate, observed.reference, observed.model.source, observed.samples, output.name, parts
         )
     except TaskFailed:
-        return None
-    scale = max(whole.scale for whole in wholes)
-    for number, part in enumerate(parts):
-        keep = [(found == number) & (True if mask is None else mask) for found, mask in zip(maps, output.keep)]
-        alone = output.held_to(default_criterion(graph, part, dtype, observed.precision), keep)
-        if 0 < _DWARFED * max(own.scale for own in _differences(alone)) <= scale and not alone.passed:
-            return part, alone
-    return None
+        return {}
+    if any(found.shape != expected.shape for found, expected in zip(maps, output.expected)):
+        return {}  # A near-tie has changed the shape.
+    return {part: _within((found == number for found in maps), output.keep) for number, part in enumerate(parts)}
+
+
+def _within(masks: Iterable[Array], keep: Sequence[Array | None]) -> list[Array]:
+    return [mask if counted is None else mask & counted for mask, counted in zip(masks, keep)]
+
+
+def _scale(compared: ComparedValue) -> float:
+    return max(difference.scale for difference in _differences(compared))
 
 
 def _differences(compared: ComparedValue) -> Iterator[Difference]:

@@ -114,7 +114,7 @@ def _stand_ins(observed: Observations, output: str) -> tuple[list[ComparedValue]
         return [], False
     compared = []
     for name, (expected, actual) in found.items():
-        criterion = default_criterion(observed.model.graph, name, expected[0].dtype, observed.precision)
+        criterion = default_criterion(observed.model.graph, name, expected[0].dtype, observed.precisions[output])
         compared.append(ComparedValue.of(name, expected, actual, criterion))
     return compared, recorded
 

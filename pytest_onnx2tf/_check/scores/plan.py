@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_onnx2tf._check.scores.accuracy import Accuracy
 from pytest_onnx2tf._check.scores.agreement import Agreement
 from pytest_onnx2tf._check.scores.metric import MeanMetric
 from pytest_onnx2tf._check.scores.score import Scorer
-from pytest_onnx2tf._compare.criteria import criterion_for, setting_for
+from pytest_onnx2tf._compare.criteria import criterion_for, holds_class_scores, setting_for
 from pytest_onnx2tf._compare.measures import Criterion
-from pytest_onnx2tf._compare.precision import Precision
+from pytest_onnx2tf._compare.precision import FLOAT32, Precision
 from pytest_onnx2tf._inputs.labels import Labels
 from pytest_onnx2tf._options.options import Options
 from pytest_onnx2tf._source.model import Model, Sample, is_float
@@ -27,6 +27,9 @@ class Criteria:
     @property
     def decide_on_one_sample(self) -> bool:
         return not any(criterion.over_data_set for criterion in self.by_output.values())
+
+    def without(self, outputs: Container[str]) -> Criteria:
+        return replace(self, by_output={name: each for name, each in self.by_output.items() if name not in outputs})
 
 
 def plan_criteria(
@@ -53,9 +56,23 @@ def plan_criteria(
         if options.min_metric is not None:
             criterion = _also_held_to(criterion, f"min_metric={options.min_metric:g}", any_shape=True)
         by_output[name] = criterion
+    if not scorers:
+        scorers += _top_class_reports(model, options, precisions, expected)
     if options.metric is not None:
         scorers.append(MeanMetric(local_function(options.metric, "metric"), list(model.outputs), options.min_metric))
     return Criteria(by_output, scorers)
+
+
+def _top_class_reports(
+    model: Model, options: Options, precisions: Mapping[str, Precision], expected: Sample
+) -> Iterator[Agreement]:
+    """A fair SNR says little of how often rounding changes the top class."""
+    for name in (name for name in model.outputs if precisions[name] != FLOAT32):
+        shape, axis = expected[name].shape, setting_for(options, "class_axis", name, default=None)
+        is_scores = axis is not None or (len(shape) <= 3 and holds_class_scores(model.graph, name))
+        axis = -1 if axis is None else axis
+        if is_scores and is_float(expected[name].dtype) and -len(shape) <= axis < len(shape) and shape[axis] > 1:
+            yield Agreement(name, 1, axis)
 
 
 def _labelled_output(model: Model, options: Options) -> str:

@@ -1,0 +1,67 @@
+"""Tell an output that rounding has blurred from one that it has lost.
+
+The default of a reduced precision stands in for two questions: is the file this model, and is the output of any use?
+Once the nodes have answered the first, only the second is left.
+"""
+
+from __future__ import annotations
+
+import math
+
+from pytest_onnx2tf._candidate.runtimes import RUNTIMES
+from pytest_onnx2tf._check.compared import ComparedValue
+from pytest_onnx2tf._check.observations import Observations
+from pytest_onnx2tf._check.verdict import Verdict
+from pytest_onnx2tf._compare.measures import Criterion
+from pytest_onnx2tf._compare.precision import Precision
+from pytest_onnx2tf._source.model import is_float
+
+_LEAST_COVERAGE = 0.95
+_LEAST_EQUAL = 0.5
+_ADVICE = "Judge it on real inputs by a criterion such as min_agreement or metric, or keep its worst layers in float."
+
+
+def accept_what_rounding_costs(observed: Observations, verdict: Verdict) -> Verdict:
+    if not verdict.failures or not _is_this_model(observed, verdict):
+        return verdict
+    for value in verdict.failures:
+        precision = observed.precision_of(value.name)
+        if value.criterion.given or not precision.reduced:
+            continue
+        if is_lost(observed, value):
+            verdict = verdict.with_note(
+                f"The file's nodes are right, but rounding to {precision.name} loses {value.name!r}. {_ADVICE}"
+            )
+            continue
+        worst = value.worst
+        accepted = value.held_to(Criterion(over_data_set=("not lost to rounding",)))
+        verdict = verdict.with_value(accepted).with_warning(
+            f"The file's nodes are right, but rounding to {precision.name} costs {value.name!r} much: "
+            f"{worst.problems[0]}. {_ADVICE}"
+        )
+    return verdict
+
+
+def _is_this_model(observed: Observations, verdict: Verdict) -> bool:
+    """Nodes are checked on this machine's LiteRT and one step at a time, so they vouch for nothing else."""
+    if observed.runtime not in (RUNTIMES["xnnpack"], RUNTIMES["builtin"]) or observed.options.feedback:
+        return False
+    return not verdict.fault and verdict.coverage is not None and verdict.coverage.share >= _LEAST_COVERAGE
+
+
+def is_lost(observed: Observations, value: ComparedValue) -> bool:
+    """On most of the given samples. Generated ones are far from what the network knows, so there on all."""
+    if any(each.max_abs_error is None or math.isinf(each.max_abs_error) for each in value.comparisons):
+        return True  # Rounding explains neither another shape nor a NaN.
+    leniently = value.held_to(_least_of_use(value, observed.precision_of(value.name)))
+    lost = sum(not comparison.passed for comparison in leniently.comparisons)
+    samples = observed.totals.samples - observed.totals.failures_not_kept
+    return lost == samples if observed.options.inputs is None else lost > samples / 2
+
+
+def _least_of_use(value: ComparedValue, precision: Precision) -> Criterion:
+    """The criterion below which a value is lost."""
+    if not is_float(value.expected[0].dtype):
+        return Criterion(atol=0.0, min_agreement=_LEAST_EQUAL)
+    own = value.criterion
+    return Criterion(min_snr=precision.lost_below, negligible=own.negligible, offset_share=own.offset_share)
