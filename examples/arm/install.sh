@@ -36,9 +36,10 @@ for package in "$apt_state"/archives/*.deb; do
     dpkg --extract "$package" "$folder/root"
 done
 
-python3 -m pip install --quiet --upgrade --no-compile --target "$folder/site" --python-version $version \
+# ml-dtypes 0.7.0 takes many seconds to import under qemu.
+python3 -m pip install --quiet --upgrade --target "$folder/site" --python-version $version \
     --only-binary=:all: --platform manylinux_2_27_aarch64 --platform manylinux_2_28_aarch64 \
-    --platform manylinux2014_aarch64 ai-edge-litert
+    --platform manylinux2014_aarch64 ai-edge-litert 'ml-dtypes!=0.7.0'
 
 # XNNPACK chooses its kernels by /proc/cpuinfo, and crashes on the host's. This one describes a Neoverse N1, which has
 # the dot products and the float16 arithmetic of a Cortex-A76.

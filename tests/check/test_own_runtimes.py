@@ -196,6 +196,12 @@ def test_a_command_that_fails_says_why(program, body, outcome, complaint):
     program.assert_gone()
 
 
+def test_a_script_that_lacks_its_emulator_is_no_verdict():
+    record = check("sh -c 'exec no-such-emulator \"$@\"' sh {model} {input} {output}")
+    assert record.outcome == "inconclusive"
+    assert "no-such-emulator" in record.message
+
+
 def test_a_command_that_hangs_is_stopped(program):
     record = check(program("time.sleep(600)"), timeout=4)
     assert record.outcome == "runtime_error"

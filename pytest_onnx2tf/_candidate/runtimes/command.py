@@ -23,6 +23,7 @@ from pytest_onnx2tf._source.model import Array
 from pytest_onnx2tf._worker.programs import CommandLine, describe_exit, split_command
 
 _EXIT_SECONDS = 3
+_NOT_FOUND = 127  # How a shell script ends when a program that it calls is missing.
 
 
 def command_runtime(template: str) -> Runtime:
@@ -93,7 +94,7 @@ class _Program:
         status = self._process.wait()
         self._stop()
         self.has_ended = True
-        if status == UNAVAILABLE:
+        if status in (UNAVAILABLE, _NOT_FOUND):
             raise RuntimeUnavailable
         if status:
             raise RuntimeFailed(f"{self.line.name} {describe_exit(status)}.")

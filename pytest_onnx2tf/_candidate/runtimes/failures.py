@@ -8,7 +8,13 @@ from pytest_onnx2tf._candidate.runtimes.base import RuntimeUnavailable
 from pytest_onnx2tf._record.record import FileFacts
 from pytest_onnx2tf._worker.client import TaskFailed
 
-_NO_GPU = ("No adapters found", "Failed to initialize WebGPU", "GPU accelerator could not be loaded")
+# What is printed where the machine lacks something, and what to install.
+_MISSING = {
+    r"No adapters found|Failed to initialize WebGPU|GPU accelerator could not be loaded": (
+        "no GPU driver was found. Install a Vulkan driver; without a GPU, Mesa's lavapipe will do"
+    ),
+    r"compiled using NumPy 1\.x cannot be run": "it was built for NumPy 1. Install 'numpy<2' in its environment",
+}
 _CHATTER = re.compile(r"INFO|VERBOSE|WARNING|Warning|[IW]\d{4} |\s|└|Traceback \(most")
 _LOG_LINES = 6
 # What a runtime says of one of its limits, and the way round it.
@@ -30,9 +36,7 @@ def why_unavailable(failure: TaskFailed) -> str | None:
     if isinstance(failure.error, RuntimeUnavailable):
         # A program gives its reason by printing it.
         return str(failure) or "".join(_news(failure)[-1:]).rstrip(".") or "it says that it is not available"
-    if any(sign in failure.log for sign in _NO_GPU):
-        return "no GPU driver was found. Install a Vulkan driver; without a GPU, Mesa's lavapipe will do"
-    return None
+    return next((reason for sign, reason in _MISSING.items() if re.search(sign, failure.log)), None)
 
 
 def explain_failure(failure: TaskFailed, facts: FileFacts) -> str:
