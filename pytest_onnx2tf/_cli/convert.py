@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--io-layout", action="append", metavar="[NAME=]LAYOUT", help="onnx (default) or channels_last")
     add("--shape", action="append", metavar="NAME:SIZES", help="fix an input's shape, in ONNX's order: x:1,3,224,224")
     add("--io-dtype", action="append", metavar="[NAME=]DTYPE", help="int8, uint8, int16 or float32; int32 for int64")
+    add("--like", type=Path, metavar="OLD.tflite", help="give the file this one's layouts, order and dtypes")
 
     add = parser.add_argument_group("from TensorFlow").add_argument
     add("--signature", metavar="NAME", help="the SavedModel's signature (default: serving_default, or the only one)")
@@ -59,7 +60,12 @@ def run(args: argparse.Namespace) -> int:
     import onnx2tf_converter
 
     with working(f"converting {args.model}"):
-        model = _imported(args) if from_tensorflow else args.model
+        model, notes = _imported(args) if from_tensorflow else args.model, []
+        if args.like is not None:
+            from pytest_onnx2tf._cli.like import read_interface
+
+            like = read_interface(args.like, model, keywords.get("io_layout"), keywords.get("input_shapes", {}))
+            model, keywords, notes = like.model, like.convert_keywords(keywords), like.notes
         if args.calibration is not None:
             from onnx2tf_converter._for_plugin import load_model, read_calibration
 
@@ -76,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         conversion.save(args.output)
         say(f"wrote the SavedModel {args.output}")
-    for note in conversion.notes:
+    for note in (*conversion.notes, *notes):
         say(f"note: {note}", "yellow")
     for transpose in conversion.transposes if args.why_transposes else ():
         say(f"transpose: {transpose}")
@@ -99,6 +105,8 @@ def _target(args: argparse.Namespace, from_tensorflow: bool) -> str:
     target = args.to or ("onnx" if suffix == ".onnx" else "tflite")
     if suffix in (".onnx", ".tflite", ".keras") and suffix != _TARGETS[target]:
         raise UsageError(f"{args.output} is no name for what would be written ({target}).")
+    if args.like and (target != "tflite" or args.io_dtype):
+        raise UsageError("--like is for writing a TFLite file, and takes the place of --io-dtype.")
     if (args.signature or args.outputs) and not from_tensorflow:
         raise UsageError(f"--signature and --outputs are for a TensorFlow model, and {args.model} is none.")
     if target == "onnx" and not from_tensorflow:

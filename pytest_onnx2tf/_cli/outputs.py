@@ -44,9 +44,14 @@ def _holds_weights(file: Path, model: Path) -> bool:
 def write_tflite(path: Path, conversion: Conversion) -> None:
     """Write the file, and say what is in it."""
     write_file(path, conversion.tflite)
+    say(f"wrote {path}: {tflite_summary(conversion)}")
+
+
+def tflite_summary(conversion: Conversion) -> str:
+    """Give a file's size, and count its operators and transposes."""
     operators = counted(sum(conversion.operators.values()), "operator")
     transposes = counted(conversion.operators.get("TRANSPOSE", 0), "transpose")
-    say(f"wrote {path}: {size(len(conversion.tflite))}, {operators}, {transposes}")
+    return f"{size(len(conversion.tflite))}, {operators}, {transposes}"
 
 
 def serialized(model: onnx.ModelProto) -> bytes:

@@ -6,7 +6,6 @@ from onnx import numpy_helper
 from converting import Graph, normal
 from onnx2tf_converter import convert
 from pytest_onnx2tf import assert_parity, check_parity
-from pytest_onnx2tf._cli.float_interface import with_float_interface
 from tampering import Editable, net, unary
 
 SAMPLES = [{"x0": normal(1, 4, 6, 8, seed=seed)} for seed in range(8)]
@@ -65,8 +64,9 @@ def test_each_precision_passes_and_a_fault_in_it_is_found(mode):
 
 
 def test_a_float_input_that_is_quantized_at_once_has_that_range():
-    model, file = int8_tanh()
-    file = with_float_interface(file)
+    model, _ = unary("Tanh", normal(4, 16))
+    calibration = np.linspace(-3.3, 1.8, 64, dtype=np.float32).reshape(4, 16)
+    file = convert(model, quantize="int8", calibration=[{"x0": calibration}], io_dtype="float32").tflite
     assert assert_parity(model, tflite=file).outputs[0].max_abs_error < 0.015
     assert "-3.3 to 1.8" in check_parity(model, tflite=file, inputs=normal(4, 16) * 9).warnings[0]
 
