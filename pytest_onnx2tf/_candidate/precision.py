@@ -44,8 +44,10 @@ class _Reader:
 
     def tensors(self, subgraph: int) -> list[Storage]:
         graph = self._model.Subgraphs(subgraph)
-        found = [self._own(graph.Tensors(index)) for index in range(graph.TensorsLength())]
-        if self._model.SubgraphsLength() == 1 and set(found) <= {"float32"}:
+        tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
+        found = [self._own(tensor) for tensor in tensors]
+        halves = {index for index, tensor in enumerate(tensors) if tensor.Type() == _TYPES.FLOAT16}
+        if self._model.SubgraphsLength() == 1 and set(found) <= {"float32"} and not halves:
             return found
         for operator in map(graph.Operators, range(graph.OperatorsLength())):
             code = self._codes[operator.OpcodeIndex()]
@@ -56,7 +58,7 @@ class _Reader:
             before += map(self._result, _called(operator, code))
             for index in map(operator.Outputs, range(operator.OutputsLength())):
                 # A cast computes nothing. If the model has none, it is a fault, and must not earn a tolerance.
-                in_half = graph.Tensors(index).Type() == _TYPES.FLOAT16 and code != _OPERATORS.CAST
+                in_half = index in halves and code != _OPERATORS.CAST
                 found[index] = coarsest([*before, "float16_arithmetic" if in_half else found[index]])
         return found
 

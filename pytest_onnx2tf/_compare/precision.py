@@ -28,21 +28,16 @@ class Precision:
     """Indices and flags flip where the real numbers behind them are close."""
     reduced: bool = False
     """The candidate is meant to be coarser than the model, so its rounding is what is being judged."""
-
-    @property
-    def logits(self) -> LogitCriterion | None:
-        """For a softmax. A model that rounds its own logits or probabilities leaves nothing finer to compare."""
-        if self.reduced and self.real.min_snr is not None:
-            return LogitCriterion(self.real.min_snr, least_probability=_STEPS_OF_A_PROBABILITY * self.resolution)
-        return LogitCriterion(_FLOAT32_LOGIT_SNR) if self == FLOAT32 else None
+    logits: LogitCriterion | None = None
+    """For a softmax. A model that rounds its own logits or probabilities leaves nothing finer to compare."""
 
 
 # A float16 value is rounded relative to its size, offset and all, so a share of the offset has to count.
 _HALF_OFFSET = 0.05
-_FLOAT32_LOGIT_SNR = 50.0
-_STEPS_OF_A_PROBABILITY = 4
 
-FLOAT32 = Precision("float32", Criterion(atol=0.0, share=1e-4, rtol=1e-3), resolution=5e-7, lost_below=20.0)
+FLOAT32 = Precision(
+    "float32", Criterion(atol=0.0, share=1e-4, rtol=1e-3), resolution=5e-7, lost_below=20.0, logits=LogitCriterion(50.0)
+)
 FLOAT16 = Precision("float16", Criterion(atol=0.0, share=1e-2, rtol=1e-2), resolution=1e-3, lost_below=6.0)
 FLOAT16_WEIGHTS = Precision(
     "float16 weights",
@@ -51,6 +46,7 @@ FLOAT16_WEIGHTS = Precision(
     lost_below=6.0,
     integer_agreement=0.98,
     reduced=True,
+    logits=LogitCriterion(30.0),
 )
 FLOAT16_ARITHMETIC = Precision(
     "float16 arithmetic",
@@ -59,12 +55,15 @@ FLOAT16_ARITHMETIC = Precision(
     lost_below=6.0,
     integer_agreement=0.95,
     reduced=True,
+    logits=LogitCriterion(20.0, least_probability=1e-3),
 )
 
 
 def _quantized_file(name: str, min_snr: float, lost_below: float, integer_agreement: float) -> Precision:
     real = Criterion(min_snr=min_snr, offset_share=0.0)
-    return Precision(name, real, 1 / 256, lost_below, integer_agreement, reduced=True)
+    # The logits of unlikely classes are never fitted closely, so rounding moves them most.
+    logits = LogitCriterion(lost_below, least_probability=4 / 256)
+    return Precision(name, real, 1 / 256, lost_below, integer_agreement, reduced=True, logits=logits)
 
 
 INT16 = _quantized_file("int16", min_snr=20.0, lost_below=6.0, integer_agreement=0.95)

@@ -29,7 +29,7 @@ def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _upgrade_graph(graph: onnx.GraphProto) -> None:
-    nodes = []
+    nodes: list[NodeProto] = []
     for node in graph.node:
         for entry in node.attribute:
             if entry.type == onnx.AttributeProto.GRAPH:
@@ -87,12 +87,12 @@ def _aligned(value: str, other: str, axis: int, result: str) -> Iterator[NodePro
     yield helper.make_node("Shape", [value], [f"{result}/shape"])
     yield helper.make_node("Shape", [other], [f"{result}/other shape"])
     yield _constant(f"{result}/one", [1])
-    yield _constant(f"{result}/axis", [axis])
     yield step("Shape", ["shape"], "rank")
     yield step("Shape", ["other shape"], "other rank")
     if axis < 0:
         yield _constant(f"{result}/covered", [-axis])
     else:
+        yield _constant(f"{result}/axis", [axis])
         yield step("Sub", ["other rank", "axis"], "covered")
     yield step("Sub", ["covered", "rank"], "missing")
     # Opset 7 has no maximum of integers.

@@ -3,8 +3,10 @@ import onnx
 import pytest
 
 from converting import Graph, normal
+from onnx2tf_converter import convert
 from pytest_onnx2tf import assert_parity, check_parity
 from tampering import foreign
+from thresholds import assert_limit
 
 WEIGHTS = normal(16, 300) / 4
 
@@ -68,6 +70,21 @@ def test_a_near_tie_may_go_either_way_but_a_wrong_decision_fails(ending, fault):
 def test_scores_that_are_off_are_no_near_tie():
     file = foreign(scored(best_rows, near_ties(1, 1e-2)))
     assert check_parity(scored(best_rows, near_ties(0)), tflite=file).outcome == "mismatch"
+
+
+def test_one_score_that_is_far_off_is_no_near_tie_whatever_the_snr():
+    def passes_with(error):
+        def model(first):
+            g = Graph()
+            scores = g.Add(
+                g.MatMul(g.input(normal(1, 64)), normal(64, 64) * 1e-5), np.float32([first, *[1, -1] * 31, 1.01])
+            )
+            return g.model(g.ArgMax(scores, axis=1))
+
+        file = convert(model(0.9 + 1.01 * error), quantize="dynamic_int8").tflite
+        return check_parity(model(0.9), tflite=file, samples=1, find_culprit=False).passed
+
+    assert_limit(0.2, passes_with)
 
 
 @pytest.mark.parametrize(

@@ -10,19 +10,7 @@ from pytest_onnx2tf._compare.measures import compare
 from pytest_onnx2tf._compare.precision import precision_of_value
 from pytest_onnx2tf._options.options import Options
 from pytest_onnx2tf._source.model import Model
-
-SIGNS = np.resize([1.0, -1.0], 2000)
-"""A signal with no offset, of scale 1."""
-NOISE = np.resize([1.0, 1.0, -1.0, -1.0], 2000)
-
-
-def chain(*op_types, dtype=np.float32):
-    g = Graph()
-    x = g.input(normal(4).astype(dtype))
-    for op_type in op_types:
-        x = g.DequantizeLinear(g.QuantizeLinear(x, 0.1), 0.1) if op_type == "QDQ" else getattr(g, op_type)(x)
-    return g.model(x)
-
+from thresholds import NOISE, SIGNS, amplitude, assert_limit, chain
 
 PLAIN = chain("Neg")
 
@@ -33,16 +21,6 @@ def passes(expected, actual, stored="float32", model=PLAIN, dtype=np.float32, fl
     precision = precision_of_value(model.graph, name, stored, float16_runtime)
     criterion = criterion_for(model, name, np.dtype(dtype), Options(), precision)
     return compare(name, np.asarray(expected), np.asarray(actual), criterion).passed
-
-
-def assert_limit(limit, passes_with):
-    """`passes_with` takes the size of an error."""
-    assert passes_with(0.97 * limit)
-    assert not passes_with(1.03 * limit)
-
-
-def amplitude(decibels):
-    return 10 ** (-decibels / 20)
 
 
 @pytest.mark.parametrize(
@@ -158,9 +136,11 @@ def softmax(logits):
     return np.exp(logits) / np.exp(logits).sum()
 
 
-@pytest.mark.parametrize(("stored", "decibels"), [("float32", 50), ("float16", 30), ("dynamic_int8", 15)])
+@pytest.mark.parametrize(
+    ("stored", "decibels"), [("float32", 50), ("float16", 30), ("float16_arithmetic", 20), ("int8", 6)]
+)
 def test_the_logits_behind_a_softmax_have_an_snr_of_their_own(stored, decibels):
-    logits, noise = np.r_[30, 5 * SIGNS[:400]], np.r_[0, NOISE[:400]]
+    logits, noise = np.r_[35, 5 * SIGNS[:400]], np.r_[0, NOISE[:400]]
     limit = amplitude(decibels) * logits.std()
     assert_limit(
         limit, lambda error: passes(softmax(logits), softmax(logits + error * noise), stored, chain("Softmax"))
@@ -173,13 +153,15 @@ def test_logits_that_barely_vary_may_be_a_thousandth_off():
     assert not passes(softmax(flat), softmax(flat + 1.03e-3 * NOISE[:400]), model=chain("Softmax"))
 
 
-@pytest.mark.parametrize(("stored", "floor"), [("float32", 1e-30), ("int8", 4 / 256)])
-def test_small_probabilities_may_be_rounded_to_zero(stored, floor):
+@pytest.mark.parametrize(
+    ("stored", "floor", "beyond"), [("float32", 1e-30, 1.5), ("float16_arithmetic", 1e-3, 2), ("int8", 4 / 256, 5)]
+)
+def test_small_probabilities_may_be_rounded_to_zero(stored, floor, beyond):
     def passes_with(small):
         return passes([0.9, small], [0.9, 0], stored, chain("Softmax"))
 
     assert passes_with(floor)
-    assert not passes_with(floor * 3.5)
+    assert not passes_with(floor * beyond)
 
 
 def test_a_softmax_is_known_when_it_is_written_out():

@@ -116,9 +116,10 @@ class TieBreaker:
         if self._run is None:
             return None
         outputs = question.outputs
-        results = zip(self._run(question.arrays), self._ports, self._storages)
-        held = [_Held(dequantized(port, array), storage) for array, port, storage in results]
-        known, nodes = dict(question.sample), []
+        tensors = zip(self._run(question.arrays), self._ports, self._storages)
+        held = [_Held(dequantized(port, array), storage) for array, port, storage in tensors]
+        known = dict(question.sample)
+        nodes: list[str] = []
         for deciding in decisions(self._graph, outputs):
             operands = [name for node in deciding for name in self._operands(node)]
             near = self._evaluate(known, self._walk_back(operands, known) - known.keys())
