@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+
+# GitHub Actions obeys a line that starts with "::". It, Azure Pipelines and TeamCity obey "##[" or "##name[" anywhere.
+_LOG_COMMAND = re.compile(r"^ *:(?=:)|##\w*(?=\[)", re.MULTILINE)
 
 
 def printable(text: str) -> str:
     """Spell out control characters but the line feed: a name in a model must not drive a terminal or break XML."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+def loggable(text: str) -> str:
+    """Like ``printable``, and with a backslash in whatever a CI system would take for a command in its log."""
+    return _LOG_COMMAND.sub(r"\g<0>\\", printable(text))
+
+
+def hanging(message: str) -> str:
+    """Like ``loggable``, with each line but the first indented: a name that holds a line feed starts no line."""
+    return loggable(re.sub(r"\n(?! )", "\n  ", message))
 
 
 def one_line(text: str) -> str:

@@ -24,11 +24,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add_options(parser)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # The first hook that knows the options. An unknown option or a broken conftest.py ends the run soon after it.
+    from pytest_onnx2tf._plugin.summary import void_earlier_reports
+
+    void_earlier_reports(early_config)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     from pytest_onnx2tf._plugin import deadlines, findings
     from pytest_onnx2tf._plugin.checks import Checks
     from pytest_onnx2tf._plugin.collection import Collection
     from pytest_onnx2tf._plugin.configuration import read_configuration
+    from pytest_onnx2tf._plugin.model_files import ModelFiles
     from pytest_onnx2tf._plugin.summary import Summary
 
     config.addinivalue_line(
@@ -38,7 +47,10 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     configuration = read_configuration(config)
     collection = Collection(config, configuration)
-    config.stash[_CHECKS] = Checks(configuration, collection)
+    config.stash[_CHECKS] = Checks(configuration.store, collection)
+    if configuration.model_paths is not None:
+        model_files = ModelFiles(config, configuration.model_paths, configuration.layers)
+        config.pluginmanager.register(model_files, "onnx2tf-model-files")
     config.pluginmanager.register(collection, "onnx2tf-collection")
     config.pluginmanager.register(config.stash[_CHECKS], "onnx2tf-checks")
     config.pluginmanager.register(deadlines, "onnx2tf-deadlines")

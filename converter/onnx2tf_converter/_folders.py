@@ -1,7 +1,8 @@
-"""The one way to walk a folder, for models and for samples."""
+"""The one way to walk a folder and to expand a glob, for models and for samples."""
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -39,6 +40,38 @@ def is_skipped_folder(folder: Path) -> bool:
         return False
     target = folder.resolve()
     return any(parent.resolve().is_relative_to(target) for parent in folder.absolute().parents)
+
+
+def expand_glob(pattern: Path) -> list[Path]:
+    """What ``pattern`` matches, in natural order. Its suffix matches in any case.
+
+    Leading folders that exist are taken as they are written, brackets and all, and ``**`` enters the same folders
+    as ``files_under``.
+    """
+    *folders, name = pattern.parts
+    if suffix := re.search(r"\.[A-Za-z0-9]+$", name):
+        name = name[: suffix.start()] + "".join(f"[{letter.lower()}{letter.upper()}]" for letter in suffix[0])
+    if name == "**":
+        folders, name = [*folders, name], "*"
+    found = [Path()]
+    for part in folders:
+        found = [match for folder in found for match in _matching_folders(folder, part)]
+    matches = {folder / match for folder in found for match in glob.glob(name, root_dir=folder)}
+    return sorted(matches, key=natural_order)
+
+
+def _matching_folders(folder: Path, pattern: str) -> Iterator[Path]:
+    if os.path.isdir(folder / pattern):
+        yield folder / pattern
+        return
+    subfolders = [folder / name for name in glob.glob(pattern, root_dir=folder) if os.path.isdir(folder / name)]
+    if pattern != "**":
+        yield from subfolders
+        return
+    yield folder
+    for subfolder in subfolders:
+        if not is_skipped_folder(subfolder):
+            yield from _matching_folders(subfolder, pattern)
 
 
 def natural_order(name: str | Path) -> list[str | int]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnx2tf_converter._errors import suggest
 from onnx2tf_converter._files import write_atomically
-from onnx2tf_converter._folders import files_under, is_skipped_folder
+from onnx2tf_converter._folders import expand_glob, files_under, is_skipped_folder
 from onnx2tf_converter._from_tensorflow.formats import tensorflow_format
 from onnx2tf_converter._interface import input_sizes, io_permutations
 from onnx2tf_converter._load import external_files, load_model
@@ -38,6 +38,7 @@ __all__ = [
     "check_size",
     "count_operators",
     "declared_inputs",
+    "expand_glob",
     "external_files",
     "files_under",
     "input_sizes",

@@ -49,20 +49,21 @@ class _Ended(Exception):
         self.outcome, self.refused = outcome, refused
 
 
-def run(worker: Worker, model: ModelLike, options: Options) -> Record:
-    """Check one model."""
+def run(worker: Worker, model: ModelLike, options: Options, conversions: dict[str, Candidate]) -> Record:
+    """Check one model. Its conversion is taken from ``conversions``, by the model's SHA-256, or is left there."""
     started = time.perf_counter()
     with as_usage_errors(), open_model(worker, model) as opened:
-        record = _Check(worker, opened, options).run()
+        record = _Check(worker, opened, options, conversions).run()
     return replace(record, seconds=time.perf_counter() - started)
 
 
 class _Check:
     """The record grows from stage to stage, so that a check that ends early still says all that it learnt."""
 
-    def __init__(self, worker: Worker, model: Model, options: Options) -> None:
+    def __init__(self, worker: Worker, model: Model, options: Options, conversions: dict[str, Candidate]) -> None:
         check_names(model, options)
         self._worker, self._model, self._options = worker, model, options
+        self._conversions = conversions
         self._converter = converters.resolve(options.converter) if options.tflite is None else None
         self._runtime = runtimes.resolve(options.runtime)
         self._labels = read_labels(options.labels, options.inputs)
@@ -101,8 +102,11 @@ class _Check:
             self._record = replace(self._record, candidate=candidates.label_of(self._options.tflite))
             return candidates.open_finished(self._worker, self._options.tflite, self._model)
         self._record = replace(self._record, candidate=f"converter {self._converter.name!r}")
+        digest = self._record.model_sha256
         try:
-            return converted(self._worker, self._converter, self._model, self._options)
+            if digest not in self._conversions:
+                self._conversions[digest] = converted(self._worker, self._converter, self._model, self._options)
+            return self._conversions[digest]
         except TaskFailed as failure:
             _raise_bad_argument(failure)
             refused = isinstance(failure.error, ConversionError)
@@ -201,7 +205,7 @@ class _Check:
             find_culprit=False,
         )
         try:
-            return _Check(self._worker, Model(model), part).run()
+            return _Check(self._worker, Model(model), part, {}).run()
         except BAD_ARGUMENTS as error:  # The converter's options may name what the part no longer has.
             return Record("conversion_error", message=str(error))
 

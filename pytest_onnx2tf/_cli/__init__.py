@@ -16,6 +16,7 @@ import sys
 from collections.abc import Sequence
 
 from pytest_onnx2tf._cli.console import BAD_USAGE, FAILED, PROGRAM, say
+from pytest_onnx2tf._errors import TRACEBACK_VARIABLE
 from pytest_onnx2tf._signals import Terminated, interrupt_on_termination
 
 _COMMANDS = {
@@ -26,7 +27,6 @@ _COMMANDS = {
     "onnx2tf": "convert with onnx2tf's flags, layout and file names",
 }
 _EXIT_CODES = "Exit 0: passed. 1: a check failed or the model was refused. 2: bad usage or an unreadable file."
-_TRACEBACK_VARIABLE = "PYTEST_ONNX2TF_TRACEBACK"
 _SIGNALLED = 128
 """A shell reports a process that a signal ended as this plus the signal's number."""
 
@@ -56,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("interrupted", error=True)
         return _SIGNALLED + signal.SIGINT
     except Exception as error:  # The process boundary.
-        if os.environ.get(_TRACEBACK_VARIABLE):
+        if os.environ.get(TRACEBACK_VARIABLE):
             raise
         return _explain(error)
 
@@ -93,13 +93,13 @@ def _dispatch(words: list[str]) -> int:
 
 def _explain(error: Exception) -> int:
     from onnx2tf_converter import ConversionError
-    from pytest_onnx2tf._gate.job import usage_errors
+    from pytest_onnx2tf._source.converter_errors import BAD_ARGUMENTS
 
     if isinstance(error, BrokenPipeError):
         # The reader has left, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-    if isinstance(error, (*usage_errors(), OSError)):
+    if isinstance(error, (*BAD_ARGUMENTS, OSError)):
         say(f"error: {error}", error=True)
         return BAD_USAGE
     if isinstance(error, ConversionError):
@@ -110,5 +110,5 @@ def _explain(error: Exception) -> int:
         say(f"internal error: {type(error).__name__}: {error}", error=True)
         for note in getattr(error, "__notes__", ()):
             say(f"  {note}", error=True)
-        say(f"This is a fault in {PROGRAM}. Set {_TRACEBACK_VARIABLE}=1 to see where.", error=True)
+        say(f"This is a fault in {PROGRAM}. Set {TRACEBACK_VARIABLE}=1 to see where.", error=True)
     return FAILED

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from pytest_onnx2tf._text import one_line, printable
+from pytest_onnx2tf._text import hanging, loggable, one_line
 
 PROGRAM = "pytest-onnx2tf"
 PASSED, FAILED, BAD_USAGE = 0, 1, 2
@@ -22,7 +22,7 @@ _LOG_SECONDS = 15.0
 def say(text: str, colour: str = "", *, error: bool = False) -> None:
     """Print ``text``, in colour if a person is watching."""
     stream = sys.stderr if error else sys.stdout
-    text = printable(text)
+    text = hanging(text) if error else loggable(text)
     if colour and stream.isatty() and not os.environ.get("NO_COLOR"):
         text = f"\x1b[{_ANSI[colour]}m{text}\x1b[0m"
     print(text, file=stream, flush=True)
@@ -37,7 +37,7 @@ def working(activity: str) -> Iterator[None]:
     def tick() -> None:
         line = ""
         while not done.wait(_TERMINAL_SECONDS if live else _LOG_SECONDS):
-            line = f"{one_line(activity)} ... {time.monotonic() - start:.0f} s"
+            line = f"{loggable(one_line(activity))} ... {time.monotonic() - start:.0f} s"
             print(line, end="\r" if live else "\n", file=stream, flush=True)
         if live and line:
             print(" " * len(line), end="\r", file=stream, flush=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -112,6 +113,25 @@ def read_baseline(path: Path) -> Baseline:
     if version != FORMAT_VERSION:
         raise BaselineError(f"its format_version is {version!r}, and this version of the gate reads {FORMAT_VERSION}")
     return _baseline(data)
+
+
+def why_not_replaceable(path: Path) -> str:
+    """Of a file that cannot be read as a baseline, say why an update must leave it alone. A damaged one may go."""
+    if not os.path.exists(path):
+        return ""
+    try:
+        # Without its zero bytes, UTF-16 reads as ASCII.
+        content = path.read_bytes().replace(b"\0", b"")
+    except OSError as error:
+        return f"It cannot be opened: {error.strerror}."
+    version = re.search(rb'"format_version"\s*:\s*(\d+)', content)
+    # These open a baseline, so they outlast most damage. A JSON report and a saved record lack the last.
+    has_keys = all(re.search(rb'"%b"\s*:' % key, content) for key in (b"model", b"precision", b"test"))
+    if content.strip() and not (version and has_keys):
+        return "It is no baseline. Move it, or choose another baseline-dir."
+    if version and int(version[1]) > FORMAT_VERSION:
+        return "A later release wrote it. Upgrade pytest-onnx2tf, or delete the file."
+    return ""
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pytest_onnx2tf._gate.budgets import violations
@@ -13,6 +13,7 @@ from pytest_onnx2tf._record.record import Record
 from pytest_onnx2tf._worker.client import Worker
 
 if TYPE_CHECKING:
+    from pytest_onnx2tf._candidate.candidate import Candidate
     from pytest_onnx2tf._source.model import ModelLike
 
 
@@ -29,12 +30,18 @@ def check_parity(model: ModelLike, **options: Any) -> Record:
     ``UsageError``.
     """
     __tracebackhide__ = True
+    return run_check(model, options, {})
+
+
+def run_check(model: ModelLike, options: Mapping[str, Any], conversions: dict[str, Candidate]) -> Record:
+    """``check_parity``, for a caller that shares ``conversions`` among checks that differ only in their runtime."""
+    __tracebackhide__ = True
     settings = from_keywords(Options, options)
     with Worker(settings.timeout) as worker:
         # Only now, so that this process and a new worker load NumPy and ONNX side by side.
         from pytest_onnx2tf._check.stages import run
 
-        record = run(worker, model, settings)
+        record = run(worker, model, settings, conversions)
     return record.with_violations(violations(settings, record))
 
 

@@ -13,7 +13,8 @@ from pathlib import Path, PurePosixPath
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._files import write_file
 from pytest_onnx2tf._gate import drift
-from pytest_onnx2tf._gate.baseline import Baseline, BaselineError, read_baseline
+from pytest_onnx2tf._gate.baseline import Baseline, BaselineError, read_baseline, why_not_replaceable
+from pytest_onnx2tf._gate.variants import Variant
 from pytest_onnx2tf._options.paths import absolute, relative
 from pytest_onnx2tf._record.record import Record, Violation
 from pytest_onnx2tf._record.results import BaselineStatus
@@ -32,6 +33,8 @@ class Store:
     update: bool = False
     require: bool = False
     update_flag: str = "--onnx2tf-update"
+    is_named: bool = False
+    """The user has named the folder, and so expects baselines in it."""
 
     def path(self, name: str) -> Path:
         """Return the file of the baseline that the user calls ``name``."""
@@ -53,6 +56,19 @@ class Store:
             parts = (*parts[:-1], _portable(".".join((*parts[-1:], label))))
         return self.folder.joinpath(*parts[:-1], f"{parts[-1]}.json")
 
+    def variant_path(self, path: Path, variant: Variant) -> Path:
+        """Return the file for one of several checks that would all have ``path``: ``det.json`` has ``det@fp16.json``.
+
+        Until an update writes that file, the check borrows the one that it has under a longer or a shorter list.
+        Otherwise adding a runtime would switch off the baseline of the first.
+        """
+        own, *others = (_labelled(path, label) for label in (variant.label, *variant.other_labels))
+        return own if self.update else next(filter(os.path.lexists, (own, *others)), own)
+
+    def is_borrowed(self, path: Path, variant: Variant) -> bool:
+        """Whether ``variant_path`` gave a file that the other variants may be reading too."""
+        return not path.stem.endswith(_suffix(variant.label))
+
     def consults(self, path: Path) -> bool:
         """Whether this run reads, writes or misses the baseline at ``path``."""
         return self.update or self.require or os.path.lexists(path)
@@ -63,6 +79,8 @@ class Store:
         if record.outcome != "pass" or (self.update and not record.passed):
             return record, ""
         if not self.consults(path):
+            if self.is_named and not os.path.isdir(self.folder):
+                record = _warned(record, f"No baseline was read: there is no folder {self.folder}.")
             return record, ""
         if record.facts is None:
             return self._failed(record, path, "cannot describe this kind of candidate."), "changed"
@@ -74,7 +92,8 @@ class Store:
         try:
             return self._compare(record, path, read_baseline(path), new)
         except BaselineError as error:
-            message = f"cannot be read: {error}\n  Repair it, or rewrite it with {self.update_flag}."
+            advice = why_not_replaceable(path) or f"Repair it, or rewrite it with {self.update_flag}."
+            message = f"cannot be read: {error}\n  {advice}"
             return self._failed(record, path, message), "unreadable"
 
     def stale(self, is_used: Callable[[Path, Baseline], bool]) -> Iterator[str]:
@@ -94,7 +113,7 @@ class Store:
             return self._failed(record, path, "\n  ".join(["no longer holds:", *lines])), "changed"
         if old.runtime != new.runtime:
             warning = f"The baseline's error was measured on {old.runtime}, so it was not compared on {new.runtime}."
-            record = dataclasses.replace(record, warnings=(*record.warnings, warning))
+            record = _warned(record, warning)
         return record, "improved" if drift.worsenings(new, old) else "holds"
 
     def _pin(self, new: Baseline, path: Path) -> BaselineStatus:
@@ -103,12 +122,25 @@ class Store:
             if _equivalent(read_baseline(path), new):
                 return "holds"
         except BaselineError:
-            pass
+            if reason := why_not_replaceable(path):
+                raise UsageError(f"{self.update_flag} does not replace {relative(path, self.root)}. {reason}") from None
         write_file(path, new.dumps())
         return "written"
 
     def _failed(self, record: Record, path: Path, message: str) -> Record:
         return record.with_violations([Violation("baseline", f"{relative(path, self.root)} {message}")])
+
+
+def _warned(record: Record, warning: str) -> Record:
+    return dataclasses.replace(record, warnings=(*record.warnings, warning))
+
+
+def _labelled(path: Path, label: str) -> Path:
+    return path.with_stem(path.stem + _suffix(label))
+
+
+def _suffix(label: str) -> str:
+    return f"@{_portable(label)}" if label else ""
 
 
 def _equivalent(old: Baseline, new: Baseline) -> bool:

@@ -69,9 +69,9 @@ def read_settings(
     """Return the values of the ``settings`` that have ``texts``. An error starts with the setting's ``label``."""
     values = {}
     for setting in settings:
-        if not (given := texts(setting)):
-            continue
         try:
+            if not (given := texts(setting)):
+                continue
             # An unset variable in a CI script must not turn "check this file" into "convert afresh".
             if not all(text.strip() for text in given):
                 raise UsageError("The value is empty.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 from collections.abc import Sequence
@@ -16,11 +17,8 @@ from pytest_onnx2tf._gate.store import DEFAULT_FOLDER, Store
 from pytest_onnx2tf._options.layers import KeywordLayer, validate
 from pytest_onnx2tf._options.paths import absolute, find_models
 from pytest_onnx2tf._options.settings import CHECK_SETTINGS, RUN_SETTINGS, UPDATE_HELP, Setting, read_settings
+from pytest_onnx2tf._plugin import ini
 from pytest_onnx2tf._report.files import FORMATS, check_destinations
-
-# pyproject.toml's native table is typed, and only newer versions of pytest let a key be either a string or a number.
-_SCALAR: Any = str | int | float if pytest.version_tuple >= (9, 2) else "string"
-_INI_TYPES = {"value": _SCALAR, "values": _SCALAR, "list": "linelist", "flag": "bool"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def add_options(parser: pytest.Parser) -> None:
     group.addoption("--onnx2tf-update", action="store_true", help=UPDATE_HELP)
     for setting in (*CHECK_SETTINGS, *RUN_SETTINGS):
         group.addoption(f"--onnx2tf-{setting.flag}", **setting.argparse_keywords())
-        parser.addini(f"onnx2tf_{setting.name}", setting.help, type=_INI_TYPES[setting.form], default=None)
+        parser.addini(ini.PREFIX + setting.name, setting.help, default=None)
 
 
 def read_configuration(config: pytest.Config) -> Configuration:
@@ -61,15 +59,18 @@ def read_configuration(config: pytest.Config) -> Configuration:
 
 def _read(config: pytest.Config) -> Configuration:
     def from_ini(settings: Sequence[Setting]) -> dict[str, Any]:
-        return read_settings(settings, lambda s: _ini_texts(config, s), lambda s: f"onnx2tf_{s.name} in the ini file")
+        return read_settings(
+            settings, lambda s: ini.ini_texts(config, s), lambda s: f"onnx2tf_{s.name} in the ini file"
+        )
 
     def from_options(settings: Sequence[Setting]) -> dict[str, Any]:
         return read_settings(settings, lambda s: config.getoption(f"onnx2tf_{s.name}"), lambda s: f"--onnx2tf-{s.flag}")
 
+    ini.check_spelling(config, (*CHECK_SETTINGS, *RUN_SETTINGS))
     here = config.invocation_params.dir
     layers: list[KeywordLayer] = []
     run: dict[str, Any] = {}
-    for read, base in ((from_ini, config.inipath.parent if config.inipath else here), (from_options, here)):
+    for read, base in ((from_ini, _ini_folder(config)), (from_options, here)):
         layers.append(KeywordLayer(read(CHECK_SETTINGS), (base,)))
         validate(layers[-1].keywords)
         run |= {name: absolute(v, base) if isinstance(v, str) else v for name, v in read(RUN_SETTINGS).items()}
@@ -78,6 +79,7 @@ def _read(config: pytest.Config) -> Configuration:
         root=config.rootpath,
         update=config.getoption("onnx2tf_update"),
         require=run.get("require_baselines", False),
+        is_named="baseline_dir" in run,
     )
     reports = {kind: run[kind] for kind in FORMATS if kind in run}
     check_destinations(reports)
@@ -86,19 +88,27 @@ def _read(config: pytest.Config) -> Configuration:
     return Configuration(tuple(layers), store, reports, None if paths is None else tuple(paths))
 
 
-def _ini_texts(config: pytest.Config, setting: Setting) -> list[str]:
-    try:
-        value = config.getini(f"onnx2tf_{setting.name}")
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"onnx2tf_{setting.name} in the ini file: {error}") from None
-    items = [] if value is None else value if isinstance(value, list) else [value]
-    return [line for item in items for line in str(item).splitlines() if line.strip()]
+def report_paths(config: pytest.Config) -> dict[str, Path]:
+    """Return where the reports go, as far as can be told before the options are validated."""
+    paths = {}
+    for setting in RUN_SETTINGS:
+        if setting.name not in FORMATS:
+            continue
+        with contextlib.suppress(UsageError):
+            if texts := getattr(config.known_args_namespace, ini.PREFIX + setting.name, None):
+                paths[setting.name] = absolute(texts[-1].strip(), config.invocation_params.dir)
+            elif texts := ini.ini_texts(config, setting):
+                paths[setting.name] = absolute(texts[-1], _ini_folder(config))
+    return paths
+
+
+def _ini_folder(config: pytest.Config) -> Path:
+    return config.inipath.parent if config.inipath else config.invocation_params.dir
 
 
 def _model_paths(pattern: str, here: Path) -> list[Path]:
     path = absolute(pattern, here)
-    # A folder is left for pytest to walk, which knows to skip virtual environments.
-    if pattern and os.path.exists(path):
+    if pattern and os.path.lexists(path):
         return [path]
     if pattern and not glob.has_magic(pattern):
         raise UsageError(f"--onnx2tf: there is no file or folder {path}.")

@@ -14,8 +14,9 @@ from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.manifest import DEFAULT_FOLDER, FILE_NAME, INPUTS_NAME, MODEL_NAME, Manifest
 from pytest_onnx2tf._options.paths import relative
 from pytest_onnx2tf._plugin.checks import CheckFailed
-from pytest_onnx2tf._plugin.collection import ModelItem, node_id
+from pytest_onnx2tf._plugin.collection import node_id
 from pytest_onnx2tf._plugin.configuration import read_configuration
+from pytest_onnx2tf._plugin.model_files import ModelItem
 
 if TYPE_CHECKING:
     from pytest_onnx2tf._converters import Converter

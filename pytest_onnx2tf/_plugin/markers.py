@@ -12,7 +12,8 @@ import pytest
 
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._options.layers import KeywordLayer
-from pytest_onnx2tf._options.paths import find_models, locate
+from pytest_onnx2tf._options.paths import find_models, locate, portable_name
+from pytest_onnx2tf._text import loggable
 
 MARKER = "onnx2tf"
 CASE_FIXTURE = "_onnx2tf_case"
@@ -22,10 +23,17 @@ CASE_FIXTURE = "_onnx2tf_case"
 class MarkedModel:
     """One model of a marker, or the reason why an argument gave none."""
 
-    id: str
+    name: str
     model: Any = field(repr=False)
     keywords: dict[str, Any] = field(repr=False)
     error: str = ""
+    variant: str = ""
+    """The label of the one file and runtime that its test checks."""
+
+    @property
+    def id(self) -> str:
+        """What it adds to the id of its test."""
+        return loggable(f"{self.name}-{self.variant}" if self.variant else self.name)
 
 
 def bases(item: pytest.Item) -> tuple[Path, ...]:
@@ -80,12 +88,4 @@ def _expand(model: Any, keywords: dict[str, Any], folders: tuple[Path, ...], ind
         yield MarkedModel(pattern, None, keywords, str(error))
         return
     for path in [Path(pattern)] if paths is None else paths:
-        yield MarkedModel(_label(path, folders), path, keywords)
-
-
-def _label(path: Path, folders: tuple[Path, ...]) -> str:
-    """Name a model the same way on every machine, whichever other models there are."""
-    for folder in folders:
-        if path.is_relative_to(folder):
-            return path.relative_to(folder).as_posix()
-    return "/".join(path.parts[1:][-2:]) if path.is_absolute() else path.as_posix()
+        yield MarkedModel(portable_name(path, folders), path, keywords)

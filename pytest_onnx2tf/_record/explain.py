@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from pytest_onnx2tf._record.record import Comparison, Coverage, Diagnosis, Record
-from pytest_onnx2tf._text import shape_text
+from pytest_onnx2tf._text import loggable, one_line, shape_text
 
 _MOST_OUTPUTS = 8
 _MOST_NODES = 6
@@ -24,7 +24,8 @@ def explain(record: Record) -> str:
     """Return the verdict on one line, then the evidence."""
     verdict = "failed" if record.outcome == "pass" and record.violations else record.outcome
     headline = f"{verdict}: {record.candidate} {_HEADLINES[record.outcome]} {record.model}"
-    return "\n".join([headline, *(f"  {line}" for block in _details(record) for line in block.splitlines())])
+    details = (f"  {line}" for block in _details(record) for line in block.splitlines())
+    return loggable("\n".join([one_line(headline), *details]))
 
 
 def _details(record: Record) -> Iterator[str]:

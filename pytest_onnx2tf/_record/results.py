@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pytest_onnx2tf._record.record import Record
-from pytest_onnx2tf._text import counted
+from pytest_onnx2tf._text import counted, hanging
 
 FORMAT_VERSION = 1
 
@@ -21,7 +21,7 @@ class Result:
 
     name: str
     record: Record | None
-    """None when the check could not start."""
+    """None when the check could not start, or something stopped it."""
     error: str = ""
     """What went wrong outside the record: bad usage, or the test's own assertions."""
     baseline: BaselineStatus = ""
@@ -58,7 +58,7 @@ class Result:
     @property
     def explanation(self) -> str:
         """The whole story, in plain text."""
-        return "\n".join(filter(None, ["" if self.record is None else str(self.record), self.error]))
+        return "\n".join(filter(None, ["" if self.record is None else str(self.record), hanging(self.error)]))
 
     def to_dict(self) -> dict[str, Any]:
         """Return strict JSON data."""

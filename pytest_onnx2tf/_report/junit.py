@@ -5,7 +5,7 @@ from __future__ import annotations
 from xml.etree import ElementTree
 
 from pytest_onnx2tf._record.results import Result, Run
-from pytest_onnx2tf._text import one_line, printable
+from pytest_onnx2tf._text import one_line
 
 
 def properties(result: Result) -> list[tuple[str, str]]:
@@ -34,8 +34,29 @@ def render(run: Run) -> str:
             ElementTree.SubElement(listed, "property", name=name, value=value)
         if result.failed:
             tag = "error" if result.record is None else "failure"
-            ElementTree.SubElement(case, tag, message=result.verdict).text = printable(result.explanation)
+            ElementTree.SubElement(case, tag, message=result.verdict).text = result.explanation
     for tag in ("failure", "error"):
         suite.set(f"{tag}s", str(len(suite.findall(f"testcase/{tag}"))))
+    if not run.passed:
+        _add_error_if_green(suite)
+    return _text(root)
+
+
+def with_error(document: bytes) -> str:
+    """Return pytest's own JUnit file for a run that did not succeed, with an error if no test case shows that."""
+    root = ElementTree.fromstring(document)
+    _add_error_if_green(next(root.iter("testsuite")))
+    return _text(root)
+
+
+def _add_error_if_green(suite: ElementTree.Element) -> None:
+    """JUnit has no verdict on a run as a whole, so a test case stands for it."""
+    if suite.get("failures") == suite.get("errors") == "0":
+        case = ElementTree.SubElement(suite, "testcase", classname="onnx2tf", name="the run", time="0")
+        ElementTree.SubElement(case, "error", message="The run failed or was cut short, so not every check has run.")
+        suite.attrib |= {"errors": "1", "tests": str(int(suite.attrib["tests"]) + 1)}
+
+
+def _text(root: ElementTree.Element) -> str:
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from pytest_onnx2tf._record.results import Result, Run
 from pytest_onnx2tf._report.table import NUMERIC, table
-from pytest_onnx2tf._text import one_line, printable
+from pytest_onnx2tf._text import loggable, one_line
 
 # GitHub drops a step's summary that is over 1 MiB.
 _ROWS = 300
@@ -27,7 +27,7 @@ def render(run: Run) -> str:
         blocks += ["Stale baselines, which no check uses:", _fenced("\n".join(map(one_line, run.stale_baselines)))]
     notable = [result for result in results if result.failed or (result.record and result.record.warnings)]
     for result in notable[:_DETAILS]:
-        blocks += [f"### {_escaped(one_line(result.name))}", _fenced(printable(result.explanation)[:_DETAIL_LENGTH])]
+        blocks += [f"### {_escaped(one_line(result.name))}", _fenced(result.explanation[:_DETAIL_LENGTH])]
     if len(notable) > _DETAILS:
         blocks.append(f"The JSON and HTML reports explain {len(notable) - _DETAILS} more.")
     return "\n\n".join(blocks) + "\n"
@@ -54,4 +54,4 @@ def _escaped(text: str) -> str:
 
 def _fenced(text: str) -> str:
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall(r"`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
+    return f"{fence}text\n{loggable(text)}\n{fence}"

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pytest_onnx2tf._record.results import Result, Run
 from pytest_onnx2tf._report.table import NUMERIC, table
-from pytest_onnx2tf._text import one_line
+from pytest_onnx2tf._text import loggable, one_line
 
 Colour = Literal["", "bold", "red", "yellow", "green"]
 _ROWS = 25
@@ -16,6 +16,10 @@ _WARNINGS = 10
 
 def summary(run: Run, *, complete: bool = False) -> Iterator[tuple[str, Colour]]:
     """Yield the lines of the summary. Unless ``complete``, a long table ends once the failures are listed."""
+    return ((loggable(line), colour) for line, colour in _lines(run, complete))
+
+
+def _lines(run: Run, complete: bool) -> Iterator[tuple[str, Colour]]:
     results = run.worst_first()
     shown = results if complete else results[: max(_ROWS, sum(result.failed for result in results))]
     if shown:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from onnx2tf_converter import ModelFileError, OptionError
 from pytest_onnx2tf._errors import UsageError
+from pytest_onnx2tf._text import hanging, one_line
 
 
 class UnreadableModelError(ModelFileError, UsageError):
@@ -33,8 +34,8 @@ def as_usage_errors() -> Iterator[None]:
     except UsageError:
         raise
     except (ModelFileError, OptionError) as error:
-        place = {"node": error.node, "op_type": error.op_type}
-        raise _kind_for(error)(error.reason, hint=error.hint, opset=error.opset, **place) from None
+        place = {"node": error.node, "op_type": error.op_type and one_line(error.op_type)}
+        raise _kind_for(error)(hanging(error.reason), hint=error.hint, opset=error.opset, **place) from None
 
 
 def _kind_for(error: ModelFileError | OptionError) -> type[UnreadableModelError | ConvertOptionError]:

@@ -1,4 +1,8 @@
 import json
+import re
+import signal
+import sys
+import zlib
 from xml.etree import ElementTree
 
 import numpy as np
@@ -6,7 +10,9 @@ import onnx
 import pytest
 
 import gate_project
+import gate_records
 import pytest_onnx2tf
+from slow_runs import stop_while_hanging
 
 
 @pytest.mark.parametrize(
@@ -71,12 +77,12 @@ def test_every_report_is_written_for_a_failure(command, folder):
 def test_an_interrupted_run_leaves_no_passing_report(command, folder, monkeypatch):
     records = [pytest_onnx2tf.check_parity("models/a.onnx")]
 
-    def check_once(model, **options):
+    def check_once(model, options, conversions):
         if not records:
             raise KeyboardInterrupt
         return records.pop()
 
-    monkeypatch.setattr(pytest_onnx2tf, "check_parity", check_once)
+    monkeypatch.setattr("pytest_onnx2tf._gate.parity.run_check", check_once)
     assert command("check models --json report.json").code == 130
     report = json.loads((folder / "report.json").read_text())
     assert (report["passed"], len(report["checks"])) == (False, 1)
@@ -86,3 +92,55 @@ def test_bad_usage_leaves_no_passing_report(command, folder):
     assert command("check net.onnx --json report.json").code == 0
     assert command("check net.onnx --json report.json --atol abc").code == 2
     assert json.loads((folder / "report.json").read_text())["passed"] is False
+
+
+def test_an_unknown_flag_leaves_no_passing_report_and_spares_a_model(command, folder):
+    (folder / "report.json").write_text('{"passed": true}')
+    model = (folder / "net.onnx").read_bytes()
+    assert command("check --html net.onnx --sead 1 --json report.json").code == 2
+    assert json.loads((folder / "report.json").read_text())["passed"] is False
+    assert (folder / "net.onnx").read_bytes() == model
+
+
+def test_no_report_passes_if_one_cannot_be_written(command, folder):
+    assert command("check net.onnx --json report.json --html net.onnx/page.html").code == 2
+    assert json.loads((folder / "report.json").read_text())["passed"] is False
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such signals")
+def test_a_terminated_run_reports_what_it_finished_and_does_not_pass(folder):
+    line = "pytest_onnx2tf check models --converter slow:on_gelu --json report.json --junit junit.xml"
+    assert stop_while_hanging(folder, line.split(), signal.SIGTERM) == 128 + signal.SIGTERM
+    report = json.loads((folder / "report.json").read_text())
+    assert (report["passed"], [check["verdict"] for check in report["checks"]]) == (False, ["pass"])
+    assert ElementTree.parse(folder / "junit.xml").find("testsuite").get("errors") == "1"
+
+
+@pytest.mark.parametrize("error", [MemoryError(), zlib.error("invalid block type")], ids=repr)
+def test_whatever_stops_one_check_the_others_still_run(command, folder, monkeypatch, error):
+    def fail_on_a(model, options, conversions):
+        if model.stem == "a":
+            raise error
+        return gate_records.passing()
+
+    monkeypatch.setattr("pytest_onnx2tf._gate.parity.run_check", fail_on_a)
+    done = command("check models")
+    assert (done.code, done.out.splitlines()[-1]) == (2, "2 checks: 1 error, 1 pass")
+    assert done.err.startswith("[1/2] error: models/a.onnx: The check ")
+
+
+def test_each_file_is_checked_on_each_runtime(command):
+    done = command("check net.onnx --tflite wrong.tflite --tflite good.tflite --runtime xnnpack --runtime builtin")
+    assert done.out.splitlines()[-1] == "4 checks: 2 mismatch, 2 pass"
+    assert "pass: net.onnx[good.tflite-builtin]" in done.out
+
+
+@pytest.mark.parametrize("options", ["", "--shape z:1", "--converter optimize"])
+def test_a_name_from_a_model_is_no_command_in_the_log(command, options):
+    name = "a\n::error::b\r  ::warning::c ##[error]d ##vso[task.complete]e\nf"
+    model = gate_project.unsupported()
+    model.graph.node[0].op_type = model.graph.node[0].input[0] = model.graph.input[0].name = name
+    onnx.save(model, "odd.onnx")
+    done = command(f"check odd.onnx {options}")
+    assert "error::b" in done.out + done.err
+    assert not re.search(r"(?m)^\s*::|##\w*\[|^f\b", done.out + done.err)

@@ -168,6 +168,36 @@ def test_an_unreadable_baseline_fails_with_its_cause(judge, path, content, messa
     assert message in problems
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"labels": ["cat", "dog"]}',
+        '// labels\n["cat"]',
+        json.dumps(passing().to_dict()),
+        TEXT.replace('"format_version": 1', '"format_version": 9'),
+    ],
+    ids=["labels", "not-json", "record", "later-version"],
+)
+def test_an_update_never_replaces_a_file_that_is_no_baseline_of_this_release(judge, path, content):
+    path.write_text(content)
+    with pytest.raises(UsageError, match=r"--onnx2tf-update does not replace net\.json"):
+        judge(passing(), update=True)
+    assert "update" not in judge(passing())[1]
+    assert path.read_text() == content
+
+
+@pytest.mark.parametrize("content", ["", TEXT[:200], f"<<<<<<< HEAD\n{TEXT}"], ids=["empty", "cut", "conflict"])
+def test_an_update_replaces_a_damaged_baseline(judge, path, content):
+    path.write_text(content, encoding="utf-16" if content else "utf-8")
+    assert judge(passing(), update=True) == ("written", "")
+
+
+def test_a_named_folder_that_does_not_exist_is_not_passed_over_in_silence(tmp_path):
+    store = Store(tmp_path / "pnis", tmp_path, is_named=True)
+    record, _ = store.judge(passing(), store.path("net"), model="", test="")
+    assert record.warnings == (f"No baseline was read: there is no folder {store.folder}.",)
+
+
 def test_baselines_are_named_after_the_model_and_the_test(tmp_path):
     store = Store(tmp_path / "pins", tmp_path)
 

@@ -2,8 +2,9 @@
 
 import pytest
 
+from onnx2tf_converter._folders import files_under
 from pytest_onnx2tf import UsageError
-from pytest_onnx2tf._options.paths import find_models, relative, walk_folder
+from pytest_onnx2tf._options.paths import find_models, models_under, relative
 
 WANTED = ["B.ONNX", "a.onnx", "build/deep/c.Onnx", "gone.onnx", "linked/d.onnx"]
 
@@ -33,13 +34,13 @@ def test_a_folder_and_a_glob_find_the_same_models(root, pattern):
 
 
 def test_with_no_suffixes_every_visible_file_is_found(root):
-    assert names(walk_folder(root), root) == [*WANTED, "notes.txt"]
+    assert names(files_under(root), root) == [*WANTED, "notes.txt"]
 
 
 def test_a_dangling_link_that_may_have_been_a_folder_is_kept(root):
     (root / "v2").symlink_to("not-mounted")
     (root / "log.txt").symlink_to("not-written")
-    assert names(walk_folder(root, [".onnx"]), root) == [*WANTED, "v2"]
+    assert names(models_under(root), root) == [*WANTED, "v2"]
 
 
 def test_a_skipped_folder_is_searched_when_it_is_named(root):
@@ -49,4 +50,4 @@ def test_a_skipped_folder_is_searched_when_it_is_named(root):
 
 def test_a_folder_that_cannot_be_read_is_an_error(root):
     with pytest.raises(UsageError, match=r"Cannot read the folder .*absent"):
-        walk_folder(root / "absent")
+        models_under(root / "absent")

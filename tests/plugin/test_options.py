@@ -40,7 +40,7 @@ TOML = "onnx2tf_seed = 4\nonnx2tf_atol = 'y=0.25'\nonnx2tf_forbid_ops = ['GELU',
         pytest.param(
             "pyproject.toml",
             f"[tool.pytest]\n{TOML}",
-            marks=pytest.mark.skipif(pytest.version_tuple < (9, 2), reason="a key has one type before pytest 9.2"),
+            marks=pytest.mark.skipif(pytest.version_tuple < (9,), reason="pytest reads [tool.pytest] from version 9"),
         ),
     ],
     ids=["crlf", "bom", "reordered", "toml", "native-toml"],
@@ -56,7 +56,7 @@ def test_an_ini_file_reads_the_same_however_it_was_saved(project, name, text):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--onnx2tf-runtime=gpuu"], "ERROR: --onnx2tf-runtime: runtime cannot be 'gpuu'. Did you mean 'gpu'?"),
+        (["--onnx2tf-runtime=gpuu"], "ERROR: --onnx2tf-runtime: runtime cannot be 'gpuu'. Did you mean 'gpu'?*"),
         (["-o", "onnx2tf_atol=tiny"], "ERROR: onnx2tf_atol in the ini file: 'tiny' is not a number.*"),
         (["--onnx2tf=absent"], "ERROR: --onnx2tf: there is no file or folder *absent."),
         (["--onnx2tf=*.pb"], "ERROR: '[*].pb' matches no file in *"),

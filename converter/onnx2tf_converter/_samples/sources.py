@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx2tf_converter._errors import OptionError
-from onnx2tf_converter._folders import files_under, natural_order
+from onnx2tf_converter._folders import expand_glob, files_under
 from onnx2tf_converter._graph import Array
 from onnx2tf_converter._samples import stored
 
@@ -194,10 +194,7 @@ def _files(path: Path) -> list[Path]:
     if path.exists():
         return [path]
     if glob.has_magic(str(path)):
-        # The folders that exist are taken as they are, since a project's own path may hold brackets.
-        root = next(parent for parent in path.parents if parent.is_dir())
-        matches = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)
-        found = sorted((root / match for match in matches), key=natural_order)
+        found = expand_glob(path)
         files = (file for match in found for file in (files_under(match) if match.is_dir() else [match]))
         if distinct := list(dict.fromkeys(files)):
             return distinct
