@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, overload
 
+import onnx
 import onnx_ir as ir
 
 from onnx2tf_converter import _graph, _passes, _quantize
@@ -22,6 +23,7 @@ from onnx2tf_converter._layout.apply import FORCED_BY
 from onnx2tf_converter._layout.classes import BROADCASTING, UNARY
 from onnx2tf_converter._load import ModelSource, load_model, path_of
 from onnx2tf_converter._lower.model import CoreModel, lower_model
+from onnx2tf_converter._lower.runtime_limits import note_runtime_limits
 from onnx2tf_converter._saved_model.conversion import SavedModelConversion
 from onnx2tf_converter._tflite.devices import tflite_target
 from onnx2tf_converter._tflite.expansions import expand_operators
@@ -71,6 +73,7 @@ def convert(
     target: Literal["tflite"] = ...,
     io_layout: WantedLayouts = ...,
     input_shapes: InputShapes | None = ...,
+    functions: Iterable[onnx.FunctionProto] = ...,
     disable: Iterable[str] = ...,
     max_rank: int | None = ...,
     grouped_conv: bool = ...,
@@ -90,6 +93,7 @@ def convert(
     target: Literal["saved_model"],
     io_layout: WantedLayouts = ...,
     input_shapes: InputShapes | None = ...,
+    functions: Iterable[onnx.FunctionProto] = ...,
     disable: Iterable[str] = ...,
     grouped_conv: bool = ...,
 ) -> SavedModelConversion: ...
@@ -99,6 +103,7 @@ def convert(
     target: str = "tflite",
     io_layout: WantedLayouts = "onnx",
     input_shapes: InputShapes | None = None,
+    functions: Iterable[onnx.FunctionProto] = (),
     disable: Iterable[str] = (),
     max_rank: int | None = None,
     grouped_conv: bool = True,
@@ -119,6 +124,7 @@ def convert(
         io_layout: "onnx" keeps the shapes of inputs and outputs. "channels_last" moves axis 1 last in each of
             rank 4 or 5. A mapping by name sets single tensors, of rank 3 too, to either of those or to a permutation.
         input_shapes: Sizes for dynamic axes, by input name and in ONNX's axis order. None or -1 stays dynamic.
+        functions: Definitions of custom operators in terms of standard ones, matched by domain and name.
         disable: Names of `PASSES` to leave out.
         max_rank: The highest rank of any tensor in the file.
         grouped_conv: False splits grouped convolutions, except depthwise ones.
@@ -145,14 +151,15 @@ def convert(
         }.items():
             if value is not None:
                 raise OptionError(f"{name} is an option for TFLite, and the target is a SavedModel")
-        return _to_saved_model(model, io_layout, input_shapes, disabled, grouped_conv)
+        return _to_saved_model(model, io_layout, input_shapes, functions, disabled, grouped_conv)
     if target != "tflite":
         raise OptionError(f"there is no target named {target!r}", hint=suggest(target, ("tflite", "saved_model")))
     io_dtypes = read_io_dtypes(io_dtype, quantize)
     limits = tflite_target(preset, max_rank, grouped_conv, avoid)
     builder = Builder(limits if request is None else request.applied_to(limits))
     with builder.active(), collecting_between_runs():
-        core = build_core(model, io_layout, input_shapes, disabled)
+        core = build_core(model, io_layout, input_shapes, disabled, functions)
+        note_runtime_limits(core.graph)
         expand_operators(core.graph, builder)
         choose_layouts(core.graph, disabled)
         if builder.target.gpu:
@@ -184,6 +191,7 @@ def _to_saved_model(
     model: ModelSource,
     io_layout: WantedLayouts,
     input_shapes: InputShapes | None,
+    functions: Iterable[onnx.FunctionProto],
     disabled: Collection[str],
     grouped_conv: bool,
 ) -> SavedModelConversion:
@@ -193,7 +201,7 @@ def _to_saved_model(
 
     builder = Builder(Target(KERNELS, grouped_conv=grouped_conv))
     with builder.active(), collecting_between_runs():
-        core = build_core(model, io_layout, input_shapes, disabled)
+        core = build_core(model, io_layout, input_shapes, disabled, functions)
         choose_layouts(core.graph, disabled)
         data, input_keys, operators = write_saved_model(core)
     interface = tuple(input_keys), tuple(core.output_names), dict(core.layouts)
@@ -202,10 +210,14 @@ def _to_saved_model(
 
 
 def build_core(
-    model: ModelSource, io_layout: WantedLayouts, input_shapes: InputShapes | None, disabled: Collection[str]
+    model: ModelSource,
+    io_layout: WantedLayouts,
+    input_shapes: InputShapes | None,
+    disabled: Collection[str],
+    functions: Iterable[onnx.FunctionProto] = (),
 ) -> CoreModel:
     """Load and lower a model into the current builder, and simplify it. The loaded proto is freed on the way."""
-    core = lower_model(load_model(model, weights=False), path_of(model), io_layout, input_shapes)
+    core = lower_model(load_model(model, weights=False), path_of(model), io_layout, input_shapes, functions)
     if "dynamic" in current().model_quantizes and current().target.requantizes:
         _quantize.cancel_dynamic_scales(core.graph)
     _passes.run(_passes.BEFORE_LAYOUT, core.graph, replace(_graph.CORE, keep_weights=core.half_weights), disabled)

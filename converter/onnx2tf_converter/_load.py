@@ -19,12 +19,24 @@ from onnx2tf_converter._limits import MAX_ELEMENTS
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
 
+_EXPORT_HINT = "Load it in its framework, and export the model to ONNX."
+_KERAS_HINT = "Give a Keras model by a path that ends in .h5 or .hdf5, with the `tensorflow` extra installed."
+_TEXT_HINT = "For a model in a text form, read it with onnx.load and save it as .onnx."
 _OTHER_FORMATS = (
     (0, b"version https://git-lfs", "a Git LFS pointer, not the model", "Run `git lfs pull` to fetch it."),
     (4, b"TFL3", "a TFLite file, not an ONNX model", "Give the .onnx file as the model, and this one as `tflite`."),
     (4, b"ORTM", "in ONNX Runtime's .ort format", "Give the .onnx file that it was made from."),
     (0, b"PK\x03\x04", "a zip archive, such as a PyTorch or Keras checkpoint", "Export it to ONNX first."),
     (0, b"\x1f\x8b", "compressed with gzip", "Unpack it first."),
+    (0, b"\x89HDF\r\n", "an HDF5 file, such as a Keras model or its weights, not an ONNX model", _KERAS_HINT),
+    (0, b"GGUF", "a GGUF file of weights, not an ONNX model", _EXPORT_HINT),
+    (8, b'{"', "a safetensors file of weights, not an ONNX model", _EXPORT_HINT),
+    *((0, bytes([0x80, protocol]), "a pickle, such as a PyTorch checkpoint", _EXPORT_HINT) for protocol in range(2, 6)),
+    (0, b"\x93NUMPY", "a NumPy array, not a model", "Give the .onnx file as the model, and this one as `inputs`."),
+    (0, b"<ir_version", "in ONNX's text syntax", _TEXT_HINT),
+    (0, b"<\n   ir_version", "in ONNX's text syntax", _TEXT_HINT),
+    (0, b"ir_version:", "in protobuf's text format", _TEXT_HINT),
+    (0, b"{", "JSON, not a binary ONNX model", "Give the .onnx file. " + _TEXT_HINT),
     (0, b"<!DOCTYPE", "a web page, not the model", "Download the raw file."),
 )
 
@@ -96,16 +108,30 @@ def _read(path: Path) -> bytes:
 def _parse(data: bytes, label: str) -> onnx.ModelProto:
     if not data:
         raise ModelFileError(f"{label} is empty", hint="Export or download it again.")
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        _refuse_other_formats(data, label)
+        raise ModelFileError(
+            f"{label} is truncated, corrupt or not an ONNX model", hint="Export or download it again."
+        ) from None
+    if not model.graph.output:
+        _refuse_other_formats(data, label)
+    return model
+
+
+def _refuse_other_formats(data: bytes, label: str) -> None:
+    """A sound file of another kind is not to be called corrupt."""
     head = data[:64].removeprefix(b"\xef\xbb\xbf")
     for offset, magic, what, hint in _OTHER_FORMATS:
         if head.startswith(magic, offset):
             raise ModelFileError(f"{label} is {what}", hint=hint)
-    try:
-        return onnx.ModelProto.FromString(data)
-    except DecodeError:
+    # TensorFlow's graphs are protobufs too, and have no mark but their operators and attributes.
+    if b"\x12\x0bPlaceholder" in data and b"\n\x05dtype" in data:
         raise ModelFileError(
-            f"{label} is truncated, corrupt or not an ONNX model", hint="Export or download it again."
-        ) from None
+            f"{label} is a TensorFlow graph, not an ONNX model",
+            hint="Give a SavedModel by its folder, or a frozen graph as a .pb file, with the `tensorflow` extra.",
+        )
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

@@ -15,7 +15,7 @@ SHARDS = 8
 INTERFACE_TYPES = {
     getattr(TensorProto, name)
     for name in ["BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "FLOAT16", "FLOAT", "DOUBLE"]
-}
+} | {TensorProto.BFLOAT16}
 # Cases by name, and what the refusal must say. Those with other types at their interface must be refused too.
 REFUSED = {
     r"(adagrad|adam|momentum|nesterov|ai_onnx_ml|bitcast|dequantizepacked|image_decoder).*": "unsupported operators",
@@ -48,10 +48,16 @@ def listed(table, name):
 
 
 def agrees(got, wanted):
+    if got.dtype.name == wanted.dtype.name == "bfloat16":
+        # The reference rounds after every operator, to 8 bits.
+        return agrees_within(got.astype(np.float32), wanted.astype(np.float32), 2e-2)
+    return agrees_within(got, wanted, 1e-2 if wanted.dtype == np.float16 else 1e-4)
+
+
+def agrees_within(got, wanted, share):
     if (got.shape, got.dtype) != (wanted.shape, wanted.dtype) or wanted.dtype.kind != "f":
         return got.dtype == wanted.dtype and np.array_equal(got, wanted)
     scale = np.abs(wanted[np.isfinite(wanted)].astype(np.float64)).max(initial=0)
-    share = 1e-2 if wanted.dtype == np.float16 else 1e-4
     return np.allclose(got, wanted, rtol=1e-3, atol=share * scale + 2e-7, equal_nan=True)
 
 

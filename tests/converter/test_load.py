@@ -34,6 +34,12 @@ def save_external(model, path):
         (lambda model: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git lfs pull"),
         (lambda model: convert(model).tflite, "a TFLite file"),
         (lambda model: b"PK\x03\x04" + bytes(40), "zip archive"),
+        (lambda model: b"\x89HDF\r\n\x1a\n" + bytes(40), "an HDF5 file"),
+        (lambda model: (20).to_bytes(8, "little") + b'{"w":{"dtype":"F32"}', "safetensors"),
+        (lambda model: pickle.dumps({"weight": [1.0]}), "a pickle"),
+        (lambda model: onnx.printer.to_text(model).encode(), "text syntax"),
+        (lambda model: str(model).encode(), "text format"),
+        (lambda model: b"\n\x1d\n\x01x\x12\x0bPlaceholder*\x0b\n\x05dtype\x12\x020\x01", "a TensorFlow graph"),
     ],
 )
 def test_unreadable_file_names_the_cause(tmp_path, dense, content, cause, load):
@@ -123,7 +129,7 @@ def test_refusal_names_node_operator_and_next_step_and_survives_pickling():
         convert(model)
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.node, error.op_type) == ("reducesum0", "ReduceSum")
-    assert str(error).startswith("node 'reducesum0' (ReduceSum, opset 21): its axes must be constant. Fix")
+    assert str(error).startswith("node 'reducesum0' (ReduceSum, opset 21): its axes must be constant. The values")
 
 
 @pytest.mark.parametrize(

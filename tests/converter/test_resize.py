@@ -82,7 +82,8 @@ def test_keep_aspect_ratio(policy, dynamic):
 @pytest.mark.parametrize("stored", [True, False], ids=["stored", "run-time"])
 def test_crop_and_resize(mode, stored):
     g = Graph()
-    x, roi = g.input(normal(1, 2, 5, 7)), np.float32([-0.2, 0.3, 0.9, 1.3])
+    # No position is a tie, where the reference and ONNX Runtime round differently.
+    x, roi = g.input(normal(1, 2, 5, 7)), np.float32([-0.2, 0.3, 0.95, 1.3])
     attributes = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0, "mode": mode}
     check_by_reference(g, g.Resize(x, roi if stored else g.input(roi), None, [5, 4], axes=[2, 3], **attributes))
 

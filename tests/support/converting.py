@@ -23,7 +23,7 @@ class Graph:
     """
 
     def __init__(self, opset=21):
-        self.opset, self.feeds = opset, {}
+        self.opset, self.feeds, self.domains = opset, {}, {}
         self.nodes, self.inputs, self.initializers = [], [], []
 
     def input(self, data, dynamic=()):
@@ -42,21 +42,27 @@ class Graph:
         return self.initializers[-1].name
 
     def __getattr__(self, op_type):
-        def add(*operands, outputs=1, **attributes):
+        def add(*operands, outputs=1, domain="", **attributes):
             name = f"{op_type.lower()}{len(self.nodes)}"
             inputs = ["" if x is None else x if isinstance(x, str) else self.constant(x) for x in operands]
             results = [f"{name}_{index}" for index in range(outputs)]
-            self.nodes.append(helper.make_node(op_type, inputs, results, name, **attributes))
+            self.nodes.append(helper.make_node(op_type, inputs, results, name, domain=domain, **attributes))
+            self.domains[domain] = 1
             return results[0] if outputs == 1 else results
 
         if not op_type[0].isupper():
             raise AttributeError(op_type)
         return add
 
+    def contrib(self, op_type, *operands, **attributes):
+        """A node of ONNX Runtime's own domain."""
+        return getattr(self, op_type)(*operands, domain="com.microsoft", **attributes)
+
     def model(self, *outputs):
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "test", self.inputs, results, self.initializers)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        imports = [helper.make_opsetid(*entry) for entry in (self.domains | {"": self.opset}).items()]
+        model = helper.make_model(graph, opset_imports=imports, ir_version=10)
         return onnx.shape_inference.infer_shapes(model)
 
     def check(self, *outputs, **options):

@@ -36,12 +36,14 @@ from onnx2tf_converter._core.builder import (
     emit,
     emit_many,
     fold,
+    guards_empty_sizes,
     note,
     rank_limit,
     reserve,
     value_of,
 )
 from onnx2tf_converter._core.dims import (
+    CONSTANT_HINT,
     STATIC_HINT,
     Dim,
     Expr,
@@ -52,6 +54,7 @@ from onnx2tf_converter._core.dims import (
     is_nonnegative,
     is_static,
     max_dim,
+    may_be_empty,
     min_dim,
     product,
     same_size,

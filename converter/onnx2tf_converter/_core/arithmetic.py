@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -63,6 +64,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     "Pow": lambda a, b: a**b if a.dtype.kind == "f" or b.min() >= 0 else None,
     "Relu": lambda x: np.maximum(x, 0),
     "Round": np.round,
+    "RoundToBfloat": lambda x: x.astype(ml_dtypes.bfloat16).astype(F32),
     "RoundToHalf": lambda x: x.astype(np.float16).astype(F32),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Sign": np.sign,
@@ -138,6 +140,9 @@ def elementwise(op_type: str, *operands: Operand, **attributes: Any) -> Tensor:
         return folded
     if carrier(op_type, dtype) is None and dtype.kind in "iu" and op_type in integers.FORMULAS:
         return integers.FORMULAS[op_type](*inputs)
+    if shape and product(shape) == 1:
+        # Older XNNPACK turns an operation with a constant of one element into a clamp, which keeps a scalar's rank.
+        inputs = [_core.reshape(x, shape) if x.rank == 0 and x.data is None else x for x in inputs]
     if len(shape) > MAX_LAYOUT_RANK:
         return _at_lower_rank(op_type, *inputs, **attributes)
     return emit(op_type, inputs, shape, result, data=data, **attributes)

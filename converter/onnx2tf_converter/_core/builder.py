@@ -128,15 +128,14 @@ class Builder:
         with self.subgraph(node.graph):
             self.before, self.source = node, (node.name or "", node.doc_string or "")
             known: dict[object, Dim] = {}
-            result = value_of(expansion(*(self._adopt(value, known) for value in node.inputs)))
+            result = value_of(expansion(*(value and self.adopt(value, known) for value in node.inputs)))
         if result.producer() is not None and result not in node.inputs:
             result.shape = node.outputs[0].shape
         _graph.replace(node.outputs[0], result)
         _graph.remove(node)
 
-    def _adopt(self, value: ir.Value | None, known: dict[object, Dim]) -> Tensor | None:
-        if value is None:
-            return None
+    def adopt(self, value: ir.Value, known: dict[object, Dim]) -> Tensor:
+        """A tensor for a value of the core graph. `known` has the symbol for each name of a size, and grows."""
         assert value.dtype is not None
         tensor = Tensor((), value.dtype.numpy(), _graph.const_of(value), value)
         tensor.shape = tuple(
@@ -158,6 +157,12 @@ def note(text: str) -> None:
 def rank_limit(op_type: str) -> int:
     target = current().target
     return min(target.kernels[op_type].rank, target.max_rank or _limits.MAX_RANK)
+
+
+def guards_empty_sizes() -> bool:
+    """Whether to spend operators on a dynamic size that turns out 0. They would cost accelerators and integers more."""
+    target = current().target
+    return not (target.gpu or target.requantizes)
 
 
 def check_node_count(count: int) -> None:

@@ -17,6 +17,7 @@ Shape: TypeAlias = "tuple[Dim, ...]"
 _Terms: TypeAlias = "dict[tuple[Atom, ...], int]"
 
 STATIC_HINT = "Fix the input sizes with input_shapes (--shape), or export the model with this value constant."
+CONSTANT_HINT = "The values of an input decide it: export the model with this value constant."
 _MAX_FACTORS = 512
 # The size of an axis for which arithmetic on it is checked against int32.
 _LARGE_SIZE = 2**24
@@ -189,6 +190,11 @@ def magnitude(dim: Dim) -> int:
 def is_nonnegative(dim: Dim) -> bool:
     """True where that is certain."""
     return dim.nonnegative if isinstance(dim, Expr) else dim >= 0
+
+
+def may_be_empty(size: Dim) -> bool:
+    """Whether a size is symbolic, and not known to be positive."""
+    return isinstance(size, Expr) and not is_nonnegative(size - 1)
 
 
 def as_size(dim: Dim) -> Dim:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 from onnx2tf_converter import _core
 from onnx2tf_converter._core.tensor import F32, I64, Tensor
+from onnx2tf_converter._errors import ConversionError, InvalidModelError
 
 
 def _sign(x: Tensor) -> Tensor:
@@ -46,6 +48,35 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     if exponent.const is None or (exponent.const < 0).any():
         result = _core.where((exponent < 0) & (abs(base) > 1), 0, result)
     return _core.cast(result, dtype)
+
+
+def square_root(x: Tensor) -> Tensor:
+    """Rounded down. A step of Newton's method brings the float32 root within one of it."""
+    wide = _core.cast(x, I64)
+    estimate = _core.sqrt(_core.cast(wide, F32))
+    root = _core.cast(estimate, I64)
+    correction = _core.cast(wide - root * root, F32) / _core.maximum(estimate * 2, 1)
+    root += _core.cast(_core.round_even(correction), I64)
+    return _core.cast(root - _core.cast(wide - root * root < 0, I64), x.dtype)
+
+
+def weighted_sum(terms: Sequence[tuple[Tensor, float]]) -> Tensor:
+    """The sum of integer tensors times float factors, truncated once at the end."""
+    if not all(math.isfinite(factor) for _, factor in terms):
+        raise InvalidModelError("it multiplies integers by a factor that is not finite")
+    # A float is a whole number over a power of two, so the largest denominator is a common one.
+    unit = max(factor.as_integer_ratio()[1] for _, factor in terms)
+    if sum(abs(factor) * unit * unit for _, factor in terms) >= 2**63:
+        raise ConversionError("its factors need more than 64 bits to scale integers", hint="Cast to float32 first.")
+    whole = rest = _core.constant(0, I64)
+    for x, factor in terms:
+        wide = _core.cast(x, I64)
+        low = wide % unit
+        whole += (wide - low) / unit * int(factor * unit)
+        rest += low * int(factor * unit)
+    fraction = rest % unit
+    floored = whole + (rest - fraction) / unit
+    return _core.cast(floored + _core.cast((floored < 0) & (fraction > 0), I64), terms[0][0].dtype)
 
 
 FORMULAS: dict[str, Callable[..., Tensor]] = {

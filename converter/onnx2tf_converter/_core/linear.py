@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx2tf_converter._core.builder import emit, fold, rank_limit
-from onnx2tf_converter._core.dims import broadcast, product, same_size
+from onnx2tf_converter._core.builder import emit, fold, guards_empty_sizes, rank_limit
+from onnx2tf_converter._core.dims import Expr, Shape, broadcast, may_be_empty, product, same_size
 from onnx2tf_converter._core.reductions import reduce_sum
+from onnx2tf_converter._core.selection import narrow, pad
 from onnx2tf_converter._core.shaping import expand, full, reshape, squeeze, transpose
 from onnx2tf_converter._core.tensor import Tensor
 from onnx2tf_converter._errors import InvalidModelError
@@ -40,7 +41,23 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
             for x in (a, b)
         )
         return reshape(matmul(a, b), shape)
+    sizes = (a.shape[-2], depth, b.shape[-1])
+    if sum(isinstance(size, Expr) for size in sizes) == 1 and any(map(may_be_empty, sizes)) and guards_empty_sizes():
+        return _padded_product(a, b, sizes)
     return emit("BatchMatMul", [a, b], shape, data=(0, 1), transA=0, transB=0)
+
+
+def _padded_product(a: Tensor, b: Tensor, sizes: Shape) -> Tensor:
+    """XNNPACK fails on an empty matrix, so the one size that may be 0 gets an entry of zeros more.
+
+    Products with several dynamic sizes go without: those are attention, where the copies would cost too much.
+    """
+    rows, depth, columns = ((0, 1) if may_be_empty(size) else (0, 0) for size in sizes)
+    a = pad(a, [(0, 0)] * (a.rank - 2) + [rows, depth])
+    b = pad(b, [(0, 0)] * (b.rank - 2) + [depth, columns])
+    shape = (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    padded = emit("BatchMatMul", [a, b], shape, data=(0, 1), transA=0, transB=0)
+    return narrow(narrow(padded, -2, 0, sizes[0]), -1, 0, sizes[2])
 
 
 def _is_stored(weights: Tensor) -> bool:

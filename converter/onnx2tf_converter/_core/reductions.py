@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx2tf_converter._core.arithmetic import cast, equal
 from onnx2tf_converter._core.builder import carrier, emit, fold, rank_limit
-from onnx2tf_converter._core.dims import product
+from onnx2tf_converter._core.dims import max_dim, product
 from onnx2tf_converter._core.shaping import along, full, reshape
 from onnx2tf_converter._core.tensor import BOOL, I32, I64, DType, Tensor, constant, normal_axes
 from onnx2tf_converter._errors import InvalidModelError
@@ -42,7 +42,7 @@ def reduce(op_type: str, x: Tensor, axes: Sequence[int], keepdims: bool = True) 
         empty = {"ReduceMax": lowest(x.dtype), "ReduceMin": highest(x.dtype), "ReduceProd": 1}
         return full(shape, empty.get(op_type, 0), x.dtype)
     if op_type == "ReduceMean" and not x.is_float:
-        return cast(reduce("ReduceSum", cast(x, I64), axes, keepdims) / count, x.dtype)
+        return cast(reduce("ReduceSum", cast(x, I64), axes, keepdims) / max_dim(count, 1), x.dtype)
     symbolic = op_type in ("ReduceProd", "ReduceSum")
     folded = fold(lambda a: _NUMPY[op_type](a, tuple(axes), keepdims=keepdims), [x], shape, x.dtype, symbolic=symbolic)
     if folded is not None:

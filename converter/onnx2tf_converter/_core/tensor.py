@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx2tf_converter import _core
-from onnx2tf_converter._core.dims import STATIC_HINT, Dim, Expr, Shape, is_static, product
+from onnx2tf_converter._core.dims import CONSTANT_HINT, STATIC_HINT, Dim, Expr, Shape, is_static, product
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._graph import Array
 
@@ -25,7 +25,7 @@ class Tensor:
     """Every float tensor is float32 here, though a constant's `data` stays float64 until it meets run-time data.
 
     `data` is set where the elements are known. Its dtype is `object` where some of them are symbolic sizes.
-    `declared` is the ONNX element type of a stored constant, for the operators that take a meaning from it.
+    `declared` is the ONNX element type of a stored constant or a 16-bit float, for the operators that read it.
     `reshaped_from` is the run-time tensor that this one is a reshape of.
     """
 
@@ -60,7 +60,8 @@ class Tensor:
 
     def require_const(self, what: str) -> Array:
         if self.const is None:
-            raise ConversionError(f"its {what} must be constant", hint=STATIC_HINT)
+            by_data = self.value is not None and self.data is None and _depends_on_data(self.value)
+            raise ConversionError(f"its {what} must be constant", hint=CONSTANT_HINT if by_data else STATIC_HINT)
         return self.const
 
     def axis(self, axis: int) -> int:
@@ -141,6 +142,20 @@ class Tensor:
         part = _core.squeeze(part, [axis for axis, k in enumerate(given) if isinstance(k, int)])
         kept = [k for k in keys if not isinstance(k, int)]
         return _core.unsqueeze(part, [axis for axis, k in enumerate(kept) if k is None])
+
+
+def _depends_on_data(value: ir.Value) -> bool:
+    """Whether the elements of an input decide it, and not only the input's sizes."""
+    pending, seen = [value], {value}
+    while pending:
+        node = (current := pending.pop()).producer()
+        if node is None and current.const_value is None:
+            return True
+        if node is not None and node.op_type != "Dim":
+            operands = {operand for operand in node.inputs if operand is not None} - seen
+            seen |= operands
+            pending += operands
+    return False
 
 
 def normal_axis(axis: int, rank: int) -> int:

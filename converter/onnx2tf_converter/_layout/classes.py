@@ -250,6 +250,7 @@ UNARY = [
     "Reciprocal",
     "Relu",
     "Round",
+    "RoundToBfloat",
     "RoundToHalf",
     "Selu",
     "Shrink",

@@ -16,17 +16,18 @@ from onnx2tf_converter import _core as c
 from onnx2tf_converter import _graph, _limits
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._load import read_tensor
-from onnx2tf_converter._lower import registry, validity
+from onnx2tf_converter._lower import halves, registry, validity
 from onnx2tf_converter._lower.nested import Branching, BranchResult, Subgraph, settled
 from onnx2tf_converter._lower.order import check_nesting, live_nodes, nested_graphs, node_name, refuse_sparse
 from onnx2tf_converter._lower.types import stored_constant
 
-_DEFAULT_DOMAINS = ("", "ai.onnx")
 _FAILED_AT = "The converter failed while lowering node"
 
 
 def default_opset(imports: Iterable[onnx.OperatorSetIdProto], fallback: int = 1) -> int:
-    return next((entry.version for entry in imports if entry.domain in _DEFAULT_DOMAINS), fallback)
+    """Of several imports the last holds, as in ONNX Runtime."""
+    versions = [entry.version for entry in imports if entry.domain in registry.DEFAULT_DOMAINS]
+    return versions[-1] if versions else fallback
 
 
 @dataclass
@@ -50,7 +51,7 @@ class ModelContext:
                 if key not in seen:
                     seen.add(key)
                     yield from self.unsupported(function.node, default_opset(function.opset_import, opset), seen)
-            elif node.domain not in _DEFAULT_DOMAINS or registry.find(node.op_type, opset) is None:
+            elif registry.find(node.op_type, opset, node.domain) is None:
                 yield node
             for graph in nested_graphs(node):
                 yield from self.unsupported(graph.node, opset, seen)
@@ -134,38 +135,53 @@ class Scope:
         function = self.source.functions.get((node.domain, node.op_type, node.overload))
         if function is not None:
             return self._call(function, inputs, attributes, function.attribute_proto)
-        operator = registry.find(node.op_type, self.opset) if node.domain in _DEFAULT_DOMAINS else None
+        operator = registry.find(node.op_type, self.opset, node.domain)
         if operator is None:
             raise ConversionError(f"it needs the operator {node.op_type}, which is not supported")
-        _check_against_schema(operator, inputs, attributes)
-        if operator.lowering is None:
-            defaults = [formal.default_value for formal in operator.schema.attributes.values()]
-            return self._call(self._body(operator.schema, node, inputs, attributes), inputs, attributes, defaults)
-        # An optimisation hint of opset 1, with no effect on results.
-        attributes.pop("consumed_inputs", None)
-        if unknown := attributes.keys() - operator.parameters:
-            raise ConversionError(f"its attribute {min(unknown)!r} is not supported")
-        keywords = {name: self._attribute_value(attribute) for name, attribute in attributes.items()}
-        if "opset" in operator.parameters:
-            keywords["opset"] = self.opset
-        if "outputs" in operator.parameters:
-            keywords["outputs"] = tuple(map(bool, node.output))
-        while inputs and inputs[-1] is None:
+        while operator.lowering is not None and inputs and inputs[-1] is None:
             inputs.pop()
-        try:
-            results = operator.lowering(*inputs, **keywords)
-        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-            call = validity.standalone_node(node, attributes)
-            objection = validity.objection(operator.schema, self.opset, call, inputs)
-            if objection is None:
-                raise
-            raise InvalidModelError(f"ONNX's checks reject it: {objection}") from error
+        operator.check(inputs, attributes)
+        schema = operator.schema
+        if schema is not None and schema.since_version > self.opset:
+            c.note(f"Opset {self.opset} has no {schema.name}, so it is read as in opset {schema.since_version}.")
+        if schema is not None and operator.lowering is None:
+            defaults = [formal.default_value for formal in schema.attributes.values()]
+            return self._call(self._body(schema, node, inputs, attributes), inputs, attributes, defaults)
+        results = self._apply(operator, node, inputs, attributes)
         if operator.keeps_type and inputs and isinstance(first := inputs[0], c.Tensor) and first.declared is not None:
             # A 4-bit zero point stays one, however it is reshaped on its way to the operator that reads its type.
             for result in results if isinstance(results, list) else [results]:
                 if isinstance(result, c.Tensor) and result.const is not None and result.dtype == first.dtype:
                     result.declared = first.declared
-        return results
+        return halves.carried(schema, inputs, attributes, results)
+
+    def _apply(
+        self,
+        operator: registry.OperatorDefinition,
+        node: onnx.NodeProto,
+        inputs: list[Any],
+        attributes: dict[str, AttributeProto],
+    ) -> Any:
+        """Call the operator's lowering."""
+        assert operator.lowering is not None
+        # An optimisation hint of opset 1, with no effect on results.
+        attributes.pop("consumed_inputs", None)
+        if unknown := attributes.keys() - operator.parameters:
+            raise ConversionError(f"its attribute {min(unknown)!r} is not supported")
+        keywords = {name: self._attribute_value(attribute) for name, attribute in attributes.items()}
+        opset = self.opset if operator.schema is None else max(self.opset, operator.schema.since_version)
+        if "opset" in operator.parameters and "opset" not in operator.attribute_types:
+            keywords["opset"] = opset
+        if "outputs" in operator.parameters:
+            keywords["outputs"] = tuple(map(bool, node.output))
+        try:
+            return operator.lowering(*inputs, **keywords)
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+            call = validity.standalone_node(node, attributes)
+            objection = operator.schema and validity.objection(operator.schema, opset, call, inputs)
+            if not objection:
+                raise
+            raise InvalidModelError(f"ONNX's checks reject it: {objection}") from error
 
     def _attributes(self, node: onnx.NodeProto) -> Iterator[tuple[str, AttributeProto]]:
         for attribute in node.attribute:
@@ -192,7 +208,9 @@ class Scope:
         if len(names) != len(inputs):
             raise InvalidModelError(f"its subgraph takes {len(names)} inputs and is given {len(inputs)}")
         outputs = [info.name for info in graph.output]
-        return self.enter(graph, dict(zip(names, inputs)))._trace(live_nodes(graph.node, outputs), outputs)
+        declared = {info.name: info.type.tensor_type.elem_type for info in graph.input}
+        values = {name: halves.marked(value, declared[name]) for name, value in zip(names, inputs)}
+        return self.enter(graph, values)._trace(live_nodes(graph.node, outputs), outputs)
 
     def _call(
         self,
@@ -234,20 +252,3 @@ def _name_node(error: Exception, name: str, op_type: str) -> None:
     """Say where the converter failed. Of nested nodes, the innermost is the first to be asked."""
     if not any(note.startswith(_FAILED_AT) for note in getattr(error, "__notes__", ())):
         error.add_note(f"{_FAILED_AT} {name!r} ({op_type}).")
-
-
-def _check_against_schema(
-    operator: registry.OperatorDefinition, inputs: Sequence[Any], attributes: Mapping[str, AttributeProto]
-) -> None:
-    if len(inputs) > operator.max_inputs:
-        raise InvalidModelError(f"it has {len(inputs)} inputs, and takes at most {operator.max_inputs}")
-    for index in operator.required_inputs:
-        if index >= len(inputs) or inputs[index] is None:
-            raise InvalidModelError(f"its input {operator.schema.inputs[index].name!r} is missing")
-    if missing := operator.required_attributes - attributes.keys():
-        raise InvalidModelError(f"its attribute {min(missing)!r} is missing")
-    for name, attribute in attributes.items():
-        if name not in operator.attribute_types:
-            raise InvalidModelError(f"the operator has no attribute {name!r} in this opset")
-        if attribute.type != operator.attribute_types[name]:
-            raise InvalidModelError(f"its attribute {name!r} has the wrong type")

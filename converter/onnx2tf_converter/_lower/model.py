@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,8 +13,9 @@ import onnx_ir as ir
 
 from onnx2tf_converter import _core as c
 from onnx2tf_converter import _graph
-from onnx2tf_converter._errors import ConversionError, InvalidModelError
+from onnx2tf_converter._errors import ConversionError, InvalidModelError, OptionError
 from onnx2tf_converter._interface import InputShapes, WantedLayouts, input_sizes, io_permutations
+from onnx2tf_converter._lower import halves
 from onnx2tf_converter._lower.driver import ModelContext, Scope, default_opset
 from onnx2tf_converter._lower.order import check_inlined_size, live_nodes, node_name
 from onnx2tf_converter._lower.types import INTERFACE_DTYPES, core_dtype, type_name
@@ -32,12 +34,20 @@ class CoreModel:
 
 
 def lower_model(
-    model: onnx.ModelProto, path: Path | None, io_layout: WantedLayouts, input_shapes: InputShapes | None
+    model: onnx.ModelProto,
+    path: Path | None,
+    io_layout: WantedLayouts,
+    input_shapes: InputShapes | None,
+    functions: Iterable[onnx.FunctionProto] = (),
 ) -> CoreModel:
-    """Lower `model` into the current builder. Shape annotations inside the graph are not read: they go stale."""
+    """Lower `model` into the current builder. Shape annotations inside the graph are not read: they go stale.
+
+    `functions` are the user's definitions, which hold over the model's and over the converter's own lowerings.
+    """
     graph, builder = model.graph, c.current()
     opset = _checked_opset(model)
-    source = ModelContext(path, {(f.domain, f.name, f.overload): f for f in model.functions})
+    definitions = [*model.functions, *_checked_functions(functions)]
+    source = ModelContext(path, {(f.domain, f.name, f.overload): f for f in definitions})
     stored = {tensor.name for tensor in graph.initializer}
     inputs = [info for info in graph.input if info.name not in stored]
     input_names, output_names = [info.name for info in inputs], [info.name for info in graph.output]
@@ -52,7 +62,12 @@ def lower_model(
     sizes = input_sizes(inputs, input_shapes)
     layouts = io_permutations(io_layout, {name: len(shape) for name, shape in sizes.items()}, later=output_names)
     tensors = {info.name: _input(info, sizes[info.name], layouts[info.name]) for info in inputs}
-    results = Scope(source, opset).enter(graph, tensors).run(nodes, output_names)
+    try:
+        results = Scope(source, opset).enter(graph, tensors).run(nodes, output_names)
+    except ConversionError as error:
+        if "input_shapes" in error.hint and all(c.is_static(tensor.shape) for tensor in tensors.values()):
+            error.hint = c.CONSTANT_HINT
+        raise
     for name, result in zip(output_names, results):
         if not isinstance(result, c.Tensor):
             raise ConversionError(f"output {name!r} is not a tensor", hint="Export plain tensors as the outputs.")
@@ -62,6 +77,19 @@ def lower_model(
     source_nodes = {node_name(node): (node.op_type, tuple(node.output)) for node in graph.node}
     half_weights = onnx.TensorProto.FLOAT16 in source.stored_types and not builder.target.requantizes
     return CoreModel(builder.graph, input_names, output_names, layouts, half_weights, source_nodes)
+
+
+def _checked_functions(functions: Iterable[onnx.FunctionProto]) -> list[onnx.FunctionProto]:
+    given: list[Any] = (
+        list(functions) if isinstance(functions, Iterable) and not isinstance(functions, str) else [functions]
+    )
+    for function in given:
+        if not isinstance(function, onnx.FunctionProto):
+            raise OptionError(
+                f"functions must be a list of onnx.FunctionProto, and has a {type(function).__name__}",
+                hint="Build one with onnx.parser.parse_function or onnx.helper.make_function.",
+            )
+    return given
 
 
 def _checked_opset(model: onnx.ModelProto) -> int:
@@ -88,10 +116,23 @@ def _refuse_unsupported(nodes: Sequence[onnx.NodeProto], opset: int) -> None:
     )
     raise ConversionError(
         f"the model has unsupported operators: {listed}",
-        hint="Export it with standard operators in their place (see docs/operators.md), or cut the graph before them.",
+        hint=_way_out(nodes[0]),
         node=node_name(nodes[0]),
         op_type=str(nodes[0].op_type),
         opset=opset,
+    )
+
+
+def _way_out(node: onnx.NodeProto) -> str:
+    if node.domain == "com.microsoft.nchwc":
+        return "ONNX Runtime wrote them for one CPU: convert the original model, or optimize at ORT_ENABLE_EXTENDED."
+    if node.domain == "ai.onnx.ml":
+        return "Classical machine learning is not converted: export the model with tensor operators."
+    if str(node.op_type).startswith(("String", "Regex", "Tokenizer")):
+        return "Strings are not converted: process the text in the app, and cut the graph after these nodes."
+    return (
+        "Define them with convert(functions=[...]), export standard operators in their place "
+        "(see docs/operators.md), or cut the graph before them."
     )
 
 
@@ -114,20 +155,23 @@ def _input(info: onnx.ValueInfoProto, sizes: Sequence[int | None], perm: _graph.
     tensor = builder.runtime_tensor(_graph.permuted(sizes, perm), _interface_dtype(info, "input"), info.name)
     builder.graph.inputs.append(c.value_of(tensor))
     _graph.set_origin(c.value_of(tensor), _graph.Origin(info.name, perm))
-    return c.transpose(_cast_at_interface(tensor, core_dtype(info.type.tensor_type.elem_type)), _graph.inverse(perm))
+    elem_type = info.type.tensor_type.elem_type
+    return halves.marked(
+        c.transpose(_cast_at_interface(tensor, core_dtype(elem_type)), _graph.inverse(perm)), elem_type
+    )
 
 
 def _output(info: onnx.ValueInfoProto, result: c.Tensor, perm: _graph.Perm) -> ir.Value:
     builder = c.current()
     builder.source = (info.name, "output")
     dtype = _interface_dtype(info, "output") if info.type.tensor_type.elem_type else result.dtype
-    if dtype != result.dtype and not (result.is_float and dtype.kind == "f"):
+    if dtype != result.dtype and not (result.is_float and "float" in dtype.name):
         raise InvalidModelError(f"output {info.name!r} is declared as {dtype} and computed as {result.dtype}")
     return _graph.local(builder.graph, c.value_of(_cast_at_interface(c.transpose(result, perm), dtype)))
 
 
 def _cast_at_interface(tensor: c.Tensor, dtype: c.DType) -> c.Tensor:
-    """To or from float16 and float64, which nothing but this cast may touch: older kernels abort on them."""
+    """To or from a float other than float32, which nothing but this cast may touch: older kernels abort on them."""
     if tensor.dtype == np.dtype(dtype):
         return tensor
     return c.emit("InterfaceCast", [tensor], tensor.shape, dtype, data=())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
@@ -21,6 +22,7 @@ INTERFACE_DTYPES: dict[int, c.DType] = {
     TensorProto.UINT8: c.U8,
     TensorProto.UINT16: c.U16,
     TensorProto.UINT32: c.U32,
+    TensorProto.BFLOAT16: np.dtype(ml_dtypes.bfloat16),
     TensorProto.FLOAT16: np.dtype(np.float16),
     TensorProto.FLOAT: c.F32,
     TensorProto.DOUBLE: np.dtype(np.float64),
@@ -38,8 +40,7 @@ def core_dtype(elem_type: int) -> c.DType:
             f"TFLite has no kernels for the element type {type_name(elem_type)}",
             hint="Export the model with float32, int32 or int64 here.",
         )
-    dtype = INTERFACE_DTYPES[elem_type]
-    return c.F32 if dtype.kind == "f" else dtype
+    return c.F32 if "float" in INTERFACE_DTYPES[elem_type].name else INTERFACE_DTYPES[elem_type]
 
 
 def stored_constant(array: Array, elem_type: int) -> c.Tensor:

@@ -71,6 +71,6 @@ def _declared_type(value: Any) -> onnx.TypeProto:
         element = _graph.ir_dtype(items[0].dtype if items else c.F32)
         return onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(element, None))
     proto = type_proto(value)
-    if isinstance(value, c.Tensor) and value.declared not in (None, onnx.TensorProto.BFLOAT16, *INTERFACE_DTYPES):
+    if isinstance(value, c.Tensor) and value.declared is not None and value.declared not in INTERFACE_DTYPES:
         proto.tensor_type.elem_type = value.declared
     return proto

@@ -41,6 +41,7 @@ def editable(model: ir.Model) -> Iterator[None]:
             fixed = [size if isinstance(size, int) else None for size in _graph.shape_of(value)]
             value.shape = None if value.type is None else ir.Shape(fixed)
         _restore_outputs(inner, outputs[inner], named=inner is graph)
+    _forget_captured_shapes(graph)
     _store_constants(graph)
     _make_names_unique(graph, kept | {value.name for value in graph.outputs})
 
@@ -98,6 +99,14 @@ def _restore_outputs(
         if value.producer() is not None:
             value.name = name if named else value.name
             value.shape, value.type = shape, type_
+
+
+def _forget_captured_shapes(graph: ir.Graph) -> None:
+    """A branch that is never taken may not fit them, and ONNX Runtime refuses a model that states them."""
+    branching = (node for inner in _graph.all_graphs(graph) for node in inner if node.op_type == "If")
+    for value in (value for node in branching for value in _graph.captured(node)):
+        if value.producer() is not None and not value.is_graph_output():
+            value.shape = value.type = None
 
 
 def _store_constants(graph: ir.Graph) -> None:

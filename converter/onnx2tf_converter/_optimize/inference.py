@@ -35,6 +35,8 @@ def infer(graph: ir.Graph, opset: int, *, fold: bool) -> None:
 
 def _infer_graph(graph: ir.Graph, opset: int, fold: bool, names: Iterator[str]) -> None:
     for node in graph:
+        if fold and _inline_taken_branch(graph, node):
+            continue
         for inner in _graph.subgraphs(node):
             _infer_graph(inner, opset, fold, names)
         if node.op_type == "If" and not node.domain:
@@ -50,6 +52,31 @@ def _infer_graph(graph: ir.Graph, opset: int, fold: bool, names: Iterator[str]) 
                 value.shape = ir.Shape([next(names) if size is None else size for size in shape])
         if fold:
             _fold(node, proto, opset)
+
+
+def _inline_taken_branch(graph: ir.Graph, node: ir.Node) -> bool:
+    """Replace an If on a constant by the branch that it takes, whose nodes then come next in `graph`.
+
+    The other branch may be invalid for the sizes at hand. Once those are folded, no runtime would load it.
+    """
+    known = const_of(_graph.operand(node, 0)) if node.op_type == "If" and not node.domain else None
+    if known is None or known.size != 1:
+        return False
+    branch = _graph.attr(node, "then_branch" if known.item() else "else_branch")
+    if not isinstance(branch, ir.Graph) or len(branch.outputs) != len(node.outputs):
+        return False
+    nodes, results = list(branch), list(branch.outputs)
+    branch.outputs.clear()
+    branch.initializers.clear()
+    branch.remove(nodes)
+    # Each result gets a node of its own, as it may be a constant or be given twice.
+    copies = [ir.Node("", "Identity", [result], name=node.name) for result in results]
+    graph.insert_after(node, [*nodes, *copies])
+    for value, copy in zip(node.outputs, copies):
+        copy.outputs[0].name, copy.outputs[0].type = value.name, value.type
+        _graph.replace(value, copy.outputs[0])
+    _graph.remove(node)
+    return True
 
 
 def _join_branches(node: ir.Node) -> None:

@@ -163,6 +163,7 @@ KERNELS: dict[str, TensorFlowKernel] = {
     **_each(_FLOAT, _ANY_RANK, Floor=tf.floor, Log=tf.math.log, Relu=tf.nn.relu, Round=tf.round, Sin=tf.sin),
     **_each(_FLOAT, _ANY_RANK, Sigmoid=tf.sigmoid, Sqrt=tf.sqrt, Tanh=tf.tanh),
     **_each(_FLOAT, _ANY_RANK, HardSwish=lambda x: x * relu6(x + 3) * (1 / 6)),
+    **_each(_FLOAT, _ANY_RANK, RoundToBfloat=lambda x: tf.cast(tf.cast(x, tf.bfloat16), tf.float32)),
     **_each(_FLOAT, _ANY_RANK, RoundToHalf=lambda x: tf.cast(tf.cast(x, tf.float16), tf.float32)),
     **_each(_FLOAT, _BROADCAST_RANK, Atan2=tf.atan2, Dense=_dense, Pow=tf.pow, PRelu=_prelu),
     **_each(_ARITHMETIC, _ANY_RANK, Abs=tf.abs, Neg=tf.negative, Sign=tf.sign),

@@ -30,6 +30,7 @@ from onnx2tf_converter._tflite.versions import operator_version
 KernelInput: TypeAlias = "ir.Value | Array | None"
 
 _TENSOR_TYPES = {
+    ir.DataType.BFLOAT16: schema.TensorType.BFLOAT16,
     ir.DataType.BOOL: schema.TensorType.BOOL,
     ir.DataType.DOUBLE: schema.TensorType.FLOAT64,
     ir.DataType.FLOAT: schema.TensorType.FLOAT32,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from onnx2tf_converter import _core as c
-from onnx2tf_converter._core import Tensor
+from onnx2tf_converter._core import Tensor, integers
 from onnx2tf_converter._errors import InvalidModelError
 
 
@@ -26,6 +28,28 @@ def LeakyRelu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
 def Elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     elu = c.elementwise("Elu", x)
     return elu if alpha == 1 else c.where(x < 0, elu * alpha, x)
+
+
+def Selu(x: Tensor, *, alpha: float | None = None, gamma: float | None = None, opset: int) -> Tensor:
+    usual_alpha, usual_gamma = (1.6732, 1.0507) if opset < 6 else (1.67326319217681884765625, 1.05070102214813232421875)
+    return Elu(x, alpha=usual_alpha if alpha is None else alpha) * (usual_gamma if gamma is None else gamma)
+
+
+def Softsign(x: Tensor) -> Tensor:
+    return x / (abs(x) + 1)
+
+
+def ThresholdedRelu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return c.where(x > alpha, x, 0)
+
+
+def Shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    if x.is_float:
+        return c.where(x < -lambd, x + bias, c.where(x > lambd, x - bias, 0))
+    # ONNX's function body truncates the attributes first, where the definition truncates only the result.
+    wide, limit = c.cast(x, c.I64), np.floor(np.clip(lambd, -(2.0**62), 2.0**62))
+    direction = c.where(wide < -limit, 1, -c.cast(wide > limit, c.I64))
+    return c.cast(integers.weighted_sum([(wide * abs(direction), 1.0), (direction, bias)]), x.dtype)
 
 
 def Celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
@@ -99,7 +123,12 @@ def LogSoftmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
 
 
 def Hardmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+    if 0 in x.shape:
+        return x
     rows, axis = _over_softmax_axis(x, axis, opset)
     positions = c.reshape(c.arange(rows.shape[axis]), (rows.shape[axis],) + (1,) * (rows.rank - axis - 1))
+    if c.may_be_empty(rows.shape[axis]) and c.guards_empty_sizes():
+        # ARG_MAX fails on an empty axis. An entry at the end wins no tie.
+        rows = c.pad(rows, [(0, 1) if at == axis else (0, 0) for at in range(rows.rank)], -np.inf)
     winners = c.unsqueeze(c.arg_extreme("ArgMax", rows, axis), [axis])
     return c.reshape(c.cast(c.equal(positions, winners), x.dtype), x.shape)

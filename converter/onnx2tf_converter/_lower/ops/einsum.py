@@ -30,6 +30,11 @@ class _Term:
         perm = [self.labels.index(label) for group in groups for label in group if label in self.labels]
         return c.reshape(c.transpose(self.tensor, perm), [c.product(map(self.size, group)) for group in groups])
 
+    def stretched(self, other: _Term, labels: Collection[_Label]) -> _Term:
+        """The term with `other`'s size for those of the labels whose own size may turn out to be 1."""
+        sizes = [other.size(label) if label in labels else 1 for label in self.labels]
+        return _Term(c.expand(self.tensor, sizes), self.labels)
+
     def summed(self, kept: Collection[_Label]) -> _Term:
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
         return _Term(c.reduce_sum(self.tensor, axes, keepdims=False), [label for label in self.labels if label in kept])
@@ -90,6 +95,7 @@ def _contract(a: _Term, b: _Term, wanted: Sequence[_Label]) -> _Term:
     if not inner:
         axes = [[label] for label in labels]
         return _Term(a.grouped(axes) * b.grouped(axes), labels)
+    a, b = a.stretched(b, inner), b.stretched(a, inner)
     batch = [label for label in labels if label in a.labels and label in b.labels]
     free = [label for label in labels if label not in batch]
     # Weights go on the right, as in a dense layer. Otherwise the order that is wanted saves a transpose.

@@ -10,6 +10,7 @@ from onnx import TensorProto
 
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor, integers
+from onnx2tf_converter._lower.ops import masked_rows
 from onnx2tf_converter._lower.types import core_dtype
 
 
@@ -44,12 +45,21 @@ def _variadic(op_type: str) -> Callable[..., Tensor]:
     return lower
 
 
+def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
+    known = exponent.const
+    if not exponent.is_float or (known is not None and not (known % 1).any()):
+        return integers.power(base, exponent)
+    if c.is_splat(exponent, 0.5):
+        return c.expand(integers.square_root(base), exponent.shape)
+    c.note("An integer to a fractional power is computed in float32, so the result can be off by a part in 10**6.")
+    inexact = c.cast(_power(c.cast(base, c.F32), exponent), base.dtype)
+    return c.where(c.equal(exponent, c.floor(exponent)), integers.power(base, exponent), inexact)
+
+
 def _power(base: Tensor, exponent: Tensor) -> Tensor:
     known = exponent.const
     if not base.is_float:
-        if exponent.is_float and (known is None or (known % 1).any()):
-            return c.cast(_power(c.cast(base, c.F32), exponent), base.dtype)
-        return integers.power(base, exponent)
+        return _integer_power(base, exponent)
     if known is not None and known.size == 1 and known.item() in (0.5, 1, 2, 3):
         base = c.expand(base, known.shape)
         return c.sqrt(base) if known.item() == 0.5 else functools.reduce(Tensor.__mul__, [base] * int(known.item()))
@@ -89,7 +99,7 @@ def Where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 def IsNaN(x: Tensor) -> Tensor:
-    return c.is_nan(x)
+    return masked_rows.or_fully_masked(x, c.is_nan(x))
 
 
 def IsInf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
@@ -98,8 +108,10 @@ def IsInf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> T
     return c.equal(x, np.inf if detect_positive else -np.inf) if detect_negative or detect_positive else x < -np.inf
 
 
-def Cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    """`saturate` and `round_mode` apply only to float8 types, which are refused."""
+def Cast(x: Tensor, *, to: int | str, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """`saturate` and `round_mode` apply only to float8 types, which are refused. Opset 1 gives the type by name."""
+    if isinstance(to, str):
+        to = dict(TensorProto.DataType.items()).get(to.upper(), TensorProto.UNDEFINED)
     dtype = core_dtype(to)
     if to == TensorProto.DOUBLE and x.const is not None:
         return Tensor(x.shape, dtype, x.const.astype(np.float64))
@@ -107,10 +119,12 @@ def Cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
         c.note("float64 arithmetic is done in float32: TFLite has no float64 kernels.")
     if to == TensorProto.FLOAT16:
         return c.elementwise("RoundToHalf", c.cast(x, dtype))
+    if to == TensorProto.BFLOAT16:
+        return c.elementwise("RoundToBfloat", c.cast(x, dtype))
     return c.constant(x.const, dtype) if x.is_float and dtype == c.F32 and x.const is not None else c.cast(x, dtype)
 
 
 def CastLike(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    if like.declared is not None and like.declared != TensorProto.BFLOAT16:
+    if like.declared is not None:
         return Cast(x, to=like.declared)
     return c.cast(x, like.dtype)

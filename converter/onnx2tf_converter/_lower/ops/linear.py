@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+
 from onnx2tf_converter import _core as c
-from onnx2tf_converter._core import Tensor
+from onnx2tf_converter._core import Tensor, integers
 from onnx2tf_converter._errors import InvalidModelError
 
 
@@ -26,11 +29,9 @@ def Gemm(
     if b.rank != 2 or (a.rank != 2 and opset < 29) or (addend is not None and addend.rank > a.rank):
         raise InvalidModelError("its inputs must be matrices")
     a = c.move_axis(a, -1, -2) if transA and a.rank > 1 else a
-    result = _scaled(a @ (c.move_axis(b, 0, 1) if transB else b), alpha)
-    return result if addend is None or beta == 0 else result + _scaled(addend, beta)
-
-
-def _scaled(x: Tensor, factor: float) -> Tensor:
-    if factor == 1:
-        return x
-    return x * factor if x.is_float or factor.is_integer() else c.cast(c.cast(x, c.F32) * factor, x.dtype)
+    terms = [(a @ (c.move_axis(b, 0, 1) if transB else b), alpha)]
+    if addend is not None and beta != 0:
+        terms.append((addend, beta))
+    if not a.is_float and not all(float(factor).is_integer() for _, factor in terms):
+        return integers.weighted_sum(terms)
+    return functools.reduce(operator.add, (x if factor == 1 else x * factor for x, factor in terms))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
+from onnx2tf_converter._lower.ops import legacy
 
 
 def _per_channel(parameter: Tensor, x: Tensor) -> Tensor:
@@ -92,7 +93,7 @@ def LayerNormalization(
 
 
 def RMSNormalization(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
-    return x * (1 / c.sqrt(c.reduce_mean(x * x, range(x.axis(axis), x.rank)) + epsilon)) * scale
+    return legacy.SimplifiedLayerNormalization(x, scale, axis=axis, epsilon=epsilon)[0]
 
 
 def GroupNormalization(

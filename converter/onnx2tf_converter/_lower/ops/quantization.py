@@ -10,6 +10,7 @@ from onnx import TensorProto
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
 from onnx2tf_converter._core.own_scales import fake_quantize, own_scale, remember_reals
+from onnx2tf_converter._core.packed import dequantize_packed
 from onnx2tf_converter._core.quantized import cast_exact, dequantize_activation
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._lower.types import type_name
@@ -18,6 +19,7 @@ from onnx2tf_converter._lower.types import type_name
 _LEVELS: dict[str, tuple[c.DType, int]] = {
     f"{sign}int{bits}": (np.dtype(f"{sign}int{max(bits, 8)}"), bits) for sign in ("", "u") for bits in (2, 4, 8, 16)
 }
+_PACKED = ("int2", "uint2", "int4", "uint4")
 _WHOLE_BYTES = ("int8", "uint8", "int16", "uint16")
 
 
@@ -124,7 +126,9 @@ def DequantizeLinear(
     if zero_point is not None and zero_point.dtype != x.dtype:
         raise InvalidModelError(f"its input is {x.dtype} and its zero point {zero_point.dtype}")
     parameters = scale, c.constant(0, x.dtype) if zero_point is None else zero_point
-    return _apply(dequantize_activation, x, parameters, axis, block_size)
+    packed = x.const is not None and x.rank > 0 and type_name(x.declared or 0) in _PACKED
+    operation = dequantize_packed if packed and not c.current().target.requantizes else dequantize_activation
+    return _apply(operation, x, parameters, axis, block_size)
 
 
 def DynamicQuantizeLinear(x: Tensor) -> list[Tensor]:

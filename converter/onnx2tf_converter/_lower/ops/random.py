@@ -66,3 +66,9 @@ def Multinomial(
     bounds = c.cumsum(c.softmax(logits, 1), 1)[:, None]
     draws = RandomUniform(shape=[batches, sample_size, 1], seed=seed) * bounds[..., -1:]
     return c.cast(c.arg_extreme("ArgMax", c.cast(draws < bounds, c.I32), 2), core_dtype(dtype))
+
+
+def Bernoulli(x: Tensor, *, dtype: int | None = None, seed: float | None = None) -> Tensor:
+    """1 with the probability `x`. ONNX's function body, which ONNX Runtime runs, gives 1 with the probability 1 - x."""
+    c.note("Bernoulli gives 1 with the probability in its input, as specified. ONNX Runtime may give 0 instead.")
+    return c.cast(RandomUniformLike(x, seed=seed) < x, x.dtype if dtype is None else core_dtype(dtype))

@@ -11,10 +11,13 @@ from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
 from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._lower.ops import activations as unary
+from onnx2tf_converter._lower.ops import legacy
 
 _Activation: TypeAlias = Callable[[Tensor], Tensor]
 # From one time step of the projected input and the state, to the next state. Its first tensor is the output.
 _Cell: TypeAlias = Callable[[Tensor, list[Tensor]], list[Tensor]]
+# `x @ weights.T`
+_Product: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 # Up to this many steps are written out: accelerators take no WHILE, and so few cost little room.
 _UNROLLED_STEPS = 4
@@ -23,18 +26,22 @@ _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False,
 # Each with the defaults of the parameters that it takes: alpha, then beta. None where the specification and
 # ONNX Runtime disagree on the default.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float | None, ...]]] = {
-    "affine": (lambda x, alpha, beta: x * alpha + beta, (None, 0.0)),
+    "affine": (legacy.Affine, (None, 0.0)),
     "elu": (unary.Elu, (1.0,)),
     "hardsigmoid": (unary.HardSigmoid, (0.2, 0.5)),
     "leakyrelu": (unary.LeakyRelu, (0.01,)),
     "relu": (c.relu, ()),
-    "scaledtanh": (lambda x, alpha, beta: c.tanh(x * beta) * alpha, (None, None)),
+    "scaledtanh": (legacy.ScaledTanh, (None, None)),
     "sigmoid": (c.sigmoid, ()),
     "softplus": (unary.Softplus, ()),
-    "softsign": (lambda x: x / (abs(x) + 1), ()),
+    "softsign": (unary.Softsign, ()),
     "tanh": (c.tanh, ()),
-    "thresholdedrelu": (lambda x, alpha: c.where(x > alpha, x, 0), (None,)),
+    "thresholdedrelu": (unary.ThresholdedRelu, (None,)),
 }
+
+
+def _times(x: Tensor, weights: Tensor) -> Tensor:
+    return x @ c.transpose(weights, (1, 0))
 
 
 @dataclass(frozen=True)
@@ -48,13 +55,10 @@ class _Pass:
     recurrent_bias: Tensor
     activations: Sequence[_Activation]
     clip: float | None
+    times: _Product
 
     def activate(self, which: int, x: Tensor) -> Tensor:
         return self.activations[which](x if self.clip is None else c.clip(x, -self.clip, self.clip))
-
-
-def _times(x: Tensor, weights: Tensor) -> Tensor:
-    return x @ c.transpose(weights, (1, 0))
 
 
 def _plus(x: Tensor, bias: Tensor) -> Tensor:
@@ -88,6 +92,7 @@ def _over_time(
 ) -> list[Tensor]:
     """The output of every step, and the last state. Steps past a sequence's length give 0 and keep the state."""
     steps = projected.shape[0]
+    starts_from_zero = all(c.is_splat(x, 0) for x in state)
 
     def step(index: Tensor, before: list[Tensor]) -> c.Iteration:
         time = steps - 1 - index if backwards else index
@@ -98,9 +103,11 @@ def _over_time(
         return c.Iteration([c.where(active, *pair) for pair in zip(after, before)], [c.where(active, after[0], 0)])
 
     state, (outputs,) = c.repeat(step, state, steps, _UNROLLED_STEPS)
+    # The specification leaves the state of an empty sequence open. ONNX Runtime gives 0.
     if lengths is not None:
-        # The specification leaves the state of an empty sequence open. ONNX Runtime gives 0.
         state = [c.where(lengths > 0, x, 0) for x in state]
+    elif not c.is_nonnegative(steps - 1) and not starts_from_zero:
+        state = [c.where(c.as_tensor(steps, c.I32) > 0, x, 0) for x in state]
     return [c.flip(outputs, 0) if backwards else outputs, *state]
 
 
@@ -119,6 +126,8 @@ class _Layer:
     layout: int = 0
     output_sequence: int = 0
     """Before opset 7, a hint that the first output is wanted."""
+    times: _Product = _times
+    """No attribute: ONNX Runtime's quantized LSTM multiplies in its own way."""
 
     def passes(self, recurrence: Tensor, bias: Tensor | None) -> list[_Pass]:
         if self.direction not in _DIRECTIONS:
@@ -133,9 +142,9 @@ class _Layer:
             raise InvalidModelError(f"it has {len(names)} activations, and needs {count * each}")
         functions = _activations(names, self.activation_alpha, self.activation_beta)
         halves = _parts(bias, 2)
+        own = [functions[i * each : (i + 1) * each] for i in range(count)]
         return [
-            _Pass(i, recurrence[i], halves[0][i], halves[1][i], functions[i * each : (i + 1) * each], self.clip)
-            for i in range(count)
+            _Pass(i, recurrence[i], halves[0][i], halves[1][i], own[i], self.clip, self.times) for i in range(count)
         ]
 
     def run(
@@ -164,7 +173,7 @@ class _Layer:
         if lengths is not None:
             lengths = c.cast(c.with_shape(lengths, shape[1:2], "sequence_lens"), c.I32)[:, None]
         results = [
-            _over_time(cell, _plus(_times(x, weights[i]), bias), [state[i] for state in states], lengths, backwards)
+            _over_time(cell, _plus(self.times(x, weights[i]), bias), [state[i] for state in states], lengths, backwards)
             for i, ((cell, bias), backwards) in enumerate(zip(cells, _DIRECTIONS[self.direction]))
         ]
         outputs, *last = zip(*results)
@@ -174,7 +183,7 @@ class _Layer:
 
 def _rnn_cell(own: _Pass) -> tuple[_Cell, Tensor]:
     def cell(x: Tensor, state: list[Tensor]) -> list[Tensor]:
-        return [own.activate(0, x + _times(state[0], own.recurrence))]
+        return [own.activate(0, x + own.times(state[0], own.recurrence))]
 
     return cell, own.input_bias + own.recurrent_bias
 
@@ -188,11 +197,11 @@ def _gru_cell(own: _Pass, linear_before_reset: int) -> tuple[_Cell, Tensor]:
     def cell(x: Tensor, state: list[Tensor]) -> list[Tensor]:
         (h,) = state
         gates, candidate = c.split(x, sizes, 1)
-        update, reset = _parts(own.activate(0, gates + _times(h, gate_weights)), 2)
+        update, reset = _parts(own.activate(0, gates + own.times(h, gate_weights)), 2)
         if linear_before_reset:
-            candidate += reset * _plus(_times(h, candidate_weights), candidate_bias)
+            candidate += reset * _plus(own.times(h, candidate_weights), candidate_bias)
         else:
-            candidate += _times(reset * h, candidate_weights)
+            candidate += own.times(reset * h, candidate_weights)
         return [(1 - update) * own.activate(1, candidate) + update * h]
 
     hoisted = c.concat([gate_bias, c.full([hidden], 0)], 0) if linear_before_reset else own.recurrent_bias
@@ -207,7 +216,7 @@ def _lstm_cell(own: _Pass, peepholes: Tensor | None, input_forget: int) -> tuple
     def cell(x: Tensor, state: list[Tensor]) -> list[Tensor]:
         h, memory = state
         # The weights' order: input, output, forget, candidate.
-        sums = _parts(x + _times(h, own.recurrence), 4)
+        sums = _parts(x + own.times(h, own.recurrence), 4)
 
         def gate(which: int, seen: Tensor) -> Tensor:
             return own.activate(0, sums[which] if peeps is None else sums[which] + peeps[which] * seen)

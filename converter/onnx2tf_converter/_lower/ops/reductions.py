@@ -8,9 +8,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from onnx2tf_converter import _core as c
-from onnx2tf_converter._core import Tensor
+from onnx2tf_converter._core import Tensor, integers
 
 _Reducer = Callable[[Tensor, Sequence[int], bool], Tensor]
+# Past this, a sum of squares overflows.
+_LARGEST_INT64_ROOT = 3.03e9
 
 
 def _reduction(reducer: _Reducer) -> Callable[..., Tensor]:
@@ -35,11 +37,41 @@ def _log_sum_exp(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
     return result if keepdims else c.squeeze(result, axes)
 
 
-ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum = (
-    _reduction(functools.partial(c.reduce, f"Reduce{name}")) for name in ("Max", "Mean", "Min", "Prod", "Sum")
+def _sum(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+    """Older XNNPACK leaves the sum of an empty axis unwritten, so a list that may be empty gains a zero.
+
+    Several dynamic axes are an image's, where the copy would cost too much.
+    """
+    dynamic = [axis for axis in axes if isinstance(x.shape[axis], c.Expr)]
+    if x.is_float and len(dynamic) == 1 and c.may_be_empty(x.shape[dynamic[0]]) and c.guards_empty_sizes():
+        x = c.pad(x, [(0, 1) if axis in dynamic else (0, 0) for axis in range(x.rank)])
+    return c.reduce_sum(x, axes, keepdims)
+
+
+def _mean(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+    """The mean of nothing is 0, as in ONNX Runtime. The kernel gives NaN."""
+    count = c.product(x.shape[axis] for axis in axes)
+    if x.is_float and c.may_be_empty(count) and c.guards_empty_sizes():
+        return _sum(x, axes, keepdims) / c.max_dim(count, 1)
+    return c.reduce_mean(x, axes, keepdims)
+
+
+def _euclidean_norm(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+    real = c.cast(x, c.F32)
+    norm = c.sqrt(c.reduce_sum(real * real, axes, keepdims))
+    if x.is_float:
+        return norm
+    wide = c.cast(x, c.I64)
+    exact = integers.square_root(c.reduce_sum(wide * wide, axes, keepdims))
+    return c.cast(c.where(norm < _LARGEST_INT64_ROOT, exact, c.cast(norm, c.I64)), x.dtype)
+
+
+ReduceMax, ReduceMin, ReduceProd = (
+    _reduction(functools.partial(c.reduce, f"Reduce{name}")) for name in ("Max", "Min", "Prod")
 )
+ReduceMean, ReduceSum = _reduction(_mean), _reduction(_sum)
 ReduceL1 = _reduction(lambda x, axes, keepdims: c.reduce_sum(abs(x), axes, keepdims))
-ReduceL2 = _reduction(_in_float(lambda x, axes, keepdims: c.sqrt(c.reduce_sum(x * x, axes, keepdims))))
+ReduceL2 = _reduction(_euclidean_norm)
 ReduceLogSum = _reduction(_in_float(lambda x, axes, keepdims: c.log(c.reduce_sum(x, axes, keepdims))))
 ReduceLogSumExp = _reduction(_in_float(_log_sum_exp))
 ReduceSumSquare = _reduction(lambda x, axes, keepdims: c.reduce_sum(x * x, axes, keepdims))

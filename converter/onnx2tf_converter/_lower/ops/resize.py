@@ -23,11 +23,13 @@ _GRIDS = ("half_pixel", "asymmetric", "align_corners")
 # The transforms whose step depends on the size, and not only on the scale.
 _STRETCHING = ("align_corners", "tf_crop_and_resize")
 _BUILTINS = {"nearest": "RESIZE_NEAREST_NEIGHBOR", "linear": "RESIZE_BILINEAR"}
+# This near to a half, a position is a tie that float32 has missed. Newer releases of ONNX Runtime hold so too.
+_TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "floor": c.floor,
     "ceil": c.ceil,
-    "round_prefer_floor": lambda x: c.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: c.floor(x + 0.5),
+    "round_prefer_floor": lambda x: c.floor(x) + c.ceil(x - c.floor(x) - (0.5 + _TIE)),
+    "round_prefer_ceil": lambda x: c.floor(x) + c.floor(x - c.floor(x) + (0.5 + _TIE)),
 }
 
 
@@ -56,7 +58,17 @@ class _Method:
         return c.clip(c.cast(rounded, c.I32), 0, axis.size - 1)
 
 
-def Upsample(x: Tensor, scales: Tensor | Sequence[float], *, mode: str = "nearest") -> Tensor:
+def Upsample(
+    x: Tensor,
+    scales: Tensor | Sequence[float] | None = None,
+    *,
+    mode: str = "nearest",
+    height_scale: float = 1.0,
+    width_scale: float = 1.0,
+) -> Tensor:
+    if scales is None:
+        # Before opset 7.
+        scales = [1.0, 1.0, height_scale, width_scale]
     factors = scales if isinstance(scales, Tensor) else c.constant(scales, c.F32)
     plan = _plan(x, range(x.rank), factors, None, "stretch")
     return _resize(x, plan, _Method("linear" if mode == "bilinear" else mode))

@@ -85,6 +85,9 @@ def Split(
     outputs: Sequence[bool],
 ) -> list[Tensor]:
     size, count = x.shape[x.axis(axis)], len(outputs)
+    if isinstance(split, Tensor) and split.is_float:
+        # Opset 1 gives the sizes in the type of `x`.
+        split = c.cast(split, c.I32)
     if split is not None and (sizes := c.dims_of(split)):
         pass
     elif num_outputs is None:
@@ -101,5 +104,9 @@ def Expand(x: Tensor, shape: Tensor) -> Tensor:
     return c.expand(x, c.dims_of(shape))
 
 
-def Tile(x: Tensor, repeats: Tensor) -> Tensor:
+def Tile(x: Tensor, repeats: Tensor, axis: Tensor | None = None) -> Tensor:
+    if axis is not None:
+        # Opset 1 repeats along one axis, and gives both numbers in the type of `x`.
+        along, count = x.axis(c.int_of(c.cast(axis, c.I32), "axis")), c.dim_of(c.cast(repeats, c.I32), "tiles")
+        return c.tile(x, [count if at == along else 1 for at in range(x.rank)])
     return c.tile(x, c.dims_of(repeats))

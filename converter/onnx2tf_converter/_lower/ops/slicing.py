@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
+from onnx2tf_converter._core.selection import END
 from onnx2tf_converter._errors import InvalidModelError
 
 
@@ -16,7 +17,8 @@ def Slice(
     axes: Tensor | Sequence[int] | None = None,
     steps: Tensor | None = None,
 ) -> Tensor:
-    first, last = c.dims_of(starts), c.dims_of(ends)
+    count = _count_of_bounds(x, starts, ends, axes, steps)
+    first, last = _bounds(starts, count, 0), _bounds(ends, count, END)
     cut = c.normal_axes(range(len(first)) if axes is None else c.ints_of(axes, "axes"), x.rank)
     strides = [1] * len(first) if steps is None else c.ints_of(steps, "steps")
     if len({len(cut), len(first), len(last), len(strides)}) > 1:
@@ -30,6 +32,19 @@ def Slice(
     return c.slice_axes(x, spans)
 
 
+def _count_of_bounds(x: Tensor, *parameters: Tensor | Sequence[int] | None) -> int:
+    """How many axes are sliced, if any parameter shows it. Otherwise all may be."""
+    lengths = [given.size if isinstance(given, Tensor) else len(given) for given in parameters if given is not None]
+    return next((length for length in lengths if isinstance(length, int)), x.rank)
+
+
+def _bounds(given: Tensor | Sequence[int], count: int, whole_axis: int) -> list[c.Dim]:
+    """The starts or the ends. A vector that was itself sliced at run time has no known length, so it is filled up."""
+    if isinstance(given, Tensor) and not c.is_static(given.shape):
+        given = c.narrow(c.concat([c.flatten(given), c.full([count], whole_axis, given.dtype)], 0), 0, 0, count)
+    return c.dims_of(given)
+
+
 def Gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = x.axis(axis)
     if indices.rank == 0 and indices.const is not None and not c.is_static([x.shape[axis]]):
@@ -39,14 +54,16 @@ def Gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 def Pad(
     x: Tensor,
-    pads: Tensor | Sequence[int],
+    pads: Tensor | Sequence[int] | None = None,
     constant_value: Tensor | None = None,
     axes: Tensor | None = None,
     *,
     mode: str = "constant",
     value: float = 0.0,
+    paddings: Sequence[int] = (),
 ) -> Tensor:
-    amounts = c.dims_of(pads)
+    """`paddings` is opset 1's name for `pads`."""
+    amounts = c.dims_of(paddings if pads is None else pads)
     padded = list(range(x.rank)) if axes is None else c.normal_axes(c.ints_of(axes, "axes"), x.rank)
     if len(amounts) != 2 * len(padded):
         raise InvalidModelError(f"it has {len(amounts)} pads for {len(padded)} axes")

@@ -46,8 +46,11 @@ def _cast(out: SubgraphWriter, node: ir.Node) -> None:
     _convert(out, required(node), node.outputs[0])
 
 
-def _round_to_half(out: SubgraphWriter, node: ir.Node) -> None:
-    _convert(out, _convert(out, required(node), out.temp(node.outputs[0], ir.DataType.FLOAT16)), node.outputs[0])
+def _round_to(dtype: ir.DataType) -> Write:
+    def write(out: SubgraphWriter, node: ir.Node) -> None:
+        _convert(out, _convert(out, required(node), out.temp(node.outputs[0], dtype)), node.outputs[0])
+
+    return write
 
 
 def _clip(out: SubgraphWriter, node: ir.Node) -> None:
@@ -151,7 +154,8 @@ KERNELS = {
     "Or": Kernel(direct("LOGICAL_OR"), LOGICAL, 4),
     "PRelu": Kernel(direct("PRELU"), FLOAT, 4, IntegerRule(Scaling.RESCALED, (0, 1), int16=False)),
     "Pow": Kernel(direct("POW"), FLOAT, 4),
-    "RoundToHalf": Kernel(_round_to_half, FLOAT, ANY_RANK),
+    "RoundToBfloat": Kernel(_round_to(ir.DataType.BFLOAT16), FLOAT, ANY_RANK),
+    "RoundToHalf": Kernel(_round_to(ir.DataType.FLOAT16), FLOAT, ANY_RANK),
     "Sign": Kernel(direct("SIGN"), FLOAT, ANY_RANK),
     "Sub": Kernel(_arithmetic("SUB", "Sub"), ARITHMETIC, 6, _ADDS),
     "Where": Kernel(direct("SELECT_V2"), STORABLE, 5, IntegerRule(Scaling.SHARED, (1, 2))),

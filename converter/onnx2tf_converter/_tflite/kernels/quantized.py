@@ -10,7 +10,7 @@ from onnx2tf_converter import _graph
 from onnx2tf_converter._core import I8, I16
 from onnx2tf_converter._graph import attr, const_of, required
 from onnx2tf_converter._tflite.kernels.common import ANY_RANK, FLOAT, direct
-from onnx2tf_converter._tflite.quantization import Quantization, with_quantization
+from onnx2tf_converter._tflite.quantization import Quantization, packed_int4, with_quantization
 from onnx2tf_converter._tflite.writer import Kernel, SubgraphWriter
 
 
@@ -23,7 +23,11 @@ def _dequantize(out: SubgraphWriter, node: ir.Node) -> None:
     # The parameters belong to the tensor, so it is a new one even where the bytes are shared.
     stored = out.temp(levels.shape, ir.DataType.INT8)
     table = out.table.tensors[out.tensor(stored)]
-    table.buffer, table.quantization = out.model.buffer(levels), parameters
+    table.quantization = parameters
+    if attr(node, "bits") == 4:
+        table.type, table.buffer = schema.TensorType.INT4, out.model.buffer(packed_int4(levels))
+    else:
+        table.buffer = out.model.buffer(levels)
     (result,) = node.outputs
     if result.is_graph_output():
         # XNNPACK unpacks the weights into memory of its own, and would leave an output unwritten.

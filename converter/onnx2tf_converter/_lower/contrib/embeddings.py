@@ -1,0 +1,109 @@
+"""BERT's embedding layer, and rotary embeddings."""
+
+from __future__ import annotations
+
+from onnx2tf_converter import _core as c
+from onnx2tf_converter._core import Tensor
+from onnx2tf_converter._errors import InvalidModelError
+from onnx2tf_converter._lower.contrib.common import refuse_features
+from onnx2tf_converter._lower.ops import attention, normalization, quantization
+
+
+def _rows(table: Tensor, ids: Tensor, name: str) -> Tensor:
+    return c.gather(c.with_shape(table, [None, None], name), c.cast(ids, c.I32), 0)
+
+
+def _positions(ids: Tensor) -> Tensor:
+    return c.arange(c.with_shape(ids, [None, None], "input_ids").shape[1])
+
+
+def _lengths(ids: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return c.full(ids.shape[:1], 0, c.I32)
+    return c.reduce_sum(c.cast(c.equal(c.with_shape(mask, ids.shape, "mask"), 1), c.I32), [1], keepdims=False)
+
+
+def EmbedLayerNormalization(
+    ids: Tensor,
+    segment_ids: Tensor | None,
+    words: Tensor,
+    positions: Tensor,
+    segments: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Tensor]:
+    """`mask_index_type` only guides ONNX Runtime's shape inference."""
+    counted = _positions(ids)
+    total = _rows(words, ids, "word_embedding")
+    total += _rows(positions, counted if position_ids is None else position_ids, "position_embedding")
+    if (segments is None) != (segment_ids is None):
+        raise InvalidModelError("it needs both of segment_ids and segment_embedding, or neither")
+    if segments is not None and segment_ids is not None:
+        total += _rows(segments, c.with_shape(segment_ids, ids.shape, "segment_ids"), "segment_embedding")
+    total = c.with_shape(total, [*ids.shape, None], "position_ids")
+    return [normalization.LayerNormalization(total, gamma, beta, epsilon=epsilon)[0], _lengths(ids, mask), total]
+
+
+def QEmbedLayerNormalization(
+    ids: Tensor,
+    segment_ids: Tensor | None,
+    words: Tensor,
+    positions: Tensor,
+    segments: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None,
+    *parameters: Tensor | None,
+    epsilon: float = 1e-12,
+) -> list[Tensor]:
+    """`parameters` are the five scales and then the five zero points. Only the rows that are read are dequantized."""
+
+    def real(levels: Tensor, slot: int) -> Tensor:
+        scale = parameters[slot] if len(parameters) == 10 else None
+        if scale is None:
+            raise InvalidModelError("a scale or zero point of its tables is missing")
+        return quantization.DequantizeLinear(levels, scale, parameters[5 + slot])
+
+    total = real(_rows(words, ids, "word_embedding"), 0) + real(
+        _rows(positions, _positions(ids), "position_embedding"), 1
+    )
+    if segments is not None and segment_ids is not None:
+        total += real(_rows(segments, c.with_shape(segment_ids, ids.shape, "segment_ids"), "segment_embedding"), 2)
+    normalized = normalization.LayerNormalization(total, real(gamma, 3), real(beta, 4), epsilon=epsilon)[0]
+    return [normalized, _lengths(ids, mask)]
+
+
+def RotaryEmbedding(
+    x: Tensor,
+    position_ids: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    interleaved: int = 0,
+    is_packed_batching: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+) -> Tensor:
+    """A single position is that of the first token."""
+    refuse_features(is_packed_batching=is_packed_batching, scale=scale != 1)
+    if x.rank not in (3, 4) or cos.rank != 2 or cos.shape[1] == 0:
+        raise InvalidModelError(f"it cannot rotate {x} by a cos_cache of shape {list(cos.shape)}")
+    if position_ids.rank < 2:
+        position_ids = c.cast(c.reshape(position_ids, [1, 1]), c.I32) + c.arange(x.shape[-2])
+    if x.rank == 3 and not rotary_embedding_dim:
+        num_heads = int(x.shape[2] // (2 * cos.shape[1]))
+    return attention.RotaryEmbedding(
+        x,
+        cos,
+        sin,
+        position_ids,
+        interleaved=interleaved,
+        num_heads=num_heads,
+        rotary_embedding_dim=rotary_embedding_dim,
+    )
