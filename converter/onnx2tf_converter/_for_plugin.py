@@ -23,7 +23,7 @@ from onnx2tf_converter._tflite.versions import Requirement, runtime_requirements
 
 if TYPE_CHECKING:
     from onnx2tf_converter._from_tensorflow.model import translate
-    from onnx2tf_converter._from_tensorflow.sources import Traced, trace
+    from onnx2tf_converter._from_tensorflow.sources import Traced, loaded, signature_names, trace
     from onnx2tf_converter._tf import operator_counts, tf
 
 __all__ = [
@@ -46,12 +46,14 @@ __all__ = [
     "is_float",
     "is_skipped_folder",
     "load_model",
+    "loaded",
     "operator_counts",
     "read_calibration",
     "read_origins",
     "read_whole",
     "runtime_requirements",
     "serialize",
+    "signature_names",
     "suggest",
     "takes_generator",
     "tensorflow_format",
@@ -65,7 +67,9 @@ __all__ = [
 # These modules import TensorFlow, which is optional and takes seconds, so they load on first use.
 _NEEDING_TENSORFLOW = {
     "Traced": "_from_tensorflow.sources",
+    "loaded": "_from_tensorflow.sources",
     "operator_counts": "_tf",
+    "signature_names": "_from_tensorflow.sources",
     "tf": "_tf",
     "trace": "_from_tensorflow.sources",
     "translate": "_from_tensorflow.model",

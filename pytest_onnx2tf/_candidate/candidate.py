@@ -145,6 +145,8 @@ def describe(artifact: Artifact) -> Candidate:
 def at_signature(worker: Worker, candidate: Candidate, wanted: str | None, model: Model) -> Candidate:
     """The candidate as if it had only the signature to check, so that no later step need know of the others."""
     signatures = candidate.signatures
+    if wanted == model.signature and len(signatures) < 2:
+        wanted = None  # It chose among the source's, and a conversion of one signature gives it another name.
     if wanted is not None and candidate.artifact.kind != "tflite":
         raise UsageError(f"signature={wanted!r} is for TFLite, and the candidate is {candidate.artifact.kind!r}.")
     chosen = choose(signatures, wanted, [*model.inputs, *model.outputs])

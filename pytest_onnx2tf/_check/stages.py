@@ -52,7 +52,7 @@ class _Ended(Exception):
 def run(worker: Worker, model: ModelLike, options: Options, conversions: dict[str, Candidate]) -> Record:
     """Check one model. Its conversion is taken from ``conversions``, by the model's SHA-256, or is left there."""
     started = time.perf_counter()
-    with as_usage_errors(), open_model(worker, model) as opened:
+    with as_usage_errors(), open_model(worker, model, options.signature) as opened:
         record = _Check(worker, opened, options, conversions).run()
     return replace(record, seconds=time.perf_counter() - started)
 

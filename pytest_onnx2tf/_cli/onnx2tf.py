@@ -64,7 +64,7 @@ class _Job:
     avoided: list[str]
 
     def convert(self, **keywords: Any) -> Any:
-        common = {"io_layout": self.layouts, "input_shapes": self.shapes}
+        common: dict[str, Any] = {"io_layout": self.layouts, "input_shapes": self.shapes}
         return convert(self.model.source, grouped_conv=not self.args.disable_group_convolution, **common, **keywords)
 
     def tflite(self, real_dtypes: Any = (), **keywords: Any) -> Conversion:

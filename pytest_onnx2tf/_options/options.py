@@ -40,7 +40,7 @@ class Options(DeclaredOptions):
         because="a finished file leaves nothing to convert",
     )
     signature: str | None = option(
-        kinds.NAME, "which signature of the file to run, if not serving_default or its only one"
+        kinds.NAME, "which signature of the file or the SavedModel to run, if not serving_default or the only one"
     )
     converter: Any = option(
         kinds.any_value("SPEC"),

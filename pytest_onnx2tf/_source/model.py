@@ -34,6 +34,8 @@ class Model:
 
     reference: Reference | None = None
     """Set for a model that is not ONNX. Only this can run its ``source``, and nothing can look inside it."""
+    signature: str | None = None
+    """Which of a SavedModel's signatures this is, if one was chosen."""
 
     @as_usage_errors()
     def __init__(self, model: ModelLike) -> None:

@@ -51,35 +51,71 @@ TENSORFLOW = Reference("TensorFlow", _load_reference)
 
 
 class TensorFlowModel(Model):
-    """Its ``source`` is the path of a SavedModel or a Keras file, and only TensorFlow says what it computes.
+    """Its ``source`` is the path of a TensorFlow model, and only TensorFlow says what it computes.
 
     Its ``proto`` is a translation, read to choose inputs and to notice weak outputs, and never run.
     """
 
-    def __init__(self, worker: Worker, path: Path, label: str) -> None:
-        try:
+    def __init__(self, worker: Worker, path: Path, label: str, signature: str | None = None) -> None:
+        with _as_reference(label):
             super().__init__(worker.call(_outline, path))
-        except TaskFailed as failure:
-            if isinstance(failure.error, ModelFileError | OptionError):
-                raise failure.error from None
-            raise UsageError(f"{label} cannot be the reference: {failure}") from None
-        self.source, self.label, self.reference = path, label, TENSORFLOW
+        self.source, self.label, self.reference, self.signature = path, label, TENSORFLOW, signature
 
 
 @contextmanager
-def open_model(worker: Worker, model: Any) -> Iterator[Model]:
-    """For the parent: an ONNX model, or a TensorFlow one. That reaches the worker as a folder if it is an object."""
-    if isinstance(model, str | os.PathLike) and is_tensorflow_path(Path(model)):
-        yield TensorFlowModel(worker, Path(model).absolute(), os.fspath(model))
-    elif "tensorflow" in sys.modules and (callable(model) or hasattr(model, "signatures")):
-        from onnx2tf_converter._for_plugin import trace
+def _as_reference(label: str) -> Iterator[None]:
+    try:
+        yield
+    except TaskFailed as failure:
+        if isinstance(failure.error, ModelFileError | OptionError):
+            raise failure.error from None
+        raise UsageError(f"{label} cannot be the reference: {failure}") from None
 
-        with tempfile.TemporaryDirectory(prefix="pytest-onnx2tf-") as folder:
-            trace(model).save(folder)
-            name = getattr(model, "__name__", None) or getattr(model, "name", None)
-            yield TensorFlowModel(worker, Path(folder), f"the model {name!r}" if isinstance(name, str) else "the model")
-    else:
+
+@contextmanager
+def open_model(worker: Worker, model: Any, signature: str | None = None) -> Iterator[Model]:
+    """For the parent: an ONNX model, or a TensorFlow one.
+
+    An object reaches the worker as a SavedModel. So does a ``signature`` that the model has, as that one's only
+    signature, so that no converter need know of the others.
+    """
+    is_path = isinstance(model, str | os.PathLike) and is_tensorflow_path(Path(model))
+    is_object = "tensorflow" in sys.modules and (callable(model) or hasattr(model, "signatures"))
+    if not (is_path or is_object):
         yield Model(model)
+        return
+    with tempfile.TemporaryDirectory(prefix="pytest-onnx2tf-") as folder:
+        if is_path:
+            path, label = Path(model).absolute(), os.fspath(model)
+            with _as_reference(label):
+                is_chosen = signature is not None and worker.call(_save_signature, path, signature, folder)
+        else:
+            path, label = Path(folder), _label(model)
+            is_chosen = signature is not None and _save_signature(model, signature, folder)
+            if not is_chosen:
+                from onnx2tf_converter._for_plugin import trace
+
+                trace(model).save(folder)
+        if is_chosen:
+            yield TensorFlowModel(worker, Path(folder), label, signature)
+        else:
+            yield TensorFlowModel(worker, path, label)
+
+
+def _label(model: Any) -> str:
+    name = getattr(model, "__name__", None) or getattr(model, "name", None)
+    return f"the model {name!r}" if isinstance(name, str) else "the model"
+
+
+def _save_signature(source: Any, signature: str, folder: str) -> bool:
+    """Whether the model has that signature. If not, the name may still be one of the candidate's."""
+    from onnx2tf_converter._for_plugin import loaded, signature_names, trace
+
+    model = loaded(source)
+    if signature not in signature_names(model):
+        return False
+    trace(model, signature=signature).save(folder)
+    return True
 
 
 def _outline(path: Path) -> bytes:

@@ -121,3 +121,16 @@ def test_the_marker_takes_tensorflow_on_both_sides(pytester, classifier):
         """
     )
     pytester.runpytest_inprocess().assert_outcomes(passed=2)
+
+
+def test_a_signature_is_chosen_in_the_source_and_in_the_file(tmp_path):
+    module = tf.Module()
+    module.weight = tf.Variable([1.0, -2.0, 3.0])
+    specs = [tf.TensorSpec([2, 3], name="x")]
+    scale, shift = (tf.function(lambda x, f=f: {"y": f(x, module.weight)}, specs) for f in (tf.multiply, tf.add))
+    tf.saved_model.save(module, tmp_path, {"serving_default": scale, "shift": shift})
+    both = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path)).convert()
+    scaling = convert(from_tensorflow(tmp_path)).tflite
+    assert check_parity(tmp_path, signature="shift").passed
+    assert check_parity(tf.saved_model.load(tmp_path), signature="shift", tflite=both).passed
+    assert check_parity(tmp_path, signature="shift", tflite=scaling).outcome == "mismatch"

@@ -99,8 +99,8 @@ def _matmul(
     adj_x: bool = False,
     adj_y: bool = False,
 ) -> ComplexValue:
-    flags = {"adj_x": transpose_a or adj_x, "adj_y": transpose_b or adj_y}
-    product = functools.partial(reductions.BatchMatMul, g, results=results, **flags)
+    flip_a, flip_b = transpose_a or adj_x, transpose_b or adj_y
+    product = functools.partial(reductions.BatchMatMul, g, adj_x=flip_a, adj_y=flip_b, results=results)
     return _times(g, _conjugate(g, a) if adj_x else a, _conjugate(g, b) if adj_y else b, product)
 
 

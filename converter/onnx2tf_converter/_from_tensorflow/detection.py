@@ -132,7 +132,8 @@ def CombinedNonMaxSuppression(
     clip_boxes: bool,
     expand: Expand,
 ) -> list[Value]:
-    kept = _suppress(g, *expand(_by_class, boxes, scores), class_limit, overlap, floor)
+    class_boxes, class_scores = expand(_by_class, boxes, scores)
+    kept = _suppress(g, class_boxes, class_scores, class_limit, overlap, floor)
 
     def best_of_all_classes(boxes: Tensor, scores: Tensor, kept: Tensor, class_limit: Tensor, total: Tensor) -> Any:
         batch, count, classes = sizes(scores)

@@ -30,7 +30,7 @@ from onnx2tf_converter._from_tensorflow.expansions import arithmetic, audio, gro
 
 def _operators(*families: ModuleType) -> dict[str, Callable[..., Any]]:
     """The functions that are named like operators, and the table `OTHERS`."""
-    found = {}
+    found: dict[str, Callable[..., Any]] = {}
     for family in families:
         found |= {name: x for name, x in vars(family).items() if name[0].isupper() and inspect.isfunction(x)}
         found |= getattr(family, "OTHERS", {})

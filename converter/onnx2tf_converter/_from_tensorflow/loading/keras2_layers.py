@@ -82,7 +82,7 @@ def with_keras_2_masking(layer: Any) -> Any:
     return layer
 
 
-class _Merge(tf.keras.layers.Layer):  # type: ignore[misc,name-defined]
+class _Merge(tf.keras.layers.Layer):  # type: ignore[misc]
     """In Keras 2 a step is masked if any input masks it, and masks do not change the values that are merged."""
 
     def __init__(self, merge: Any) -> None:
