@@ -212,17 +212,23 @@ class Binding:
         """Give each link its layout. Also say whether the unambiguous ones are channels-last, if there are any."""
         placed, evidence = [], set()
         for link, sizes, shape in zip(links, dims, shapes):
-            name, rank = link.spec.name, len(shape if sizes is None else sizes)
-            either = self._declared.accepts_either(name)
-            stated = self._stated(name, rank)
-            fitting = [identity(rank)] if sizes is None else list(_fitting(sizes, shape))
-            if outputs and not either and not (inputs_last or (inputs_last is None and rank > 3)):
-                fitting = [identity(rank)]  # With inputs as in ONNX, a permuted output is a leftover transpose.
-            perms = fitting if stated is None else [stated]
-            if len(perms) == 1 and len(set(_layouts(sizes or ()))) == 2 and (rank > 3 or perms[0] != identity(rank)):
-                evidence.add(perms[0] != identity(rank))
-            perm, other = (*perms, None)[:2] if perms else (identity(rank), None)
-            placed.append(replace(link, perm=perm or (), stated=stated is not None, other=other, either=either))
+            rank = len(shape if sizes is None else sizes)
+            either, stated = self._declared.accepts_either(link.spec.name), self._stated(link.spec.name, rank)
+            # With inputs as in ONNX, a permuted output is a leftover transpose.
+            follows_inputs = rank > 3 if inputs_last is None else inputs_last
+            if stated is not None:
+                perms = [stated]
+            elif sizes is None or (outputs and not either and not follows_inputs):
+                perms = [identity(rank)]
+            else:
+                perms = list(_fitting(sizes, shape))
+            perm = perms[0] if perms else identity(rank)
+            is_permuted = perm != identity(rank)
+            # Converters leave many tensors of rank 3 alone, so one in ONNX's layout says nothing of the others.
+            if len(perms) == 1 and len(_layouts(sizes or ())) == 2 and (rank > 3 or is_permuted):
+                evidence.add(is_permuted)
+            other = perms[1] if len(perms) > 1 else None
+            placed.append(replace(link, perm=perm, stated=stated is not None, other=other, either=either))
         last = any(evidence) if evidence else inputs_last
         return [link.flipped() if last else link for link in placed], last
 

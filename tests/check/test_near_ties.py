@@ -45,7 +45,17 @@ def pixels(g, scores, rounding="Identity"):
     return [g.Cast(getattr(g, rounding)(levels), to=onnx.TensorProto.UINT8)]
 
 
+def best_in_a_branch(g, scores, largest=1):
+    def branch(side):
+        inner = onnx.helper.make_node("TopK", [scores, g.constant([20])], [f"{side} values", side], largest=largest)
+        result = onnx.helper.make_tensor_value_info(side, onnx.TensorProto.INT64, [1, 20])
+        return onnx.helper.make_graph([inner], side, [], [result])
+
+    return [g.If(g.input(np.array(True)), then_branch=branch("then"), else_branch=branch("else"))]
+
+
 ENDINGS = {
+    "in a branch": (best_in_a_branch, {"largest": 0}),
     "TopK": (best_rows, {"largest": 0}),
     "ArgMax": (
         lambda g, scores, op="ArgMax": [getattr(g, op)(g.Reshape(scores, [50, 6]), axis=1)],

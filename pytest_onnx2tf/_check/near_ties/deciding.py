@@ -28,18 +28,19 @@ from pytest_onnx2tf._compare.measures import Difference, compare
 from pytest_onnx2tf._compare.precision import precision_of_value
 from pytest_onnx2tf._options.layout import channels_last
 from pytest_onnx2tf._record.record import Shape
-from pytest_onnx2tf._source.graph import Graph, attribute, name_of, reads
+from pytest_onnx2tf._source.graph import Graph, attribute, name_of, reads, walk
 from pytest_onnx2tf._source.model import Array, Sample, StoredModel, is_float
 from pytest_onnx2tf._source.references import Evaluator, Reference
 
-_DECIDING_NODES = frozenset(
-    {"TopK", "ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "Unique", "ThresholdedRelu", "Shrink"}
-    | {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Floor", "Ceil", "Round", "Sign", "Mod", "Atan"}
-)
+_RANKING_NODES = frozenset({"TopK", "ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression"})
+_DECIDING_NODES = _RANKING_NODES | {
+    *("Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "NonZero", "Unique", "ThresholdedRelu", "Shrink"),
+    *("Floor", "Ceil", "Round", "Sign", "Mod", "Atan"),
+}
 _DECIDING_OPERATORS = frozenset(
     {"TOPK_V2", "ARG_MAX", "ARG_MIN", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "WHERE", "UNIQUE", "WHILE"}
     | {"GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "EQUAL", "NOT_EQUAL", "FLOOR", "CEIL", "ROUND", "SIGN"}
-    | {"FLOOR_MOD", "FLOOR_DIV", "ATAN2", "CAST", "QUANTIZE"}
+    | {"FLOOR_MOD", "FLOOR_DIV", "ATAN2", "CAST", "QUANTIZE", "IF"}
 )
 # How far before a decision to look, in nodes of the model and in operators of the file, which has more.
 _NODES_BACK, _OPERATORS_BACK = 4, 12
@@ -82,7 +83,7 @@ def decisions(graph: Graph, outputs: Sequence[str]) -> list[list[NodeProto]]:
     depth: dict[str, int] = {}
     for node in (graph.nodes[index] for index in graph.upstream(outputs, live_only=True)):
         before = max((depth.get(name, 0) for name in reads(node)), default=0)
-        if _decides(node, outputs) and any(name in graph.live and name in graph.producer for name in node.input):
+        if _decides(node, outputs) and any(name in graph.live and name in graph.producer for name in reads(node)):
             if before == len(rounds):
                 rounds.append([])
             rounds[before].append(node)
@@ -94,7 +95,10 @@ def decisions(graph: Graph, outputs: Sequence[str]) -> list[list[NodeProto]]:
 def _decides(node: NodeProto, outputs: Sequence[str]) -> bool:
     if node.op_type == "Cast":
         return not is_float(np.dtype(helper.tensor_dtype_to_np_dtype(attribute(node, "to"))))
-    return node.op_type in _DECIDING_NODES or (node.op_type == "QuantizeLinear" and node.output[0] in outputs)
+    if node.op_type == "QuantizeLinear":
+        return node.output[0] in outputs
+    # Exporters put a detector's NMS into a branch or a loop, which then counts as one node.
+    return node.op_type in _DECIDING_NODES or any(inner.op_type in _RANKING_NODES for inner in walk([node]))
 
 
 class TieBreaker:
@@ -149,8 +153,8 @@ class TieBreaker:
 
     def _operands(self, node: NodeProto) -> Sequence[str]:
         """A phase jumps where the divisor changes its sign, and the quotients there are far apart."""
-        before = self._graph.node_behind(node.input[0])
-        return before.input if node.op_type == "Atan" and before and before.op_type == "Div" else node.input
+        before = self._graph.node_behind(node.input[0]) if node.op_type == "Atan" else None
+        return before.input if before is not None and before.op_type == "Div" else reads(node)
 
     def _walk_back(self, values: Sequence[str], stop: Container[str]) -> set[str]:
         """The computed values up to a few nodes before ``values``, and not beyond those at which to ``stop``."""
