@@ -19,9 +19,11 @@ Row = Sequence[str]
 
 
 def whole_number(text: str) -> int | None:
-    """Spreadsheets write 3 as 3.0 or 3,00 in a column that has a number format."""
-    match = re.fullmatch(r"([+-]?[0-9]+)([.,]0{1,2})?", text.strip())
-    return int(match[1]) if match else None
+    """Spreadsheets write 3 as 3.0 or 3,00, and NumPy as 3.000e+00. Whether 3.000 is 3 or 3000 cannot be told."""
+    if not re.fullmatch(r"[+-]?[0-9]+([.,]0{1,2}|([.,][0-9]+)?[eE][+-]?[0-9]{1,2})?", text.strip()):
+        return None
+    number = float(text.replace(",", "."))
+    return int(number) if number.is_integer() else None
 
 
 def read_table(path: Path) -> list[tuple[str, str]]:

@@ -120,9 +120,10 @@ def table(form, header="", end="\n"):
         table("{label}.0\t{stem}", "Label\tid\n"),
         table('"{name}\\{file}", {name}', "path, class\n"),
         table("{stem},{file},{name},{label}", ",image,class,class_id\n"),
+        "\n".join(f"{label:.18e}" for label in CLASSES),
         "label\n" + "\n".join(map(str, CLASSES)),
     ],
-    ids=["plain", "Excel", "German Excel", "tabs", "Windows paths", "pandas", "one column"],
+    ids=["plain", "Excel", "German Excel", "tabs", "Windows paths", "pandas", "savetxt", "one column"],
 )
 def test_a_table_gives_the_same_labels_however_it_was_saved(photos, text):
     path = photos["inputs"] / "labels.csv"
