@@ -161,20 +161,25 @@ def convert(
         core = build_core(model, io_layout, input_shapes, disabled, functions)
         note_runtime_limits(core.graph)
         expand_operators(core.graph, builder)
+        if builder.target.integer_activations is not None:
+            # A spelt-out hard-swish ends in a factor, which would cost an operator and a rounding.
+            folding = [step for step in _passes.BEFORE_LAYOUT if step.name == "fold_affine"]
+            _passes.run(folding, core.graph, _graph.CORE, disabled)
         choose_layouts(core.graph, disabled)
         if builder.target.gpu:
             suit_gpu(core.graph, builder)
         narrow_int64(core, io_dtypes)
         if not builder.target.requantizes:
             _quantize.handle_small_weights(core.graph, rescale=quantize == "float16" or builder.target.gpu)
-        if request is not None:
-            file = _quantize.quantize(core, builder, request, io_dtypes)
-            notes, transposes = (*builder.notes, *file.notes), remaining_transposes(core.graph)
-            losses = file.float_operators, file.worst_layers
-            return Conversion(file.tflite, dict(file.operators), transposes, notes, *losses)
-        _note_unused_quantization(builder)
-        tflite, operators = write_tflite(core, builder.target)
-    return Conversion(tflite, dict(operators), remaining_transposes(core.graph), tuple(builder.notes))
+        if request is None:
+            _note_unused_quantization(builder)
+            tflite, operators = write_tflite(core, builder.target)
+            return Conversion(tflite, dict(operators), remaining_transposes(core.graph), tuple(builder.notes))
+    # The collector runs again here, as a search leaves many graphs behind.
+    with builder.active():
+        file = _quantize.quantize(core, builder, request, io_dtypes)
+    notes, transposes = (*builder.notes, *file.notes), remaining_transposes(core.graph)
+    return Conversion(file.tflite, dict(file.operators), transposes, notes, file.float_operators, file.worst_layers)
 
 
 def _note_unused_quantization(builder: Builder) -> None:

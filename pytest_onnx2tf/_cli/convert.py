@@ -66,12 +66,6 @@ def run(args: argparse.Namespace) -> int:
 
             like = read_interface(args.like, model, keywords.get("io_layout"), keywords.get("input_shapes", {}))
             model, keywords, notes = like.model, like.convert_keywords(keywords), like.notes
-        if args.calibration is not None:
-            from onnx2tf_converter._for_plugin import load_model, read_calibration
-
-            keywords["calibration"] = list(
-                read_calibration(load_model(model, weights=False), args.calibration, keywords.get("input_shapes"))
-            )
         conversion = None if target == "onnx" else onnx2tf_converter.convert(model, **keywords)
     if conversion is None:
         write_file(args.output, serialized(model))
@@ -130,6 +124,7 @@ def _keywords(args: argparse.Namespace) -> dict[str, Any]:
         "grouped_conv": False if args.no_grouped_conv else None,
         "avoid": args.avoid and read_names(args.avoid),
         "quantize": args.quantize,
+        "calibration": args.calibration,
         "io_dtype": args.io_dtype and _io_dtypes(args.io_dtype),
         "keep_float": args.keep_float and read_names(args.keep_float),
         "min_snr": args.min_snr,

@@ -33,17 +33,12 @@ class Bundled(Converter):
 
     def _convert(self, request: Request) -> Artifact:
         from onnx2tf_converter import OptionError, convert
-        from onnx2tf_converter._for_plugin import load_model, read_calibration
 
         if own := {"io_layout", "input_shapes"} & request.options.keys():
             raise OptionError(f"{min(own)} is an option of the check itself", hint="Give it outside convert_options.")
         _check_options(convert, request)
         layout = request.layout.to_write()
-        options = dict(request.options)
-        if options.get("calibration") is not None:
-            model = load_model(request.model, weights=False)
-            options["calibration"] = list(read_calibration(model, options["calibration"], request.input_shapes))
-        result = convert(request.model, io_layout=layout, input_shapes=request.input_shapes, **options)
+        result = convert(request.model, io_layout=layout, input_shapes=request.input_shapes, **request.options)
         reasons = tuple(map(str, result.transposes))
         return Artifact("tflite", result.tflite, tuple(result.notes), IoLayout.parse(layout), reasons)
 

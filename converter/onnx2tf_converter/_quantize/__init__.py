@@ -6,22 +6,26 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnx2tf_converter import _graph
-from onnx2tf_converter._core import Builder
+from onnx2tf_converter._core import Builder, DType
 from onnx2tf_converter._errors import OptionError
 from onnx2tf_converter._io_dtypes import IoDtypes
 from onnx2tf_converter._lower.model import CoreModel
 from onnx2tf_converter._quantize import report, search
-from onnx2tf_converter._quantize.calibration import Calibration
+from onnx2tf_converter._quantize.calibration import Calibration, channel_statistics, first_samples
 from onnx2tf_converter._quantize.dynamic_scales import cancel_dynamic_scales
+from onnx2tf_converter._quantize.equalizing import equalize, find_stretches
 from onnx2tf_converter._quantize.forms import use_integer_forms
 from onnx2tf_converter._quantize.measuring import measure
 from onnx2tf_converter._quantize.quantizer import Quantizer
 from onnx2tf_converter._quantize.report import FloatOperator, LayerRounding
 from onnx2tf_converter._quantize.request import MODES, Request, read_request
+from onnx2tf_converter._quantize.running import Sample
 from onnx2tf_converter._quantize.samples import calibration_samples
 from onnx2tf_converter._quantize.selection import named_nodes
 from onnx2tf_converter._quantize.small_weights import handle_small_weights
@@ -37,6 +41,9 @@ __all__ = [
     "quantize",
     "read_request",
 ]
+
+# Fewer say too little of each channel.
+_MIN_SAMPLES_TO_EQUALIZE = 8
 
 
 @dataclass(frozen=True)
@@ -55,8 +62,11 @@ def quantize(core: CoreModel, builder: Builder, request: Request, io_dtypes: IoD
     kept = named_nodes(core, request.keep_float)
     calibration = None
     if request.calibration is not None:
+        samples = calibration_samples(request.calibration, core)
+        if request.activations is not None and not builder.model_quantizes:
+            samples = _equalize(core, samples, request.activations)
         calibration = Calibration(core, with_statistics=request.activations is not None)
-        calibration.read(calibration_samples(request.calibration, core))
+        calibration.read(samples)
     statistics = {} if calibration is None else calibration.statistics
     quantizer = Quantizer(
         core, builder.target, request, io_dtypes, statistics, kept, "weights" in builder.model_quantizes
@@ -77,6 +87,16 @@ def quantize(core: CoreModel, builder: Builder, request: Request, io_dtypes: IoD
         errors = measure(attempt.tflite, calibration.held_out or calibration.examples, by_axis=True)
         notes += report.loss_notes(attempt, quantizer, errors, worst)
     return QuantizedFile(attempt.tflite, attempt.operators, tuple(notes), left, worst)
+
+
+def _equalize(core: CoreModel, samples: Iterator[tuple[str, Sample]], dtype: DType) -> Iterator[tuple[str, Sample]]:
+    """By the first samples. Returns them all again."""
+    stretches = find_stretches(core.graph)
+    first = first_samples(samples) if stretches else []
+    if len(first) >= _MIN_SAMPLES_TO_EQUALIZE:
+        observed = [value for stretch in stretches for value in stretch.observed]
+        equalize(core.graph, stretches, channel_statistics(core, observed, first), dtype)
+    return itertools.chain(first, samples)
 
 
 def _require_scales(core: CoreModel, request: Request) -> None:

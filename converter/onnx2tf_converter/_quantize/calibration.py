@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,12 +16,13 @@ from onnx2tf_converter._graph import Array
 from onnx2tf_converter._lower.model import CoreModel
 from onnx2tf_converter._quantize.nodes import is_real, readers, real_results, weights_of
 from onnx2tf_converter._quantize.running import LoadedFile, RunFailure, Sample, with_progress
-from onnx2tf_converter._quantize.statistics import Statistics
+from onnx2tf_converter._quantize.statistics import ChannelStatistics, Statistics
 from onnx2tf_converter._tflite.kernels import KERNELS
 from onnx2tf_converter._tflite.model import write_tflite
 
 _HELD_OUT_EVERY = 4
 _MAX_KEPT = 16
+_MAX_FIRST = 32
 _MAX_KEPT_BYTES = 128 * 2**20
 
 
@@ -102,13 +104,7 @@ class Calibration:
     def _run(self, label: str, sample: Sample, *, record: bool) -> Example:
         assert self._file is not None
         graph = self._core.graph
-        try:
-            results = self._file.run(sample)
-        except RunFailure as failure:
-            where = "" if failure.node is None else f": it fails at node {failure.node!r}"
-            raise OptionError(
-                f"the model cannot run on {label}{where}", hint="Check that its sizes and indices suit the model."
-            ) from failure
+        results = _run(self._file, label, sample)
         outputs = [next(results) for _ in graph.outputs]
         if record:
             self._record(dict(zip((*graph.inputs, *graph.outputs), (*sample.values(), *outputs))).items())
@@ -119,6 +115,39 @@ class Calibration:
         for value, array in arrays:
             if value in self.statistics:
                 self.statistics[value].add(array)
+
+
+def channel_statistics(
+    core: CoreModel, values: Sequence[ir.Value], samples: Iterable[tuple[str, Sample]]
+) -> dict[ir.Value, ChannelStatistics]:
+    """Of values that are no outputs."""
+    file, found = LoadedFile(_with_outputs(core, values)), {}
+    for label, sample in samples:
+        results = itertools.islice(_run(file, label, sample), len(core.graph.outputs), None)
+        for value, seen in zip(values, map(ChannelStatistics.of, results)):
+            found[value] = found[value].merged(seen) if value in found else seen
+    return found
+
+
+def first_samples(samples: Iterator[tuple[str, Sample]]) -> list[tuple[str, Sample]]:
+    """As many as may be held in memory."""
+    first, size = [], 0
+    for label, sample in itertools.islice(samples, _MAX_FIRST):
+        first.append((label, sample))
+        size += sum(array.nbytes for array in sample.values())
+        if size > _MAX_KEPT_BYTES:
+            break
+    return first
+
+
+def _run(file: LoadedFile, label: str, sample: Sample) -> Iterator[Array]:
+    try:
+        return file.run(sample)
+    except RunFailure as failure:
+        where = "" if failure.node is None else f": it fails at node {failure.node!r}"
+        raise OptionError(
+            f"the model cannot run on {label}{where}", hint="Check that its sizes and indices suit the model."
+        ) from failure
 
 
 class _Spread:

@@ -17,10 +17,6 @@ from onnx2tf_converter._tflite.expansions import rewrite_nodes
 _MAX_JOINED = 10
 
 
-def _hard_swish(x: Tensor) -> Tensor:
-    return x * (c.elementwise("Add", x, 3, activation="RELU6") * (1 / 6))
-
-
 def _times_reciprocal(x: Tensor, divisor: Tensor, **fused: str) -> Tensor:
     return c.elementwise("Mul", x, 1 / divisor, **fused)
 
@@ -39,8 +35,6 @@ def _form_of(node: ir.Node) -> Callable[..., Tensor] | None:
     if not is_real(node.outputs[0]):
         return None
     match node.op_type:
-        case "HardSwish":
-            return _hard_swish
         case "Neg":
             return lambda x: x * -1
         case "Div" if (divisor := const_of(node.inputs[1])) is not None and np.isfinite(1 / divisor).all():

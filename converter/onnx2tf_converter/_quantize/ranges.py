@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnx2tf_converter import _graph
 from onnx2tf_converter._core import I8, DType
 from onnx2tf_converter._graph import Array, const_of
-from onnx2tf_converter._passes.matching import producer_of, scalar, with_constant
+from onnx2tf_converter._passes.matching import producer_of, with_constant
 from onnx2tf_converter._quantize import nodes
 from onnx2tf_converter._quantize.nodes import UNBOUNDED, Range
 from onnx2tf_converter._quantize.statistics import Statistics
@@ -66,7 +66,7 @@ def calibrated_ranges(
     for node in reversed(graph):
         if nodes.scaling_of(node) in (Scaling.KEPT, Scaling.SHARED) and interface.intersection(node.outputs):
             interface.update(nodes.real_operands(node))
-    telling, ranges = _telling_ranges(graph, dtype), {}
+    telling, ranges = telling_ranges(graph, dtype), {}
     for value, seen in statistics.items():
         bounds = telling.get(value, UNBOUNDED)
         extremes = _clamped(seen.range, bounds)
@@ -87,7 +87,7 @@ def _union(spans: Iterable[Range]) -> Range:
     return min(lows), max(highs)
 
 
-def _telling_ranges(graph: ir.Graph, dtype: DType) -> dict[ir.Value, Range]:
+def telling_ranges(graph: ir.Graph, dtype: DType) -> dict[ir.Value, Range]:
     """For each computed value, the range beyond which all values are the same to its readers."""
     # Past this, a sigmoid is within half a step of 0 or 1.
     flat = 6.3 if dtype == I8 else 11.1
@@ -107,7 +107,7 @@ def _told_apart(reader: ir.Node, x: ir.Value, telling: Mapping[ir.Value, Range],
     low, high = _clamped(after, nodes.bounds_of(reader))
     if rule.scaling in (Scaling.KEPT, Scaling.SHARED) and rule.clamps_early:
         return low, high
-    found = with_constant(reader) if reader.op_type in ("Add", "Mul") else None
+    found = with_constant(reader) if reader.op_type == "Add" else None
     match reader.op_type:
         case "Sigmoid":
             return -flat, flat
@@ -117,8 +117,8 @@ def _told_apart(reader: ir.Node, x: ir.Value, telling: Mapping[ir.Value, Range],
             return -flat, math.inf
         case "Add" if found is not None and np.isfinite(found[1]).all():
             return low - float(found[1].max()), high - float(found[1].min())
-        case "Mul" if found is not None and 0 < (factor := scalar(_other_operand(reader, x)) or 0) < math.inf:
-            return low / factor, high / factor
+        case "Mul" if (factors := _positive_factors(reader, x)) is not None:
+            return float((low / factors).min()), float((high / factors).max())
         case "Mul":
             return _zero_below(_other_operand(reader, x), x, flat), math.inf
     return UNBOUNDED
@@ -130,16 +130,27 @@ def _other_operand(node: ir.Node, value: ir.Value) -> ir.Value:
 
 def _zero_below(gate: ir.Value, x: ir.Value, flat: float) -> float:
     """The value of `x` below which `gate` is 0, if it is the gate of a swish or a hard-swish of `x`."""
-    node = producer_of(gate, "Add", "Mul", "Sigmoid")
+    node = producer_of(gate, "Add", "Sigmoid")
     if node is None:
         return -math.inf
     if node.op_type == "Sigmoid":
-        return -flat if node.inputs[0] is x else -math.inf
-    if (found := with_constant(node)) is None:
+        operand, limit = _graph.required(node), -flat
+    elif (found := with_constant(node)) is not None and nodes.bounds_of(node)[0] == 0:
+        operand, limit = found[0], -float(found[1].max())
+    else:
         return -math.inf
-    if node.op_type == "Mul":
-        return _zero_below(found[0], x, flat)
-    return -float(found[1].max()) if found[0] is x and nodes.bounds_of(node)[0] == 0 else -math.inf
+    if operand is x:
+        return limit
+    scaled = producer_of(operand, "Mul")
+    factors = scaled and _positive_factors(scaled, x)
+    return -math.inf if factors is None else float((limit / factors).min())
+
+
+def _positive_factors(product: ir.Node, x: ir.Value) -> Array | None:
+    found = with_constant(product)
+    if found is None or found[0] is not x or not found[1].size:
+        return None
+    return found[1] if found[1].min() > 0 and found[1].max() < math.inf else None
 
 
 def implied_ranges(graph: ir.Graph) -> dict[ir.Value, Range]:

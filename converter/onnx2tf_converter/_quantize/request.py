@@ -28,7 +28,9 @@ class Request:
         return _ACTIVATIONS.get(self.mode)
 
     def applied_to(self, target: Target) -> Target:
-        return replace(target, requantizes=self.mode != "float16", integer_activations=self.activations)
+        # XNNPACK takes no int8 HARD_SWISH, and does take the operators that spell it out.
+        avoid = target.avoid if self.activations is None else target.avoid | {"HARD_SWISH"}
+        return replace(target, avoid=avoid, requantizes=self.mode != "float16", integer_activations=self.activations)
 
 
 def read_request(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
 
-from onnx2tf_converter._core import I16, DType
+from onnx2tf_converter._core import I8, I16, DType
 from onnx2tf_converter._graph import Array, const_of
+from onnx2tf_converter._passes.matching import with_constant
 from onnx2tf_converter._quantize import nodes
 from onnx2tf_converter._quantize.nodes import Range
 from onnx2tf_converter._quantize.selection import Reasons
@@ -40,6 +41,8 @@ def covering(span: Range, dtype: DType) -> Quantization:
 
 
 def covering_constant(array: Array, dtype: DType) -> Quantization:
+    if array.size > 1 and (unit := _common_unit(array)) is not None:
+        return Quantization(dtype, as_scale(unit))
     return covering((float(array.min(initial=0)), float(array.max(initial=0))), dtype)
 
 
@@ -70,7 +73,7 @@ def plan_integers(
 
 def _choose_scales(graph: ir.Graph, ranges: Mapping[ir.Value, Range], plan: IntegerPlan, dtype: DType) -> None:
     """From the outputs back, so that a value can be made at once in the scale that its readers need."""
-    asked: dict[ir.Node, Quantization] = {}
+    asked: dict[ir.Node, Quantization | None] = {}
 
     def choose(value: ir.Value, may_clip: bool) -> bool:
         """Returns whether the scale is one that a reader asks for."""
@@ -98,8 +101,45 @@ def _choose_scales(graph: ir.Graph, ranges: Mapping[ir.Value, Range], plan: Inte
             shares = rule.scaling is Scaling.SHARED or (rule.scaling is Scaling.KEPT and all(imposed))
             if shares and len(scales) == 1 and (scale := scales.pop()) is not None:
                 asked[node] = scale
+            elif node.op_type == "Mul" and results[0] in plan.scales:
+                asked[node] = _before_scaling(node, plan.scales[results[0]])
+            elif node.op_type in ("Add", "Sub") and dtype == I8 and not imposed[0]:
+                if (pair := _around_shift(node, ranges)) is not None:
+                    asked[node], plan.scales[results[0]] = pair
     for value in filter(nodes.is_real, graph.inputs):
         choose(value, may_clip=_has_own_scale(value))
+
+
+def _before_scaling(node: ir.Node, result: Quantization) -> Quantization | None:
+    """The operand's scale at which multiplying by one number leaves the integers as they are."""
+    found = with_constant(node)
+    if found is None or found[1].size != 1 or not found[1].item() > 0 or nodes.bounds_of(node) != nodes.UNBOUNDED:
+        return None
+    return replace(result, scale=as_scale(result.scale / found[1].item()))
+
+
+def _around_shift(node: ir.Node, ranges: Mapping[ir.Value, Range]) -> list[Quantization] | None:
+    """For the operand and the result of adding a constant: one scale, of which the constant is a multiple.
+
+    A second rounding would move all the zeros of a sparse tensor alike, and the next layer would add their errors up.
+    """
+    found = with_constant(node)
+    if found is None or nodes.bounds_of(node) != nodes.UNBOUNDED or not {found[0], node.outputs[0]} <= ranges.keys():
+        return None
+    spans, unit = [ranges[found[0]], ranges[node.outputs[0]]], _common_unit(found[1])
+    if unit is None or not (steps := math.floor(unit / max(covering(span, I8).scale for span in spans))):
+        return None
+    scale = as_scale(unit / steps)
+    return [Quantization(I8, scale, min(math.ceil(max(-low, 0) / scale), 255) - 128) for low, _ in spans]
+
+
+def _common_unit(array: Array) -> float | None:
+    """The least magnitude in a constant, if all its entries are that times a small whole number."""
+    unit = float(np.abs(array).min(initial=math.inf))
+    if not _MIN_SCALE < unit < math.inf:
+        return None
+    multiples = array / np.float32(unit)
+    return unit if np.abs(multiples).max() <= 127 and (multiples == np.rint(multiples)).all() else None
 
 
 def _has_own_scale(value: ir.Value) -> bool:

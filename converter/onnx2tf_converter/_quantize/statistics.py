@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,3 +58,27 @@ class Statistics:
         (used,) = np.nonzero(self._counts)
         used = used[np.argsort(_CENTRES[used])]
         return np.clip(_CENTRES[used].astype(np.float64), self.low, self.high), self._counts[used].astype(np.float64)
+
+
+@dataclass
+class ChannelStatistics:
+    """Along the last axis."""
+
+    low: Array
+    high: Array
+    mean_square: Array
+    samples: int = 1
+
+    @classmethod
+    def of(cls, array: Array) -> ChannelStatistics:
+        rows = array.reshape(-1, array.shape[-1])
+        energy = np.einsum("rc,rc->c", rows, rows) / max(len(rows), 1)
+        return cls(rows.min(0, initial=0), rows.max(0, initial=0), energy.astype(np.float64))
+
+    def merged(self, other: ChannelStatistics) -> ChannelStatistics:
+        samples = self.samples + other.samples
+        energy = (self.mean_square * self.samples + other.mean_square * other.samples) / samples
+        return ChannelStatistics(np.minimum(self.low, other.low), np.maximum(self.high, other.high), energy, samples)
+
+    def within(self, bounds: Range) -> ChannelStatistics:
+        return replace(self, low=np.clip(self.low, *bounds), high=np.clip(self.high, *bounds))
