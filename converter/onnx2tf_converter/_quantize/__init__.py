@@ -42,9 +42,6 @@ __all__ = [
     "read_request",
 ]
 
-# Fewer say too little of each channel.
-_MIN_SAMPLES_TO_EQUALIZE = 8
-
 
 @dataclass(frozen=True)
 class QuantizedFile:
@@ -93,7 +90,7 @@ def _equalize(core: CoreModel, samples: Iterator[tuple[str, Sample]], dtype: DTy
     """By the first samples. Returns them all again."""
     stretches = find_stretches(core.graph)
     first = first_samples(samples) if stretches else []
-    if len(first) >= _MIN_SAMPLES_TO_EQUALIZE:
+    if first:
         observed = [value for stretch in stretches for value in stretch.observed]
         equalize(core.graph, stretches, channel_statistics(core, observed, first), dtype)
     return itertools.chain(first, samples)

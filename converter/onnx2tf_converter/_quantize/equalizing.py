@@ -30,6 +30,9 @@ _HOMOGENEOUS = ("AveragePool", "LeakyRelu", "MaxPool", "Relu", "Resize")
 _MAX_FACTORS = (2, 4, 8, 16)
 # The factor by which the noise must fall.
 _MIN_GAIN = 2
+# Fewer values say too little of a channel.
+_MIN_VALUES = 24
+_USUAL_GAIN_PERCENTILE = 90
 
 
 @dataclass
@@ -112,18 +115,28 @@ def equalize(
         if not rescaled.isdisjoint(stretch.values):  # Two stretches meet in a product.
             continue
         seen = {value: channels[value].within(telling.get(value, nodes.UNBOUNDED)) for value in stretch.observed}
-        if not all(np.isfinite([*each.low, *each.high]).all() and each.high.size > 1 for each in seen.values()):
+        if not all(map(_is_well_known, seen.values())):
             continue
         steps = 256**dtype.itemsize
-        choices = list(_choices(seen[stretch.values[0]]))
+        choices = list(_choices(stretch.first, seen[stretch.values[0]]))
         noises = [_noise(stretch, seen, factors, steps) for factors in choices]
         if min(noises) * _MIN_GAIN < _noise(stretch, seen, np.ones_like(choices[0]), steps):
             _apply(stretch, choices[int(np.argmin(noises))].astype(np.float32))
             rescaled.update(stretch.values)
 
 
-def _choices(seen: ChannelStatistics) -> Iterator[Array]:
+def _is_well_known(seen: ChannelStatistics) -> bool:
+    return seen.count >= _MIN_VALUES and seen.high.size > 1 and bool(np.isfinite(seen.mean_square).all())
+
+
+def _choices(first: ir.Node, seen: ChannelStatistics) -> Iterator[Array]:
     reach = np.maximum(np.maximum(seen.high, -seen.low), 1e-30)
+    if attr(first, "activation"):
+        # A ReLU hides how near a quiet channel is to opening. The size of its weights tells how far it could go.
+        weights = nodes.weights_of(first)
+        assert weights is not None
+        norms = np.linalg.norm(np.moveaxis(weights, nodes.filter_axis(first), 0).reshape(reach.size, -1), axis=1)
+        reach = np.maximum(reach, norms * np.percentile(reach / np.maximum(norms, 1e-30), _USUAL_GAIN_PERCENTILE))
     for most in _MAX_FACTORS:
         yield 2 ** np.floor(np.log2(np.minimum(reach.max() / reach, most)))
 

@@ -58,7 +58,7 @@ class LayerRounding:
 def float_operators(attempt: Attempt, graph: ir.Graph) -> tuple[FloatOperator, ...]:
     found: dict[str, FloatOperator] = {}
     for node in (node for inner in _graph.all_graphs(graph) for node in inner if node in attempt.floats):
-        if node.name:
+        if node.name and node.doc_string:
             found.setdefault(node.name, FloatOperator(node.name, node.doc_string or "", attempt.floats[node]))
     return tuple(found.values())
 

@@ -103,9 +103,8 @@ def _choose_scales(graph: ir.Graph, ranges: Mapping[ir.Value, Range], plan: Inte
                 asked[node] = scale
             elif node.op_type == "Mul" and results[0] in plan.scales:
                 asked[node] = _before_scaling(node, plan.scales[results[0]])
-            elif node.op_type in ("Add", "Sub") and dtype == I8 and not imposed[0]:
-                if (pair := _around_shift(node, ranges)) is not None:
-                    asked[node], plan.scales[results[0]] = pair
+            elif dtype == I8 and not any(imposed) and (pair := _around_shift(node, ranges)) is not None:
+                asked[node], plan.scales[results[0]] = pair
     for value in filter(nodes.is_real, graph.inputs):
         choose(value, may_clip=_has_own_scale(value))
 
@@ -123,7 +122,7 @@ def _around_shift(node: ir.Node, ranges: Mapping[ir.Value, Range]) -> list[Quant
 
     A second rounding would move all the zeros of a sparse tensor alike, and the next layer would add their errors up.
     """
-    found = with_constant(node)
+    found = with_constant(node) if node.op_type in ("Add", "Sub") else None
     if found is None or nodes.bounds_of(node) != nodes.UNBOUNDED or not {found[0], node.outputs[0]} <= ranges.keys():
         return None
     spans, unit = [ranges[found[0]], ranges[node.outputs[0]]], _common_unit(found[1])

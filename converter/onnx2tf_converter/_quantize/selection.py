@@ -33,6 +33,7 @@ _HUGE = 1e15
 _MAX_SOFTMAX_STEP = 1.0
 # Parts of an output are of unlike scales from this ratio on.
 _UNLIKE = 8
+_MAX_CHAINED_PRODUCTS = 5
 
 
 def named_nodes(core: CoreModel, patterns: Sequence[str]) -> Reasons:
@@ -78,6 +79,11 @@ def sets_indices(value: ir.Value, exact: Collection[ir.Node]) -> bool:
 
 def _is_exact_before(stepped: ir.Node, node: ir.Node) -> bool:
     return node.name == stepped.name or node.op_type not in (*nodes.PRODUCTS, "FakeQuantize")
+
+
+def _is_a_source(node: ir.Node) -> bool:
+    """Whether it is worth its integers, whatever follows it."""
+    return node.op_type in (*nodes.PRODUCTS, "FakeQuantize") or nodes.table_of(node) is not None
 
 
 def _upstream(start: ir.Node, passes: Callable[[ir.Node], bool], known: Collection[ir.Node] = ()) -> Iterator[ir.Node]:
@@ -169,12 +175,24 @@ def _keep_formulas_whole(graph: ir.Graph, found: Reasons) -> None:
     """An ONNX node that is spelt out, and needs float for one step, would lose much and gain nothing by the others."""
     parts = defaultdict(list)
     for node in filter(nodes.handles_reals, graph):
-        if node.op_type not in (*nodes.PRODUCTS, "FakeQuantize"):
+        if not _is_a_source(node):
             parts[node.name].append(node)
     for steps in parts.values():
         lacking = [node for node in steps if nodes.rule_of(node) is None and nodes.is_real(node.inputs[0])]
-        for node in steps if lacking else ():
-            found.setdefault(node, found[lacking[0]])
+        reason = found[lacking[0]] if lacking else None
+        if reason is None and _longest_chain_of_products(steps) >= _MAX_CHAINED_PRODUCTS:
+            reason = "it is spelt out as a long chain of products, whose roundings would add up"
+        for node in steps if reason else ():
+            found.setdefault(node, reason or "")
+
+
+def _longest_chain_of_products(steps: Sequence[ir.Node]) -> int:
+    depths: dict[ir.Node | None, int] = {}
+    for node in steps:
+        before = max((depths.get(value.producer(), 0) for value in nodes.real_operands(node)), default=0)
+        multiplies = node.op_type == "Mul" and all(const_of(value) is None for value in node.inputs)
+        depths[node] = before + 1 if multiplies else before
+    return max(depths.values())
 
 
 def _keep_steep_operands(graph: ir.Graph, found: Reasons) -> None:
@@ -182,7 +200,7 @@ def _keep_steep_operands(graph: ir.Graph, found: Reasons) -> None:
     steep = {node: nodes.label(node) for node in found if node.op_type in _STEEP}
     for node in reversed(graph):
         readers = [reader for value in nodes.real_results(node) for reader in nodes.readers(value)]
-        if not readers or node.op_type in (*nodes.PRODUCTS, "FakeQuantize") or node in steep:
+        if not readers or _is_a_source(node) or node in steep:
             continue
         if all(reader in steep for reader in readers):
             steep[node] = steep[readers[0]]
@@ -210,6 +228,6 @@ def decoding_nodes(outputs: Sequence[ir.Value], ranges: Mapping[ir.Value, Range]
     for output in outputs:
         for join in unlike_joins(output, ranges):
             found[join] = "it joins parts of unlike scales into an output"
-            before = _upstream(join, lambda node: node.op_type not in (*nodes.PRODUCTS, "FakeQuantize"), found)
+            before = _upstream(join, lambda node: not _is_a_source(node), found)
             found |= dict.fromkeys(before, f"it decodes the parts that {nodes.label(join)} joins")
     return found

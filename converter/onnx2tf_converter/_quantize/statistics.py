@@ -67,18 +67,19 @@ class ChannelStatistics:
     low: Array
     high: Array
     mean_square: Array
-    samples: int = 1
+    count: int
+    """How many values each channel has had."""
 
     @classmethod
     def of(cls, array: Array) -> ChannelStatistics:
         rows = array.reshape(-1, array.shape[-1])
         energy = np.einsum("rc,rc->c", rows, rows) / max(len(rows), 1)
-        return cls(rows.min(0, initial=0), rows.max(0, initial=0), energy.astype(np.float64))
+        return cls(rows.min(0, initial=0), rows.max(0, initial=0), energy.astype(np.float64), len(rows))
 
     def merged(self, other: ChannelStatistics) -> ChannelStatistics:
-        samples = self.samples + other.samples
-        energy = (self.mean_square * self.samples + other.mean_square * other.samples) / samples
-        return ChannelStatistics(np.minimum(self.low, other.low), np.maximum(self.high, other.high), energy, samples)
+        count = self.count + other.count
+        energy = (self.mean_square * self.count + other.mean_square * other.count) / max(count, 1)
+        return ChannelStatistics(np.minimum(self.low, other.low), np.maximum(self.high, other.high), energy, count)
 
     def within(self, bounds: Range) -> ChannelStatistics:
         return replace(self, low=np.clip(self.low, *bounds), high=np.clip(self.high, *bounds))

@@ -13,7 +13,7 @@ from onnx2tf_converter._core.spatial import skips_elements
 from onnx2tf_converter._graph import Array, Size, attr, constant, operand, required, shape_of
 from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE, IntegerRule, Scaling
 from onnx2tf_converter._tflite.kernels.common import ARITHMETIC, FLOAT, Write, activation
-from onnx2tf_converter._tflite.quantization import quantization_of, with_quantization
+from onnx2tf_converter._tflite.quantization import Quantization, quantization_of, with_quantization
 from onnx2tf_converter._tflite.writer import Kernel, KernelInput, SubgraphWriter, options
 
 
@@ -143,8 +143,9 @@ def _max_pool(out: SubgraphWriter, node: ir.Node) -> None:
     # XNNPACK takes PAD and not PADV2, and after a rectifier zero is as low as any value.
     source = required(node).producer()
     rectified = source is not None and (source.op_type == "Relu" or attr(source, "activation") in ("RELU", "RELU6"))
-    dtype = required(node).dtype
+    dtype, quantization = required(node).dtype, quantization_of(required(node))
     assert dtype is not None
+    rectified |= isinstance(quantization, Quantization) and quantization.range[0] == 0
     fill = 0 if rectified else float(dtype.min)
     _write_pool(out, node, "MAX_POOL_2D", *_padded(out, node, attr(node, "kernel_shape"), fill))
 
