@@ -53,8 +53,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from_tensorflow = is_tensorflow_path(args.model)
     target, keywords = _target(args, from_tensorflow), _keywords(args)
-    if target == "onnx" and (keywords or args.why_transposes):
-        raise UsageError("ONNX is written with the model's own interface and precision, so it takes no options.")
+    if target == "onnx" and (keywords.keys() - {"input_shapes"} or args.why_transposes):
+        raise UsageError(
+            "ONNX is written with the model's own interface and precision, so it takes no options but --shape."
+        )
     check_output(args.output, args.model, folder=target == "saved_model")
 
     import onnx2tf_converter
@@ -91,7 +93,8 @@ def run(args: argparse.Namespace) -> int:
 def _imported(args: argparse.Namespace) -> Any:
     from onnx2tf_converter import from_tensorflow
 
-    return from_tensorflow(args.model, signature=args.signature, outputs=args.outputs and read_names(args.outputs))
+    outputs, shapes = args.outputs and read_names(args.outputs), args.shape and read_shapes(args.shape)
+    return from_tensorflow(args.model, signature=args.signature, outputs=outputs, input_shapes=shapes)
 
 
 def _target(args: argparse.Namespace, from_tensorflow: bool) -> str:

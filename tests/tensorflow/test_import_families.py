@@ -18,6 +18,8 @@ SCORES = RANDOM.uniform(-0.5, 1, (2, 20, 3)).astype(np.float32)
 ONE_CLASS = BOXES[0, :, 0], SCORES[0, :, 0]
 CROPS = np.array([[0, 0, 1, 1], [0.9, 0.8, 0.1, 0.3], [-0.2, 0.3, 0.7, 1.4]], np.float32)
 IDS, SEGMENTS = np.array([4, 1, 4, 0, 1, 4], np.int32), np.array([0, 0, 2], np.int32)
+WARPS = [[0.91, 0.23, -3.1, -0.27, 1.43, -2.2, 0, 0], [2.1, 0, -9.3, 0.13, 0.8, 1.1, 0.011, -0.02]]
+FILL_MODES = ["CONSTANT", "REFLECT", "NEAREST", "WRAP"]
 GRIDS = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
 BANDS = list(zip([(-1, 2), (-2, 1), (1, 2), (-2, -1)], ["RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT"]))
 KERNELS = ["lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"]
@@ -34,6 +36,7 @@ def as_complex(x):
 def complex_arithmetic(x):
     z = as_complex(x)
     results = z * z[0] + 2j, z / z[1], tf.exp(z), tf.sqrt(z), tf.square(z), math.conj(z), tf.cast(x, tf.complex64) - z
+    results += math.log(z), z**2, tf.einsum("abc,abd->acd", z, z * z)
     moved = tf.transpose(z, conjugate=True), signal.fftshift(z), tf.concat([z, -z], 1), tf.reduce_mean(z, 1)
     return parts(*results, *moved, tf.matmul(z, z, adjoint_b=True)), tf.abs(z), math.angle(z), tf.cast(z, tf.float32)
 
@@ -88,6 +91,23 @@ CASES = {
         ],
         IMAGE,
         CROPS,
+    ),
+    "warps": (
+        lambda x: [
+            raw.ImageProjectiveTransformV3(
+                images=x, transforms=WARPS, output_shape=[9, 12], fill_value=2.0, interpolation=method, fill_mode=mode
+            )
+            for method, mode in zip(["BILINEAR", "BILINEAR", "NEAREST", "BILINEAR"], FILL_MODES)
+        ],
+        IMAGE,
+    ),
+    "lists_and_cases": (
+        lambda x: [
+            tf.TensorArray(tf.float32, 3).unstack(x).gather([2, 0]),
+            tf.TensorArray(tf.float32, 3).unstack(x).concat(),
+            [tf.switch_case(tf.size(x) - n, [lambda: x, lambda: -x, lambda: x[1:]]) for n in (60, 59, 70)],
+        ],
+        X,
     ),
     "suppression": (
         lambda boxes, scores: [
@@ -175,6 +195,7 @@ CASES = {
         lambda x: [
             tf.nn.lrn(x, 1, 2.0, 0.3, 0.75),
             tf.nn.lrn(x),
+            tf.nn.depthwise_conv2d_backprop_input([2, 14, 18, 3], normal(3, 3, 3, 1), x, [1, 2, 2, 1], "SAME"),
             tf.compat.v1.nn.fused_batch_norm(x, X[0, 0, :3], X[0, 1, :3])[0],
             tf.nn.dilation2d(x, X[:2, :3, :3], [1, 2, 1, 1], "SAME", "NHWC", [1, 1, 2, 1]),
             tf.nn.erosion2d(x, X[:2, :2, :3], [1, 1, 2, 1], "VALID", "NHWC", [1] * 4),
@@ -218,6 +239,8 @@ CASES = {
         lambda x: [
             [tf.searchsorted(tf.sort(x[0]), x[0] * tf.sign(x[1]), side, tf.int64) for side in ("left", "right")],
             [raw.Bucketize(input=x, boundaries=[-1, 0, 0.5]), math.in_top_k(SEGMENTS, x[:, 0], 2)],
+            raw.TensorStridedSliceUpdate(input=x, begin=[0, 3], end=[2, 0], strides=[1, -2], value=-x[1:, :2]),
+            tf.histogram_fixed_width(x, [-1.0, 1.5], 6),
             [raw.NthElement(input=x, n=1), tf.reverse_sequence(x, [1, 3, 0, 2, 3], 0, 2)],
         ],
         X,
@@ -231,6 +254,7 @@ CASES = {
             ],
             [math.bincount(x), math.bincount(x, tf.cast(x, tf.float32), maxlength=3), tf.unravel_index(x, [2, 3])],
             math.bincount(tf.reshape(x, [2, 3]), axis=-1, binary_output=True),
+            raw.ListDiff(x=x, y=[4, 7]),
             raw.SparseToDense(sparse_indices=x[3:5], output_shape=[4], sparse_values=7, default_value=1),
         ],
         IDS,

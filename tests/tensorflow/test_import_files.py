@@ -9,6 +9,7 @@ import pytest
 from converting import assert_same, normal
 from onnx2tf_converter import ConversionError, ModelFileError, OptionError, from_tensorflow
 from onnx2tf_converter._for_plugin import tensorflow_format, trace
+from pytest_onnx2tf._cli import main
 from tensorflow_models import keras, run_imported, seeded, tf
 
 h5py = pytest.importorskip("h5py")
@@ -77,6 +78,16 @@ def test_a_frozen_graph_is_cut_at_named_tensors(tmp_path):
     assert_same(run_imported(tail, X), [np.tanh(X)])
     with pytest.raises(OptionError, match="Did you mean 'logits'"):
         from_tensorflow(path, outputs=["logit"])
+
+
+def test_the_command_gives_a_shapeless_placeholder_its_shape(tmp_path, capsys):
+    with tf.Graph().as_default() as graph:
+        tf.reduce_sum(v1.placeholder(tf.float32, name="x"), -1, name="y")
+    (tmp_path / "frozen.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    words = ["convert", str(tmp_path / "frozen.pb"), "-o", str(tmp_path / "model.onnx")]
+    assert (main(words), "--shape" in capsys.readouterr().err) == (1, True)
+    assert main([*words, "--shape", "x:6,5,4", "--outputs", "y"]) == 0
+    assert_same(run_imported(onnx.load(tmp_path / "model.onnx"), X), [X.sum(-1)])
 
 
 def test_a_graph_that_changes_or_lacks_its_variables_is_refused(tmp_path):

@@ -205,7 +205,7 @@ def test_unsupported_operators_are_listed_at_once():
         (lambda x: tf.reduce_sum(x, tf.cast(x[0, 0, 0], tf.int32)), "axes must be constant"),
         (lambda x: raw.Cast(x=x, DstT=tf.float16, Truncate=True), "attribute Truncate"),
         (lambda x: tf.squeeze(x), "depends on a dynamic size"),
-        (lambda x: tf.cast(x, tf.bfloat16), "only booleans, integers"),
+        (lambda x: tf.cast(x, tf.complex64), "only booleans, integers"),
         (lambda x: nn.max_pool2d(x[None], [1, 1, 1, 5], [1, 1, 1, 5], "VALID"), "over the batch or the channels"),
     ],
 )

@@ -88,6 +88,24 @@ def _sqrt(g: OnnxBuilder, x: ComplexValue) -> ComplexValue:
     return ComplexValue(magnitude * g.Cos(angle), magnitude * g.Sin(angle))
 
 
+def _log(g: OnnxBuilder, x: ComplexValue) -> ComplexValue:
+    return ComplexValue(g.Log(_power(x)) * 0.5, _angle(g, x))
+
+
+def _pow(g: OnnxBuilder, base: ComplexValue, exponent: ComplexValue) -> ComplexValue:
+    is_zero = g.Equal(_power(base), 0)
+    result = _exp(g, _times(g, _log(g, base), exponent))
+    at_zero = g.cast(g.Equal(_power(exponent), 0), base.real.dtype)
+    return ComplexValue(g.Where(is_zero, at_zero, result.real), g.Where(is_zero, 0, result.imag))
+
+
+def _einsum(g: OnnxBuilder, operands: Sequence[ComplexValue], *, equation: str) -> ComplexValue:
+    def product(*parts: Value) -> Value:
+        return reductions.Einsum(g, parts, equation=equation)
+
+    return operands[0].map(product) if len(operands) == 1 else _times(g, operands[0], operands[1], product)
+
+
 def _matmul(
     g: OnnxBuilder,
     a: ComplexValue,
@@ -173,8 +191,11 @@ _ON_COMPLEX: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "MatMul"), _matmul),
     **dict.fromkeys(("Div", "RealDiv"), _divide),
     "Cast": _cast,
+    "Einsum": _einsum,
     "Exp": _exp,
+    "Log": _log,
     "Mul": _times,
+    "Pow": _pow,
     "Rank": lambda g, x: shapes.Rank(g, x.real),
     "Shape": lambda g, x, *, results: shapes.Shape(g, x.real, results=results),
     "Size": lambda g, x, *, results: g.cast(g.Size(x.real), results[0].dtype),

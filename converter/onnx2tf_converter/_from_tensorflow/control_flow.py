@@ -15,6 +15,7 @@ from onnx2tf_converter._from_tensorflow.functions import origin, position, spec_
 from onnx2tf_converter._from_tensorflow.lists import ItemLog, TensorList, list_from_writes, list_of
 from onnx2tf_converter._tf import tf
 
+Branch: TypeAlias = Callable[[], list[Any]]
 Call: TypeAlias = Callable[[Any, Sequence[Any]], list[Any]]
 
 
@@ -31,13 +32,28 @@ def _dense(g: OnnxBuilder, x: Any) -> Value:
 def If(
     g: OnnxBuilder, condition: Value, arguments: Sequence[Any], *, then_branch: Any, else_branch: Any, call: Call
 ) -> list[Any]:
-    condition = _test(g, [condition])
+    return _choose(g, _test(g, [condition]), lambda: call(then_branch, arguments), lambda: call(else_branch, arguments))
+
+
+def Case(g: OnnxBuilder, index: Value, arguments: Sequence[Any], *, call: Call, branches: Sequence[Any]) -> list[Any]:
+    """The last branch also takes every index that is out of range."""
+
+    def from_branch(number: int) -> list[Any]:
+        run = functools.partial(call, branches[number], arguments)
+        if number == len(branches) - 1:
+            return run()
+        return _choose(g, g.Equal(index, number), run, functools.partial(from_branch, number + 1))
+
+    return from_branch(0)
+
+
+def _choose(g: OnnxBuilder, condition: Value, if_true: Branch, if_false: Branch) -> list[Any]:
     if condition.const is not None:
-        return call(then_branch if condition.const else else_branch, arguments)
+        return if_true() if condition.const else if_false()
     graphs, results = {}, []
-    for name, branch in (("then_branch", then_branch), ("else_branch", else_branch)):
+    for name, branch in (("then_branch", if_true), ("else_branch", if_false)):
         with g.subgraph() as graphs[name]:
-            made = call(branch, arguments)
+            made = branch()
             results.append([_dense(g, x) for x in made])
             for x in results[-1]:
                 g.output(x)
@@ -182,6 +198,7 @@ def _updated(
 
 OTHERS: dict[str, Callable[..., Any]] = {
     "StatefulPartitionedCall": PartitionedCall,
+    "StatelessCase": Case,
     "StatelessIf": If,
     "StatelessWhile": While,
 }

@@ -31,16 +31,28 @@ def copy_operator(node_def: Any, inputs: Sequence[Any]) -> list[Any]:
     return list(graph._create_op_internal(node_def.op, list(inputs), name=node_def.name, attrs=attributes).outputs)
 
 
-def callees(op: Any) -> dict[str, Any]:
-    """The graphs of the functions that an operator calls, by attribute."""
+def callees(op: Any) -> list[Any]:
+    """The graphs of the functions that an operator calls."""
+    return tf.nest.flatten(called_graphs(op))
+
+
+def called_graphs(op: Any) -> dict[str, Any]:
+    """By attribute: a graph, or a list of them."""
     graphs = {}
-    for name in (attr.name for attr in op.op_def.attr if attr.type == "func"):
-        # TensorFlow has no public way from a function's name to its graph.
-        owner, called = op.graph, op.get_attr(name).name
-        while (function := owner._get_function(called)) is None:
-            owner = owner.outer_graph
-        graphs[name] = getattr(function, "graph", None) or _graph_from_definition(function.cached_definition, op)
+    for attr in op.op_def.attr:
+        if attr.type == "func":
+            graphs[attr.name] = _graph_of(op.get_attr(attr.name).name, op)
+        elif attr.type == "list(func)":
+            graphs[attr.name] = [_graph_of(function.name, op) for function in op.get_attr(attr.name)]
     return graphs
+
+
+def _graph_of(name: str, caller: Any) -> Any:
+    # TensorFlow has no public way from a function's name to its graph.
+    owner = caller.graph
+    while (function := owner._get_function(name)) is None:
+        owner = owner.outer_graph
+    return getattr(function, "graph", None) or _graph_from_definition(function.cached_definition, caller)
 
 
 def _graph_from_definition(definition: Any, op: Any) -> Any:
@@ -71,7 +83,7 @@ def changed_arguments(graph: Any) -> set[int]:
     """The positions of the variables that a function or its callees may assign to."""
     changed = []
     for op in graph.get_operations():
-        called = callees(op).values()
+        called = callees(op)
         for function in called:
             changed += [op.inputs[index - len(function.inputs)] for index in changed_arguments(function)]
         if op.op_def.is_stateful and not called and op.type not in _READS:

@@ -86,6 +86,16 @@ def TensorListStack(g: OnnxBuilder, source: TensorList, item_shape: Value, *, nu
     return source.stacked(g)
 
 
+def TensorListGather(g: OnnxBuilder, source: TensorList, indices: Value, item_shape: Value) -> Value:
+    return g.Gather(source.stacked(g), indices, axis=0)
+
+
+def TensorListConcatV2(g: OnnxBuilder, source: TensorList, item_shape: Value, leading_sizes: Value) -> list[Value]:
+    items = source.stacked(g)
+    length, rows, *rest = g.sizes(items)
+    return [g.reshape(items, [length * rows, *rest]), g.Expand([rows], [length])]
+
+
 def TensorListGetItem(g: OnnxBuilder, source: TensorList, index: Value, item_shape: Value) -> Value:
     return g.Gather(source.stacked(g), index, axis=0).with_shape(source.item.shape)
 

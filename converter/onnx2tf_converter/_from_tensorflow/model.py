@@ -18,7 +18,15 @@ from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._from_tensorflow import folding
 from onnx2tf_converter._from_tensorflow.builder import UNKNOWN, OnnxBuilder, TensorFlowNode, Value
 from onnx2tf_converter._from_tensorflow.complex_numbers import PART_BY_PART, ComplexValue, translation_on_complex
-from onnx2tf_converter._from_tensorflow.functions import STATE_HINT, callees, changed_arguments, live_operators, spec_of
+from onnx2tf_converter._from_tensorflow.functions import (
+    STATE_HINT,
+    called_graphs,
+    callees,
+    changed_arguments,
+    live_operators,
+    origin,
+    spec_of,
+)
 from onnx2tf_converter._from_tensorflow.registry import EXPANSIONS, HARMLESS_ATTRIBUTES, NEVER_FOLDED, TRANSLATIONS
 from onnx2tf_converter._from_tensorflow.sources import Traced
 from onnx2tf_converter._graph import Array
@@ -46,9 +54,12 @@ def translate(traced: Traced) -> onnx.ModelProto:
             results = _call(g, "", traced.function.graph, [*inputs, *captured])
         except _Unsupported as first:
             raise _refusal([first.args, *_unsupported(traced.function.graph, "")]) from None
-    for name, result in zip(traced.outputs, results):
+    for name, result, tensor in zip(traced.outputs, results, traced.function.outputs):
         if isinstance(result, ComplexValue):
-            raise ConversionError(f"output {name!r} is complex", hint="Return its real and imaginary parts.")
+            raise ConversionError(
+                f"output {name!r} is complex, and only booleans, integers and real numbers can be returned",
+                hint="Return its real and imaginary parts.",
+            )._at(origin(tensor).op.name, origin(tensor).op.type)
         if not isinstance(result, Value) or result.shape is None:
             raise ConversionError(
                 f"output {name!r} is not a tensor of known rank", hint="Set its shape with tf.ensure_shape."
@@ -63,7 +74,9 @@ def translate(traced: Traced) -> onnx.ModelProto:
 def _input(g: OnnxBuilder, name: str, tensor_spec: Any) -> Value:
     spec = spec_of(tensor_spec)
     if spec.shape is None:
-        raise ConversionError(f"input {name!r} has no declared rank", hint="Give its shape in input_signature.")
+        raise ConversionError(
+            f"input {name!r} has no declared rank", hint="Give its shape with input_shapes (--shape)."
+        )
     try:
         x = g.placeholder(spec, name)
     except ConversionError as error:
@@ -193,7 +206,7 @@ def _unsupported(graph: Any, caller: str) -> Iterator[tuple[str, str]]:
     """Each operator that has no translation and cannot be folded, with its node."""
     constant = set()
     for op in live_operators(graph):
-        called = callees(op).values()
+        called = callees(op)
         folds = op.inputs and not op.op_def.is_stateful and not called and all(x.op in constant for x in op.inputs)
         if folds or op.type in ("Const", "ReadVariableOp"):
             constant.add(op)
@@ -238,7 +251,7 @@ def _attributes(op: Any) -> Mapping[str, Any]:
             values[name] = value.decode(errors="replace")
         elif isinstance(value, tf.DType):
             values[name] = spec_of(tf.TensorSpec(None, value)).dtype
-    return values | callees(op)
+    return values | called_graphs(op)
 
 
 def _refuse_ignored(op: Any, understood: frozenset[str]) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 from onnx2tf_converter._from_tensorflow import (
     complex_numbers,
     control_flow,
+    convolutions,
     detection,
     elementwise,
     indexing,
@@ -39,7 +40,17 @@ def _operators(*families: ModuleType) -> dict[str, Callable[..., Any]]:
 
 EXPANSIONS = _operators(arithmetic, audio, grouping, images, matrices, resizing)
 TRANSLATIONS = EXPANSIONS | _operators(
-    complex_numbers, control_flow, detection, elementwise, indexing, lists, quantization, reductions, shapes, spatial
+    complex_numbers,
+    control_flow,
+    convolutions,
+    detection,
+    elementwise,
+    indexing,
+    lists,
+    quantization,
+    reductions,
+    shapes,
+    spatial,
 )
 # Folding these would turn quantized weights into floats.
 NEVER_FOLDED = frozenset(_operators(quantization))

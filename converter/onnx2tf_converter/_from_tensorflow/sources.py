@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from onnx2tf_converter._errors import ConversionError, OptionError
+from onnx2tf_converter._errors import ConversionError, OptionError, suggest
 from onnx2tf_converter._from_tensorflow.loading import load, summary
 from onnx2tf_converter._from_tensorflow.loading.graphs import SessionModel
 from onnx2tf_converter._from_tensorflow.loading.rebuilding import Rebuilder
 from onnx2tf_converter._graph import Array
+from onnx2tf_converter._interface import InputShapes
 from onnx2tf_converter._tf import SIGNATURE, quiet, tf
 
 
@@ -69,7 +70,11 @@ def signature_names(model: Any) -> list[str]:
 
 
 def trace(
-    source: Any, input_signature: Any = None, signature: str | None = None, outputs: Sequence[str] | None = None
+    source: Any,
+    input_signature: Any = None,
+    signature: str | None = None,
+    outputs: Sequence[str] | None = None,
+    input_shapes: InputShapes | None = None,
 ) -> Traced:
     model = loaded(source)
     if input_signature is not None and not isinstance(input_signature, list | tuple):
@@ -80,14 +85,17 @@ def trace(
         raise OptionError("outputs names the tensors of a frozen or TensorFlow 1 graph, in place of a signature")
     with quiet():
         if isinstance(model, SessionModel):
-            return _trace_session(model, input_signature, signature, [outputs] if isinstance(outputs, str) else outputs)
+            outputs = [outputs] if isinstance(outputs, str) else outputs
+            return _trace_session(model, input_signature, signature, outputs, input_shapes)
         function = _chosen(model.signatures, signature) if _has_signatures(model) else model
         if isinstance(function, tf.types.experimental.ConcreteFunction):
             inputs = _narrowed(_inputs(function), input_signature)
         else:
             function = _trace_callable(function, input_signature)
             inputs = _inputs(function)
-    return Traced(function, inputs, _apart_from(inputs, _output_names(function, model)), model)
+    return Traced(
+        function, _with_shapes(inputs, input_shapes), _apart_from(inputs, _output_names(function, model)), model
+    )
 
 
 def _has_signatures(model: Any) -> bool:
@@ -111,7 +119,11 @@ def _chosen(signatures: Mapping[str, Any], name: str | None) -> Any:
 
 
 def _trace_session(
-    model: SessionModel, specs: Sequence[Any] | None, signature: str | None, outputs: Sequence[str] | None
+    model: SessionModel,
+    specs: Sequence[Any] | None,
+    signature: str | None,
+    outputs: Sequence[str] | None,
+    shapes: InputShapes | None,
 ) -> Traced:
     if model.signatures and outputs is None:
         ends = _chosen(model.signatures, signature)
@@ -122,6 +134,7 @@ def _trace_session(
     fed = {name: model.tensor(tensor) for name, tensor in ends.inputs.items()}
     fetched = [model.tensor(tensor) for tensor in ends.outputs.values()]
     inputs = _narrowed({name: tf.TensorSpec(x.shape, x.dtype.base_dtype) for name, x in fed.items()}, specs)
+    inputs = _with_shapes(inputs, shapes)
     rebuilder = Rebuilder(model.session, fetched)
 
     def compute(*tensors: Any) -> list[Any]:
@@ -204,6 +217,20 @@ def _narrowed(inputs: dict[str, Any], signature: Sequence[Any] | None) -> dict[s
         name: tf.TensorSpec(own.shape.merge_with(spec.shape), own.dtype)
         for (name, own), spec in zip(inputs.items(), specs)
     }
+
+
+def _with_shapes(inputs: dict[str, Any], shapes: InputShapes | None) -> dict[str, Any]:
+    narrowed = dict(inputs)
+    for name, sizes in (shapes or {}).items():
+        if name not in inputs:
+            raise OptionError(f"input_shapes names {name!r}, which is no input", hint=suggest(name, inputs))
+        own = inputs[name]
+        try:
+            shape = own.shape.merge_with([None if size == -1 else size for size in sizes])
+        except (TypeError, ValueError):
+            raise OptionError(f"the shape {sizes!r} does not fit input {name!r}, which is {own.shape}") from None
+        narrowed[name] = tf.TensorSpec(shape, own.dtype)
+    return narrowed
 
 
 def _output_names(function: Any, owner: Any) -> list[str]:

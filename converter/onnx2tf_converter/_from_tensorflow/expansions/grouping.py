@@ -60,6 +60,41 @@ def UniqueWithCounts(x: Tensor) -> list[Tensor]:
     return [tf.boolean_mask(x, is_first), groups, counts]
 
 
+def ListDiff(x: Tensor, unwanted: Tensor) -> list[Tensor]:
+    positions = tf.where(~tf.reduce_any(x[:, None] == unwanted, 1))[:, 0]
+    return [tf.gather(x, positions), positions]
+
+
+def HistogramFixedWidth(x: Tensor, bounds: Tensor, count: Tensor) -> Tensor:
+    values, low, high = (
+        tf.cast(y, tf.float64 if x.dtype == tf.float64 else tf.float32) for y in (x, bounds[0], bounds[1])
+    )
+    last = tf.cast(count - 1, values.dtype)
+    bins = tf.clip_by_value(tf.floor((values - low) / ((high - low) / (last + 1))), 0, last)
+    return tf.math.unsorted_segment_sum(tf.ones_like(x, tf.int32), tf.cast(bins, tf.int32), count)
+
+
+def TensorStridedSliceUpdate(
+    x: Tensor,
+    begin: Tensor,
+    end: Tensor,
+    strides: Tensor,
+    update: Tensor,
+    *,
+    begin_mask: int,
+    end_mask: int,
+    ellipsis_mask: int,
+    new_axis_mask: int,
+    shrink_axis_mask: int,
+) -> Tensor:
+    masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
+    positions = tf.strided_slice(tf.reshape(tf.range(tf.size(x)), sizes(x)), begin, end, strides, *masks)
+    values = tf.reshape(tf.broadcast_to(update, tf.shape(positions)), [-1])
+    return tf.reshape(
+        tf.tensor_scatter_nd_update(tf.reshape(x, [-1]), tf.reshape(positions, [-1, 1]), values), sizes(x)
+    )
+
+
 def DenseBincount(x: Tensor, count: Tensor, weights: Tensor, *, binary_output: bool = False) -> Tensor:
     bins, count = tf.cast(x, tf.int32), tf.cast(count, tf.int32)
     # Each row of a matrix has bins of its own.

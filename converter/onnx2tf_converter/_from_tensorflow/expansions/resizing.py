@@ -144,3 +144,45 @@ def _crop_positions(start: Tensor, stop: Tensor, extent: Tensor, count: Tensor) 
     positions = tf.where(count > 1, start * last + _row(count) * step, 0.5 * (start + stop) * last)
     inside = (positions >= 0) & (positions <= last)
     return zero_unless(inside, positions), inside
+
+
+def ImageProjectiveTransformV3(
+    images: Tensor, transforms: Tensor, size: Tensor, fill: Tensor = 0.0, *, interpolation: str, fill_mode: str
+) -> Tensor:
+    batch, height, width, channels = common.sizes(images)
+    pixels = tf.reshape(floats(images), [-1, channels])
+    row, column = _column(size[0]), _row(size[1])
+    a0, a1, a2, b0, b1, b2, c0, c1 = tf.unstack(transforms[:, :, None, None], 8, 1)
+    depth = c0 * column + c1 * row + 1
+    x = _brought_inside(tf.math.divide_no_nan(a0 * column + a1 * row + a2, depth), floats(width), fill_mode)
+    y = _brought_inside(tf.math.divide_no_nan(b0 * column + b1 * row + b2, depth), floats(height), fill_mode)
+
+    def read(rows: Tensor, columns: Tensor) -> Tensor:
+        inside = (rows >= 0) & (rows < floats(height)) & (columns >= 0) & (columns < floats(width)) & (depth != 0)
+        rows, columns = (tf.cast(zero_unless(inside, position), tf.int32) for position in (rows, columns))
+        found = tf.gather(pixels, (tf.range(batch)[:, None, None] * height + rows) * width + columns)
+        return tf.where(inside[..., None], found, fill)
+
+    if interpolation == "NEAREST":
+        return read(*(tf.sign(position) * tf.floor(tf.abs(position) + 0.5) for position in (y, x)))
+    top, left = tf.floor(y), tf.floor(x)
+    down, right = (y - top)[..., None], (x - left)[..., None]
+    upper, lower = ((1 - right) * read(rows, left) + right * read(rows, left + 1) for rows in (top, top + 1))
+    return (1 - down) * upper + down * lower
+
+
+def _brought_inside(position: Tensor, extent: Tensor, fill_mode: str) -> Tensor:
+    if fill_mode == "CONSTANT":
+        return position
+    outside = (position < 0) | (position > extent - 1)
+    if fill_mode == "WRAP":
+        # TensorFlow counts whole turns as if the image were a pixel shorter.
+        turns = tf.floor(tf.math.divide_no_nan(tf.abs(position), extent - 1))
+        position += zero_unless(outside, extent * tf.where(position < 0, turns + 1, -turns))
+    elif fill_mode == "REFLECT":
+        phase = position % (2 * extent)
+        position = tf.where(outside, tf.where(phase < extent, phase, 2 * extent - 1 - phase), position)
+    return tf.clip_by_value(position, 0, extent - 1)
+
+
+OTHERS = {"ImageProjectiveTransformV2": ImageProjectiveTransformV3}
