@@ -170,6 +170,7 @@ def test_an_output_is_weak_if_it_is_saturated():
     ("op_type", "dtype", "value", "error"),
     [
         ("Mul", np.float32, 1.0, 2.0**-22),
+        ("Mul", np.float64, 1.0, 2.0**-22),
         ("Mul", np.float16, 1.0, 2.0**-10),
         ("Sigmoid", np.float32, -40.0, 0.5 * 2.0**-22),
     ],

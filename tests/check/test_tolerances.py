@@ -6,7 +6,7 @@ import pytest
 
 from converting import Graph, normal
 from pytest_onnx2tf._compare.criteria import criterion_for
-from pytest_onnx2tf._compare.measures import compare
+from pytest_onnx2tf._compare.measures import Difference, compare
 from pytest_onnx2tf._compare.precision import precision_of_value
 from pytest_onnx2tf._options.options import Options
 from pytest_onnx2tf._source.model import Model
@@ -160,6 +160,8 @@ def test_small_probabilities_may_be_rounded_to_zero(stored, floor, beyond):
     def passes_with(small):
         return passes([0.9, small], [0.9, 0], stored, chain("Softmax"))
 
+    logits = precision_of_value(Model(PLAIN).graph, "neg0_0", stored).logits
+    assert_limit(floor, lambda small: not logits.difference(Difference(np.array([small]), np.zeros(1))).largest)
     assert passes_with(floor)
     assert not passes_with(floor * beyond)
 
