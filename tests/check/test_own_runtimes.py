@@ -6,9 +6,10 @@ import sys
 import time
 
 import numpy as np
+import onnx
 import pytest
 
-from converting import normal
+from converting import Graph, normal
 from pytest_onnx2tf import UsageError, assert_parity, check_parity
 from pytest_onnx2tf._candidate.runtimes import resolve
 from pytest_onnx2tf._candidate.runtimes.base import RuntimeUnavailable
@@ -194,6 +195,14 @@ def test_a_command_that_fails_says_why(program, body, outcome, complaint):
     assert record.outcome == outcome
     assert complaint in record.message
     program.assert_gone()
+
+
+def test_a_dtype_that_npy_files_lack_is_no_verdict(program):
+    g = Graph()
+    model = g.model(g.Cast(g.input(normal(2)), to=onnx.TensorProto.BFLOAT16))
+    record = check_parity(model, runtime=program("answer()"))
+    assert record.outcome == "inconclusive"
+    assert "is bfloat16" in record.message
 
 
 def test_a_script_that_lacks_its_emulator_is_no_verdict():

@@ -22,6 +22,7 @@ from pytest_onnx2tf._options.runtime_spec import PLACEHOLDERS
 from pytest_onnx2tf._source.model import Array
 from pytest_onnx2tf._worker.programs import CommandLine, describe_exit, split_command
 
+_BEYOND_NPY = ("bfloat16", "string")
 _EXIT_SECONDS = 3
 _NOT_FOUND = 127  # How a shell script ends when a program that it calls is missing.
 
@@ -35,7 +36,11 @@ class CommandRunner:
     """A file in a program, which either ends after each sample or stays for the next."""
 
     def __init__(self, line: CommandLine, data: bytes, environment: Mapping[str, str] | None = None) -> None:
-        self._ports = tflite_file.facts(data).outputs
+        facts = tflite_file.facts(data)
+        for port in (*facts.inputs, *facts.outputs):
+            if port.dtype in _BEYOND_NPY:
+                raise RuntimeUnavailable(f"{port.name!r} is {port.dtype}, which a .npy file cannot carry")
+        self._ports = facts.outputs
         self._has_state = tflite_file.has_state(data)
         self._program = _Program(line, environment)
         weakref.finalize(self, self._program.close)
