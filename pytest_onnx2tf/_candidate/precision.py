@@ -3,17 +3,32 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from ai_edge_litert import schema_py_generated as schema
 
-Storage = Literal["float32", "float16", "float16_arithmetic", "dynamic_int8", "int16", "int8", "dynamic_int4"]
-"""The coarsest numbers on the way to a tensor. Each name allows for those before it: int16 has int8 weights."""
+Storage = Literal[
+    "float32",
+    "float16",
+    "float16_arithmetic",
+    "int8_weights",
+    "dynamic_int8",
+    "int16",
+    "int8",
+    "int4_weights",
+    "dynamic_int4",
+]
+"""The coarsest numbers on the way to a tensor. Each name allows for those before it: int16 has int8 weights.
+
+``_weights`` are only dequantized. A ``dynamic_`` kernel takes them as they are, and so rounds its input to 8 bits too.
+"""
 
 _ORDER: tuple[Storage, ...] = typing.get_args(Storage)
 _OPERATORS, _TYPES = schema.BuiltinOperator, schema.TensorType
 _BELOW_A_BYTE = {code for name, code in vars(_TYPES).items() if name in ("INT2", "INT4", "UINT4")}
+_ONLY_READING = (_OPERATORS.DEQUANTIZE, _OPERATORS.GATHER, _OPERATORS.EMBEDDING_LOOKUP)
+_IN_A_KERNEL: Mapping[Storage, Storage] = {"int8_weights": "dynamic_int8", "int4_weights": "dynamic_int4"}
 # The options of each operator that runs subgraphs, and the fields that name those whose results it gives.
 _CALLERS = {
     _OPERATORS.IF: (schema.IfOptions, ("ThenSubgraphIndex", "ElseSubgraphIndex")),
@@ -45,7 +60,8 @@ class _Reader:
     def tensors(self, subgraph: int) -> list[Storage]:
         graph = self._model.Subgraphs(subgraph)
         tensors = [graph.Tensors(index) for index in range(graph.TensorsLength())]
-        found = [self._own(tensor) for tensor in tensors]
+        own = [self._own(tensor) for tensor in tensors]
+        found = own.copy()
         halves = {index for index, tensor in enumerate(tensors) if tensor.Type() == _TYPES.FLOAT16}
         if self._model.SubgraphsLength() == 1 and set(found) <= {"float32"} and not halves:
             return found
@@ -53,8 +69,10 @@ class _Reader:
             code = self._codes[operator.OpcodeIndex()]
             if code == _OPERATORS.SHAPE:
                 continue
-            inputs = (operator.Inputs(position) for position in range(operator.InputsLength()))
-            before = [found[index] for index in inputs if index >= 0]
+            inputs = [index for index in map(operator.Inputs, range(operator.InputsLength())) if index >= 0]
+            before = [found[index] for index in inputs]
+            if code not in _ONLY_READING:
+                before += [_IN_A_KERNEL[own[index]] for index in inputs if own[index] in _IN_A_KERNEL]
             before += map(self._result, _called(operator, code))
             for index in map(operator.Outputs, range(operator.OutputsLength())):
                 # A cast computes nothing. If the model has none, it is a fault, and must not earn a tolerance.
@@ -72,7 +90,7 @@ class _Reader:
     def _own(self, tensor: Any) -> Storage:
         kind = tensor.Type()
         if kind in _BELOW_A_BYTE:
-            return "dynamic_int4"
+            return "int4_weights"
         if kind == _TYPES.FLOAT16:
             return "float16" if self._is_constant(tensor) else "float32"
         if kind not in (_TYPES.INT8, _TYPES.UINT8, _TYPES.INT16):
@@ -82,7 +100,7 @@ class _Reader:
             return "float32"
         if kind == _TYPES.INT16:
             return "int16"
-        return "dynamic_int8" if self._is_constant(tensor) else "int8"
+        return "int8_weights" if self._is_constant(tensor) else "int8"
 
     def _is_constant(self, tensor: Any) -> bool:
         buffer = self._model.Buffers(tensor.Buffer())

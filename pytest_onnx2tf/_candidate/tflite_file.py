@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ai_edge_litert import schema_py_generated as schema
 
 from pytest_onnx2tf._candidate.precision import Storage, builtin_code, coarsest, tensor_precisions
-from pytest_onnx2tf._record.record import FileFacts, Port
+from pytest_onnx2tf._record.record import FileFacts, FilePrecision, Port
 
 _OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _DTYPE_NAMES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
@@ -45,8 +45,20 @@ def facts(data: bytes) -> FileFacts:
         flex_ops=tuple(name for name in custom if name.startswith("Flex")),
         max_rank=widest.ShapeLength(),
         max_rank_tensor=text(widest.Name()),
-        precision="float16" if storage == "float16_arithmetic" else storage,
+        precision=_file_precision(storage),
     )
+
+
+def _file_precision(storage: Storage) -> FilePrecision:
+    """The record's names are those of ``convert(quantize=...)``."""
+    match storage:
+        case "float16_arithmetic":
+            return "float16"
+        case "int8_weights":
+            return "dynamic_int8"
+        case "int4_weights":
+            return "dynamic_int4"
+    return storage
 
 
 def output_precisions(data: bytes) -> list[Storage]:

@@ -74,9 +74,11 @@ _OF_STORAGE: Mapping[Storage, Precision] = {
     "float32": FLOAT32,
     "float16": FLOAT16_WEIGHTS,
     "float16_arithmetic": FLOAT16_ARITHMETIC,
+    "int8_weights": INT8,
     "dynamic_int8": INT8,
     "int16": INT16,
     "int8": INT8,
+    "int4_weights": INT4,
     "dynamic_int4": INT4,
 }
 _HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
@@ -89,9 +91,9 @@ def precision_of_value(graph: Graph, value: str, stored: Storage, float16_runtim
     own = _own_rounding(graph).get(value, _OwnRounding())
     if own.quantizers:
         return _quantized_model(own.quantizers.bit_count())
-    if stored in ("dynamic_int8", "dynamic_int4") and own.dequantizes:
+    if stored in ("int8_weights", "int4_weights") and own.dequantizes:
         return _quantized_model(1)
-    if stored == "dynamic_int4" and own.block_weights:  # The kernels still round their inputs to 8 bits.
+    if _OF_STORAGE[stored] is INT4 and own.block_weights:  # The file may still round other values to 8 bits.
         return INT8
     if _OF_STORAGE[stored] in (INT16, INT8, INT4):
         return _OF_STORAGE[stored]

@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 
 Outcome = Literal["pass", "mismatch", "conversion_error", "runtime_error", "inconclusive"]
 OUTCOMES: tuple[Outcome, ...] = typing.get_args(Outcome)
+FilePrecision = Literal["float32", "float16", "dynamic_int8", "dynamic_int4", "int8", "int16"]
 Shape = tuple[int, ...]
 
 
@@ -175,7 +176,7 @@ class FileFacts:
     flex_ops: tuple[str, ...] = ()
     max_rank: int = 0
     max_rank_tensor: str = ""
-    precision: Literal["float32", "float16", "dynamic_int8", "dynamic_int4", "int8", "int16"] = "float32"
+    precision: FilePrecision = "float32"
     """That of the coarsest output. A tensor that no output is computed from does not count."""
     transpose_reasons: tuple[str, ...] = ()
     """Why each transpose remains, where the converter says."""

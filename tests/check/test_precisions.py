@@ -50,6 +50,16 @@ def test_a_file_that_computes_in_float16_needs_no_dequantize_to_be_known():
     assert tflite_file.facts(file.bytes).precision == "float16"
 
 
+def test_a_models_own_int8_weights_earn_a_tolerance_only_once_the_file_rounds_too():
+    def model(step):
+        g = Graph()
+        weights = g.DequantizeLinear((40 * normal(64, 64)).astype(np.int8), step)
+        return g.model(g.MatMul(g.MatMul(g.input(normal(4, 64)), normal(64, 64)), weights))
+
+    assert "those for int8" in str(assert_parity(model(0.01), convert_options={"quantize": "dynamic_int8"}))
+    assert check_parity(model(0.01), tflite=convert(model(0.0102)).tflite, find_culprit=False).outcome == "mismatch"
+
+
 def test_the_weights_inside_a_loop_count():
     g = Graph()
     model = g.model(
