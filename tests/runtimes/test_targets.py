@@ -62,6 +62,7 @@ def test_micro_names_a_missing_operator_and_the_advice_works(micro):
     model = g.model(g.Gelu(g.input(normal(1, 8))))
     record = check_parity(model, runtime=micro, **QUICK)
     assert record.outcome == "runtime_error"
+    assert "'GELU'" in record.message.splitlines()[0]
     assert '{"avoid": ["GELU"]}' in record.message
     assert_parity(model, runtime=micro, convert_options={"avoid": ["GELU"]}, **QUICK)
 

@@ -17,6 +17,8 @@ _MISSING = {
 }
 _CHATTER = re.compile(r"INFO|VERBOSE|WARNING|Warning|[IW]\d{4} |\s|└|Traceback \(most")
 _LOG_LINES = 6
+# TFLite Micro raises these whatever the reason, and the fuzzer tells failures apart by their first line.
+_VAGUE = ("RuntimeError: TFLM failed to allocate tensors", "RuntimeError: Interpreter invocation failed.")
 # What a runtime says of one of its limits, and the way round it.
 _ADVICE = {
     r"Didn't find op for builtin opcode '(\w+)'(?! version)": (
@@ -26,7 +28,7 @@ _ADVICE = {
         r"This runtime is too old for the file's \1. oldest_runtime= names what needs a later one."
     ),
     r"Hybrid models are not supported": 'Convert with quantize="int8", or without quantize.',
-    r"(?i)type INT64 .*not .*supported": 'convert_options={"io_dtype": "int32"} makes inputs and outputs int32.',
+    r"INT64.* not .*supported": 'convert_options={"io_dtype": "int32"} makes inputs and outputs int32.',
     r"Dynamic tensors are not supported": "This runtime needs every size to be fixed: see input_shapes.",
 }
 
@@ -49,7 +51,8 @@ def explain_failure(failure: TaskFailed, facts: FileFacts) -> str:
     )
     if refused:
         return "\n  ".join(["the GPU accelerator refuses these operators:", *refused[1].splitlines()])
-    said = "\n".join([str(failure), *_news(failure)[-_LOG_LINES:]])
+    news = _news(failure)[-_LOG_LINES:]
+    said = "\n".join(news if news and str(failure) in _VAGUE else [str(failure), *news])
     advice = [found.expand(advice) for sign, advice in _ADVICE.items() if (found := re.search(sign, said))]
     return "\n".join([said, *advice])
 
