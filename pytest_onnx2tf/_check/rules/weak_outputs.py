@@ -101,11 +101,8 @@ def _with_stand_ins(observed: Observations, verdict: Verdict, output: ComparedVa
 
 
 def _stand_ins(observed: Observations, output: str) -> tuple[list[ComparedValue], bool]:
-    if (
-        observed.candidate.artifact.kind != "tflite"
-        or observed.reference is None
-        or output not in observed.model.graph.producer
-    ):
+    graph, precision = observed.model.graph, observed.precisions[output]
+    if observed.candidate.artifact.kind != "tflite" or observed.reference is None or output not in graph.producer:
         return [], False
     numbers = range(min(len(observed.samples), _MOST_SAMPLES))
     try:
@@ -114,7 +111,9 @@ def _stand_ins(observed: Observations, output: str) -> tuple[list[ComparedValue]
         return [], False
     compared = []
     for name, (expected, actual) in found.items():
-        criterion = default_criterion(observed.model.graph, name, expected[0].dtype, observed.precisions[output])
+        criterion = default_criterion(graph, name, expected[0].dtype, precision)
+        if precision.reduced and precision.logits:  # These are mostly the logits before a saturated output.
+            criterion = replace(criterion, min_snr=precision.logits.min_snr)
         compared.append(ComparedValue.of(name, expected, actual, criterion))
     return compared, recorded
 
