@@ -165,6 +165,8 @@ def convert(
             # A spelt-out hard-swish ends in a factor, which would cost an operator and a rounding.
             folding = [step for step in _passes.BEFORE_LAYOUT if step.name == "fold_affine"]
             _passes.run(folding, core.graph, _graph.CORE, disabled)
+        if request is None and not builder.target.gpu and not builder.target.avoid:
+            _passes.run(_passes.FOR_XNNPACK, core.graph, _graph.CORE, disabled)
         choose_layouts(core.graph, disabled)
         if builder.target.gpu:
             suit_gpu(core.graph, builder)

@@ -123,6 +123,8 @@ def test_every_pass_is_tested():
         "fuse_activations",
         "recognise_blocks",
         "recognise_lookup",
+        "split_depthwise",
+        "widen_transposed",
     }
 
 

@@ -11,7 +11,17 @@ import onnx_ir as ir
 from onnx2tf_converter import _graph
 from onnx2tf_converter._errors import OptionError, suggest
 from onnx2tf_converter._layout import place_transposes
-from onnx2tf_converter._passes import activations, affine, blocks, channels, cleanup, lookup, padding
+from onnx2tf_converter._passes import (
+    activations,
+    affine,
+    blocks,
+    channels,
+    cleanup,
+    depthwise,
+    lookup,
+    padding,
+    upsampling,
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class Pass:
 
 _DUPLICATES = Pass("merge_duplicates", "Compute once what several nodes compute.", cleanup.merge_duplicates)
 _RESHAPES = Pass("merge_reshapes", "Turn a chain of reshapes into one, or none.", cleanup.merge_reshapes)
+_CHANNELS = Pass("reorder_channels", "Fold channel shuffles into weights.", channels.reorder_channels)
 
 # Spatial operators are still channels-first for these. Activations go first, while their scales are still there.
 BEFORE_LAYOUT: Sequence[Pass] = (
@@ -35,7 +46,22 @@ BEFORE_LAYOUT: Sequence[Pass] = (
     Pass("fold_padding", "Fold zero padding into convolutions.", padding.fold_padding),
     Pass("fold_affine", "Fold batch norm, scales and shifts into the layers beside them.", affine.fold_affine),
     Pass("recognise_lookup", "Replace a one-hot product by a gather (`convert` only).", lookup.recognise_lookup),
-    Pass("reorder_channels", "Fold channel shuffles into weights.", channels.reorder_channels),
+    _CHANNELS,
+)
+# For float32 files on a CPU. Integers would be rounded more often, and an accelerator, which the gpu preset or a list
+# of operators to avoid stands for, has kernels of its own.
+FOR_XNNPACK: Sequence[Pass] = (
+    Pass(
+        "split_depthwise",
+        "Split large depthwise kernels into bands, which run faster on a CPU (`convert` only).",
+        depthwise.split_depthwise,
+    ),
+    Pass(
+        "widen_transposed",
+        "Write a strided transposed convolution as a plain one, which runs faster on a CPU (`convert` only).",
+        upsampling.widen_transposed,
+    ),
+    _CHANNELS,
 )
 LAYOUT = Pass("layout", "Move and cancel transposes, by cost over the whole graph.", place_transposes)
 AFTER_LAYOUT: Sequence[Pass] = (
@@ -56,7 +82,7 @@ FOLD_CONSTANTS = "fold_constants"
 
 PASSES = MappingProxyType(
     {FOLD_CONSTANTS: "Compute what depends only on constants and fixed sizes (`convert` always does)."}
-    | {step.name: step.description for step in (*BEFORE_LAYOUT, LAYOUT, *AFTER_LAYOUT)}
+    | {step.name: step.description for step in (*BEFORE_LAYOUT, *FOR_XNNPACK, LAYOUT, *AFTER_LAYOUT)}
 )
 
 
