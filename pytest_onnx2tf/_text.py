@@ -46,6 +46,11 @@ def figure(value: float | None) -> str:
     return "" if value is None else "0" if value == 0 else f"{value:.1e}"
 
 
+def decibels(value: float | None) -> str:
+    """Format a signal-to-noise ratio."""
+    return "" if value is None else f"{value:.1f} dB"
+
+
 def size(count: int) -> str:
     """Format a number of bytes."""
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):

@@ -10,6 +10,7 @@ from pytest_onnx2tf._check.expectation import Expectation
 from pytest_onnx2tf._check.near_ties import NearTies
 from pytest_onnx2tf._check.running import Arrangement, FileRunner
 from pytest_onnx2tf._check.tally import Tally, Totals
+from pytest_onnx2tf._progress import SAMPLE_LISTENER
 from pytest_onnx2tf._worker.client import TaskFailed
 
 _SECONDS_BEFORE_BAR = 2
@@ -49,6 +50,10 @@ class _Progress:
         self._bar: Any = None
 
     def advance(self, count: int, total: int | None) -> None:
+        if listener := SAMPLE_LISTENER.get():
+            self._done += count
+            listener(self._done, total)
+            return
         if self._bar is None:
             from tqdm import tqdm
 

@@ -13,9 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from pytest_onnx2tf._errors import suggest
+from pytest_onnx2tf._record.figures import meaningful_agreement
 from pytest_onnx2tf._record.record import Comparison, FileFacts, Port, Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FIGURES = ("coverage", "agreement", "accuracy", "metric")
+"""Of each, more is better."""
+_ADDED_IN_VERSION_2 = ("samples", *FIGURES)
+_FIGURE_DIGITS = 4
 
 
 class BaselineError(ValueError):
@@ -52,6 +57,13 @@ class Baseline:
     runtime: str
     seed: int | None
     versions: Mapping[str, str]
+    samples: int | None = None
+    """None in a file of version 1."""
+    coverage: float | None = None
+    agreement: float | None = None
+    accuracy: float | None = None
+    metric: float | None = None
+    """Each figure is None if it was not measured."""
 
     @classmethod
     def of(cls, record: Record, facts: FileFacts, *, model: str, test: str) -> Baseline:
@@ -68,6 +80,11 @@ class Baseline:
             runtime=record.runtime,
             seed=record.seed,
             versions=dict(sorted(record.versions.items())),
+            samples=record.samples,
+            coverage=None if record.coverage is None else _rounded(record.coverage.share, _FIGURE_DIGITS),
+            agreement=_rounded(meaningful_agreement(record), _FIGURE_DIGITS),
+            accuracy=_rounded(record.accuracy, _FIGURE_DIGITS),
+            metric=_rounded(record.metric, _FIGURE_DIGITS),
         )
 
     def dumps(self) -> bytes:
@@ -75,12 +92,14 @@ class Baseline:
         data = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
         for side in ("inputs", "outputs"):
             data[side] = [{key: value for key, value in port.items() if value is not None} for port in data[side]]
+        data = {key: value for key, value in data.items() if value is not None or key not in _ADDED_IN_VERSION_2}
+        data["versions"] = data.pop("versions")  # It is long and pins nothing, so it goes last.
         entries = (f"  {_inline(key)}: {_block(value)}" for key, value in data.items())
         return ("{\n" + ",\n".join(entries) + "\n}\n").encode()
 
 
-def _rounded(value: float | None) -> float | None:
-    return float(f"{value:.3g}") if value is not None and math.isfinite(value) else None
+def _rounded(value: float | None, digits: int = 3) -> float | None:
+    return float(f"{value:.{digits}g}") if value is not None and math.isfinite(value) else None
 
 
 def _inline(value: Any) -> str:
@@ -110,8 +129,9 @@ def read_baseline(path: Path) -> Baseline:
     except (UnicodeDecodeError, RecursionError):
         raise BaselineError("it is not JSON in UTF-8") from None
     version = data.pop("format_version", None) if isinstance(data, dict) else None
-    if version != FORMAT_VERSION:
-        raise BaselineError(f"its format_version is {version!r}, and this version of the gate reads {FORMAT_VERSION}")
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise BaselineError(f"its format_version is {version!r}, and this release reads 1 to {FORMAT_VERSION}")
+    # Version 2 only adds keys that may be absent, so a file of version 1 is one in which they all are.
     return _baseline(data)
 
 
@@ -197,7 +217,7 @@ def _error(value: Any, where: str) -> PinnedError:
 
 
 def _baseline(value: Any) -> Baseline:
-    data = _fields(value, Baseline, "the file", optional=("seed",))
+    data = _fields(value, Baseline, "the file", optional=("seed", *_ADDED_IN_VERSION_2))
     return Baseline(
         **{key: _typed(data[key], str, key) for key in ("model", "test", "precision", "runtime")},
         inputs=_ports(data, "inputs"),
@@ -207,4 +227,6 @@ def _baseline(value: Any) -> Baseline:
         errors={name: _error(item, f"errors.{name}") for name, item in _mapping(data, "errors", dict).items()},
         seed=_typed(data["seed"], int, "seed", optional=True),
         versions=_mapping(data, "versions", str),
+        samples=_typed(data["samples"], int, "samples", optional=True),
+        **{key: _typed(data[key], float, key, optional=True) for key in FIGURES},
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from pytest_onnx2tf._gate.baseline import Baseline, PinnedError
+from pytest_onnx2tf._gate.baseline import FIGURES, Baseline, PinnedError
 from pytest_onnx2tf._record.record import Port
 
 # Another CPU sums in another order, which moves rounding errors by a small factor. Below the floor, an error is a few
@@ -21,6 +21,16 @@ _SNR_SLACK_DB = 3
 # Names and metadata move the size a little.
 _SIZE_FACTOR = 1.01
 _SIZE_SLACK = 1024
+# Calibration runs the float model, so an input's or output's scale and zero point carry its rounding noise.
+_SCALE_SLACK = 1e-3
+_ZERO_POINT_SLACK = 1
+# Another CPU may tip a near tie. In a small data set one sample is more than the usual slack, and is allowed for
+# up to the widest: beyond that, a real loss would hide behind it.
+_SHARE_SLACK = 0.01
+_WIDEST_SHARE_SLACK = 0.025
+_METRIC_FLOOR = 1e-6
+# Figures are pinned to four digits, and a loss of exactly the slack must pass.
+_PINNED_ROUNDING = 1e-4
 
 
 def contract_changes(old: Baseline, new: Baseline) -> list[str]:
@@ -36,7 +46,9 @@ def worsenings(old: Baseline, new: Baseline) -> list[str]:
     found = list(_operator_worsenings(old, new))
     if new.size > old.size * _SIZE_FACTOR + _SIZE_SLACK:
         found.append(f"the size grew from {old.size:,} to {new.size:,} bytes")
+    found += _share_worsenings("coverage", old.coverage, new.coverage, _SHARE_SLACK)
     if old.runtime == new.runtime:
+        found += _data_set_worsenings(old, new)
         half = any(port.dtype == "float16" for port in new.outputs)
         for name, error in new.errors.items():
             if name in old.errors:
@@ -44,9 +56,16 @@ def worsenings(old: Baseline, new: Baseline) -> list[str]:
     return found
 
 
+def unmeasured(old: Baseline, new: Baseline) -> list[str]:
+    """Return the figures that ``old`` has and ``new`` lacks."""
+    return [name for name in FIGURES if getattr(old, name) is not None and getattr(new, name) is None]
+
+
 def circumstances(old: Baseline, new: Baseline) -> str:
     """Say what else differs between the two runs, as the first place to look for a cause."""
     before, after = ({**baseline.versions, "seed": baseline.seed} for baseline in (old, new))
+    if old.samples is not None:
+        before["samples"], after["samples"] = old.samples, new.samples
     names = [name for name in sorted(before | after) if before.get(name) != after.get(name)]
     changes = [f"{name} {before.get(name, 'absent')} -> {after.get(name, 'absent')}" for name in names]
     return f"Changed since the baseline: {', '.join(changes)}." if changes else "No package version has changed."
@@ -71,10 +90,9 @@ def _port_changes(old: Port, new: Port) -> Iterator[tuple[str, object, object]]:
         yield "dtype", old.dtype, new.dtype
     if old.layout != new.layout:
         yield "layout", old.layout, new.layout
-    # Calibration runs the float model, so these carry its rounding noise.
-    if not math.isclose(old.scale or 0, new.scale or 0, rel_tol=1e-3):
+    if not math.isclose(old.scale or 0, new.scale or 0, rel_tol=_SCALE_SLACK):
         yield "scale", old.scale, new.scale
-    if abs((old.zero_point or 0) - (new.zero_point or 0)) > 1:
+    if abs((old.zero_point or 0) - (new.zero_point or 0)) > _ZERO_POINT_SLACK:
         yield "zero point", old.zero_point, new.zero_point
 
 
@@ -88,6 +106,23 @@ def _operator_worsenings(old: Baseline, new: Baseline) -> Iterator[str]:
             yield f"the file now needs {name} ({count})"
         elif more_in_all or name.upper() == "TRANSPOSE":
             yield f"the count of {name} grew from {before[name]} to {count}"
+
+
+def _data_set_worsenings(old: Baseline, new: Baseline) -> Iterator[str]:
+    one_sample = 1 / (old.samples or 1)
+    slack = max(one_sample, _SHARE_SLACK) if one_sample <= _WIDEST_SHARE_SLACK else _SHARE_SLACK
+    yield from _share_worsenings("agreement", old.agreement, new.agreement, slack)
+    yield from _share_worsenings("accuracy", old.accuracy, new.accuracy, slack)
+    if old.metric is None or new.metric is None:
+        return
+    # A metric has no known scale, so its slack is a share of its own size.
+    if new.metric < old.metric - slack * abs(old.metric) - _METRIC_FLOOR:
+        yield f"the metric fell from {old.metric:g} to {new.metric:g}"
+
+
+def _share_worsenings(name: str, old: float | None, new: float | None, slack: float) -> Iterator[str]:
+    if old is not None and new is not None and new < old - slack - _PINNED_ROUNDING:
+        yield f"the {name} fell from {old:.1%} to {new:.1%}"
 
 
 def _error_worsenings(name: str, old: PinnedError, new: PinnedError, *, half: bool) -> Iterator[str]:

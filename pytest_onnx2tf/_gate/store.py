@@ -107,7 +107,8 @@ class Store:
                 yield relative(path, self.root)
 
     def _compare(self, record: Record, path: Path, old: Baseline, new: Baseline) -> tuple[Record, BaselineStatus]:
-        if problems := drift.contract_changes(old, new) + drift.worsenings(old, new):
+        dropped = [f"the {name} is pinned, and was not measured" for name in drift.unmeasured(old, new)]
+        if problems := drift.contract_changes(old, new) + drift.worsenings(old, new) + dropped:
             lines = [f"- {problem}" for problem in problems]
             lines += [drift.circumstances(old, new), f"If this is intended, accept it with {self.update_flag}."]
             return self._failed(record, path, "\n  ".join(["no longer holds:", *lines])), "changed"
@@ -146,6 +147,11 @@ def _suffix(label: str) -> str:
 def _equivalent(old: Baseline, new: Baseline) -> bool:
     exact = ("model", "test", "operators", "runtime")
     if any(getattr(old, name) != getattr(new, name) for name in exact) or old.errors.keys() != new.errors.keys():
+        return False
+    newly_measured = set(drift.unmeasured(new, old))
+    if old.samples is None:  # Version 1. An upgrade alone brings these two, and must not rewrite every file.
+        newly_measured -= {"coverage", "agreement"}
+    if newly_measured or drift.unmeasured(old, new):
         return False
     return not (drift.contract_changes(old, new) or drift.worsenings(old, new) or drift.worsenings(new, old))
 

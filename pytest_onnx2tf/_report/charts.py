@@ -1,41 +1,74 @@
-"""The two figures of the HTML report, as inline SVG."""
+"""The figures of the HTML report, as inline SVG."""
 
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from pytest_onnx2tf._record.record import Comparison, Diagnosis, Layer
-from pytest_onnx2tf._report.markup import Markup, tag
-from pytest_onnx2tf._text import figure
+from pytest_onnx2tf._record.record import Comparison, Diagnosis, Layer, SampleResult
+from pytest_onnx2tf._report.markup import Markup, breakable, tag
+from pytest_onnx2tf._text import counted, figure
 
 _WIDTH, _HEIGHT = 920, 240
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 904, 30, 212
-# float32 cannot resolve less than the first. Beyond the last, an error is simply total.
-_LOWEST_DECADE, _HIGHEST_DECADE = -8, 1
-_MOST_POINTS = 400
+_MOST_DOTS = 400
+_MOST_LARGE_DOTS = 80
+_MOST_GRID_LINES = 5
 _LONGEST_LABEL = 44
 _MAP_SIDE = 192
+_SHADES = 20
+
+
+@dataclass(frozen=True)
+class _Dot:
+    title: str
+    error: float | None
+    is_right: bool
+
+
+@dataclass(frozen=True)
+class _LogScale:
+    """From one power of ten to another."""
+
+    lowest: int
+    highest: int
+
+    def decade(self, dot: _Dot) -> float:
+        if dot.error is None or not math.isfinite(dot.error):
+            return self.lowest if dot.is_right else self.highest
+        return min(math.log10(max(dot.error, 10.0**self.lowest)), self.highest)
+
+    def height(self, decade: float) -> float:
+        return round(_BOTTOM - (decade - self.lowest) / (self.highest - self.lowest) * (_BOTTOM - _TOP), 1)
+
+
+# float32 cannot resolve less than the first. Beyond the last, an error is simply total.
+_RELATIVE_ERRORS = _LogScale(-8, 1)
 
 
 def error_along_graph(layers: Sequence[Layer], diagnosis: Diagnosis | None) -> Markup:
-    """Plot each value's relative error in graph order, on a logarithmic scale, with the culprit marked."""
-    step = (_RIGHT - _LEFT) / len(layers)
-    marked = _first_wrong(layers, diagnosis) if diagnosis else {}
-    shown = sorted({*_peaks(layers), *marked})
-    points = {index: (round(_LEFT + step * (index + 0.5), 1), _height(_decade(layers[index]))) for index in shown}
-    chart = tag(
-        "svg",
-        _axes(len(layers)),
-        (_flag(points[index][0], label) for index, label in marked.items()),
-        tag("polyline", points=" ".join(f"{x},{y}" for x, y in points.values()), class_="trace"),
-        (_point(layers[index], x, y, 4 if len(points) < 80 else 2.5) for index, (x, y) in points.items()),
-        viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
-        role="img",
-        aria_label="Relative error along the graph",
-    )
-    legend = (tag("span", "agrees", class_="key good"), tag("span", "differs", class_="key bad"))
-    return tag("figure", tag("figcaption", "Relative error along the graph", legend), chart, class_="along")
+    """Plot each value's relative error in graph order, with the culprit marked."""
+    flags = _first_wrong(layers, diagnosis) if diagnosis else {}
+    # A node can be wrong by itself although its value on this sample is within the tolerance.
+    dots = [
+        _Dot(f"{layer.node} ({layer.op_type})", layer.relative_error, layer.agrees and index not in flags)
+        for index, layer in enumerate(layers)
+    ]
+    axis = ("inputs", f"{counted(len(layers), 'value')}, in graph order", "outputs")
+    return _chart("Relative error along the graph", dots, _RELATIVE_ERRORS, flags, axis)
+
+
+def error_by_step(steps: Sequence[SampleResult]) -> Markup:
+    """Plot the largest error of each step, with the first that fails marked."""
+    dots = [_Dot(f"step {step.number}", step.max_abs_error, step.passed) for step in steps]
+    failing = [index for index, step in enumerate(steps) if not step.passed]
+    flags = {index: f"first failing step: {steps[index].number}" for index in failing[:1]}
+    decades = [math.log10(dot.error) for dot in dots if dot.error and math.isfinite(dot.error)]
+    scale = _LogScale(math.floor(min(decades)), math.floor(max(decades)) + 1) if decades else _RELATIVE_ERRORS
+    axis = (f"step {steps[0].number}", "each side on its own state", f"step {steps[-1].number}")
+    return _chart("Largest error by step", dots, scale, flags, axis)
 
 
 def _first_wrong(layers: Sequence[Layer], diagnosis: Diagnosis) -> dict[int, str]:
@@ -43,39 +76,51 @@ def _first_wrong(layers: Sequence[Layer], diagnosis: Diagnosis) -> dict[int, str
     suspects = (diagnosis.node, *diagnosis.span)
     places = [index for index, layer in enumerate(layers) if layer.value == diagnosis.value]
     places += [index for index, layer in enumerate(layers) if layer.node in suspects and not layer.agrees]
+    places += [index for index, layer in enumerate(layers) if layer.node == diagnosis.node]
     if diagnosis.node is None:
         return dict.fromkeys(places[:1], f"one of {len(diagnosis.span)} nodes")
     name = diagnosis.node if len(diagnosis.node) <= _LONGEST_LABEL else f"…{diagnosis.node[-_LONGEST_LABEL:]}"
     return dict.fromkeys(places[:1], f"{name} ({diagnosis.op_type})")
 
 
-def _decade(layer: Layer) -> float:
-    error = layer.relative_error
-    if error is None or not math.isfinite(error):
-        return _LOWEST_DECADE if layer.agrees else _HIGHEST_DECADE
-    return min(math.log10(max(error, 10.0**_LOWEST_DECADE)), _HIGHEST_DECADE)
+def _chart(title: str, dots: Sequence[_Dot], scale: _LogScale, flags: dict[int, str], axis: Sequence[str]) -> Markup:
+    spacing = (_RIGHT - _LEFT) / len(dots)
+    places = {
+        index: (round(_LEFT + spacing * (index + 0.5), 1), scale.height(scale.decade(dots[index])))
+        for index in sorted({*_peaks(dots, scale), *flags})
+    }
+    radius = 4 if len(places) < _MOST_LARGE_DOTS else 2.5
+    chart = tag(
+        "svg",
+        _axes(scale, *axis),
+        (_flag(places[index][0], label) for index, label in flags.items()),
+        tag("polyline", points=" ".join(f"{x},{y}" for x, y in places.values()), class_="trace"),
+        (_circle(dots[index], x, y, radius) for index, (x, y) in places.items()),
+        viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
+        role="img",
+        aria_label=title,
+    )
+    legend = (tag("span", "agrees", class_="key good"), tag("span", "differs", class_="key bad"))
+    return tag("figure", tag("figcaption", title, legend), tag("div", chart), class_="along")
 
 
-def _height(decade: float) -> float:
-    return round(_BOTTOM - (decade - _LOWEST_DECADE) / (_HIGHEST_DECADE - _LOWEST_DECADE) * (_BOTTOM - _TOP), 1)
+def _peaks(dots: Sequence[_Dot], scale: _LogScale) -> Iterator[int]:
+    """Thin a long series to the worst dot of each stretch, so that no spike is lost."""
+    stretch = math.ceil(len(dots) / _MOST_DOTS)
+    for start in range(0, len(dots), stretch):
+        indices = range(start, min(start + stretch, len(dots)))
+        yield max(indices, key=lambda index: (not dots[index].is_right, scale.decade(dots[index])))
 
 
-def _peaks(layers: Sequence[Layer]) -> Iterator[int]:
-    """Thin a long graph to the worst value of each stretch, so that no spike is lost."""
-    stretch = math.ceil(len(layers) / _MOST_POINTS)
-    for start in range(0, len(layers), stretch):
-        yield max(range(start, min(start + stretch, len(layers))), key=lambda index: _decade(layers[index]))
-
-
-def _axes(count: int) -> Iterator[Markup]:
-    for decade in range(_LOWEST_DECADE, _HIGHEST_DECADE + 1, 2):
-        y = _height(decade)
-        label = f"{'≤ ' * (decade == _LOWEST_DECADE)}1e{decade}" if decade else "1"
+def _axes(scale: _LogScale, left: str, middle: str, right: str) -> Iterator[Markup]:
+    for decade in range(scale.lowest, scale.highest + 1, math.ceil((scale.highest - scale.lowest) / _MOST_GRID_LINES)):
+        y = scale.height(decade)
+        label = f"1e{decade}" if decade else "1"
         yield tag("line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, class_="grid")
-        yield tag("text", label, x=_LEFT - 8, y=y + 4, text_anchor="end")
-    yield tag("text", "inputs", x=_LEFT, y=_HEIGHT - 6)
-    yield tag("text", f"{count} values, in graph order", x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 6, text_anchor="middle")
-    yield tag("text", "outputs", x=_RIGHT, y=_HEIGHT - 6, text_anchor="end")
+        yield tag("text", f"≤ {label}" if decade == scale.lowest else label, x=_LEFT - 8, y=y + 4, text_anchor="end")
+    yield tag("text", left, x=_LEFT, y=_HEIGHT - 6)
+    yield tag("text", middle, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 6, text_anchor="middle")
+    yield tag("text", right, x=_RIGHT, y=_HEIGHT - 6, text_anchor="end")
 
 
 def _flag(x: float, text: str) -> Markup:
@@ -85,26 +130,26 @@ def _flag(x: float, text: str) -> Markup:
     return tag("g", line, label, class_="culprit", text_anchor="end" if on_left else "start")
 
 
-def _point(layer: Layer, x: float, y: float, radius: float) -> Markup:
-    title = tag("title", f"{layer.node} ({layer.op_type}): {figure(layer.relative_error) or 'not comparable'}")
-    return tag("circle", title, cx=x, cy=y, r=radius, class_="good" if layer.agrees else "bad")
+def _circle(dot: _Dot, x: float, y: float, radius: float) -> Markup:
+    title = tag("title", f"{dot.title}: {figure(dot.error) or 'not comparable'}")
+    return tag("circle", title, cx=x, cy=y, r=radius, class_="good" if dot.is_right else "bad")
 
 
 def heat_map(comparison: Comparison) -> Markup:
     """Draw where an output differs: the darker a cell, the larger its difference."""
     rows = comparison.difference_map
-    peak = max(map(max, rows))
-    cells = (
-        tag("rect", x=x, y=y, width=1, height=1, opacity=f"{value / peak:.2f}")
-        for y, row in enumerate(rows)
-        for x, value in enumerate(row)
-        if value > peak / 200
-    )
+    peak = max((value for row in rows for value in row if math.isfinite(value)), default=0) or 1
+    # One path for each shade, with a stroke for each cell, takes a tenth of the bytes of a shape for each cell.
+    strokes = defaultdict(list)
+    for y, row in enumerate(rows):
+        for x, value in enumerate(row):
+            if shade := round(_SHADES * value / peak) if math.isfinite(value) else _SHADES:
+                strokes[shade].append(f"M{x} {y}h1")
     cell = _MAP_SIDE / max(len(rows), len(rows[0]))
     picture = tag(
         "svg",
-        cells,
-        viewBox=f"0 0 {len(rows[0])} {len(rows)}",
+        (tag("path", d="".join(cells), opacity=f"{shade / _SHADES:g}") for shade, cells in strokes.items()),
+        viewBox=f"0 -0.5 {len(rows[0])} {len(rows)}",
         width=max(round(cell * len(rows[0])), 24),
         height=max(round(cell * len(rows)), 24),
         preserveAspectRatio="none",
@@ -112,4 +157,4 @@ def heat_map(comparison: Comparison) -> Markup:
         aria_label=f"Difference in {comparison.name}",
     )
     scale = tag("div", tag("span", "0"), tag("i"), tag("span", figure(peak)), class_="scale")
-    return tag("figure", tag("figcaption", tag("code", comparison.name)), picture, scale, class_="map")
+    return tag("figure", tag("figcaption", tag("code", breakable(comparison.name))), picture, scale, class_="map")

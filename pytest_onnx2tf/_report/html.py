@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from importlib import resources
 
-from pytest_onnx2tf._record.record import FileFacts, Record
 from pytest_onnx2tf._record.results import Result, Run
-from pytest_onnx2tf._report import charts
-from pytest_onnx2tf._report.markup import Content, Markup, tag
-from pytest_onnx2tf._report.table import NUMERIC, table
-from pytest_onnx2tf._text import figure, shape_text
+from pytest_onnx2tf._report.evidence import evidence
+from pytest_onnx2tf._report.markup import Content, Markup, breakable, html_table, tag
+from pytest_onnx2tf._report.table import NUMERIC, cells
 
 _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
 )
-_MOST_MAPS = 8
+# Together these keep the page small enough to attach and to open, however much has failed.
+_EVIDENCE_BYTES = 2_500_000
+_EXPLANATION_BYTES = 1_500_000
+_SHORTEST_EXPLANATION = 500
+_MOST_OPEN = 10
 
 
 def render(run: Run) -> str:
@@ -29,117 +31,60 @@ def render(run: Run) -> str:
     body = tag(
         "body",
         tag("header", title, tag("p", f"{run.headline}.")),
-        tag("main", _overview(results), _stale(run), (_section(index, r) for index, r in enumerate(results))),
+        tag("main", _overview(results), _stale(run), _sections(results)),
         tag("footer", " · ".join(_versions(results))),
     )
     return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[Content]], numeric: Collection[str] = ()) -> Markup:
-    def row(element: str, cells: Sequence[Content]) -> Markup:
-        kinds = ("number" if column in numeric else None for column in columns)
-        return tag("tr", (tag(element, cell, class_=kind) for cell, kind in zip(cells, kinds)))
-
-    grid = tag("table", tag("thead", row("th", columns)), tag("tbody", (row("td", cells) for cells in rows)))
-    return tag("div", grid, class_="table")
-
-
 def _badge(result: Result) -> Markup:
-    warned = result.record is not None and result.record.warnings
-    tone = "bad" if result.failed else "good" if result.passed and not warned else "warn"
-    return tag("span", "pass (warning)" if result.passed and warned else result.verdict, class_=f"badge {tone}")
+    if result.failed:
+        return tag("span", result.verdict, class_="badge bad")
+    verdict = cells(result)["Result"]
+    return tag("span", verdict, class_="badge good" if verdict == "pass" else "badge warn")
 
 
 def _overview(results: list[Result]) -> Content:
-    columns, rows = table(results)
-    cells = []
-    for index, (result, row) in enumerate(zip(results, rows)):
-        node = tag("code", row["First wrong node"])
-        rich = {"Check": tag("a", row["Check"], href=f"#check-{index}"), "Result": _badge(result)}
-        cells.append([(row | rich | {"First wrong node": node})[column] for column in columns])
-    return _table(columns, cells, NUMERIC) if results else None
+    rows: list[dict[str, Content]] = []
+    for index, result in enumerate(results):
+        row = cells(result)
+        link = tag("a", breakable(row["Check"]), href=f"#check-{index}", title=row["Check"])
+        node = row["First wrong node"] and tag("code", breakable(row["First wrong node"]))
+        rows.append({**row, "Check": link, "Result": _badge(result), "First wrong node": node})
+    return html_table(rows, NUMERIC) if rows else None
 
 
 def _stale(run: Run) -> Content:
-    paths = tag("ul", (tag("li", tag("code", path)) for path in run.stale_baselines))
+    paths = tag("ul", (tag("li", tag("code", breakable(path))) for path in run.stale_baselines))
     return tag("aside", "Stale baselines, which no check uses:", paths) if run.stale_baselines else None
 
 
-def _section(index: int, result: Result) -> Markup:
-    # The link's target lies inside, so that following it opens the section.
-    content = tag("div", tag("pre", result.explanation), _evidence(result.record), id=f"check-{index}")
-    summary = tag("summary", tag("span", result.name, class_="name"), _badge(result))
-    return tag("details", summary, content, class_="check", open="" if result.failed else None)
+def _sections(results: list[Result]) -> Iterator[Markup]:
+    """Every check gets its explanation, and the worst get their charts and tables too."""
+    room = _EVIDENCE_BYTES
+    longest = max(_SHORTEST_EXPLANATION, _EXPLANATION_BYTES // max(len(results), 1))
+    for index, result in enumerate(results):
+        if result.record is None:
+            details = None
+        elif room > 0:
+            details = tag("div", evidence(result.record))
+            room -= len(details.encode())
+        else:
+            details = tag("p", "This page has no room for more charts. The JSON report holds every figure.")
+        # The link's target lies inside, so that following it opens the section.
+        content = tag("div", _explanation(result, longest), details, id=f"check-{index}")
+        summary = tag("summary", tag("span", breakable(result.name), class_="name"), _badge(result))
+        is_open = (result.failed and index < _MOST_OPEN) or len(results) == 1
+        yield tag("details", summary, content, class_="check", open="" if is_open else None)
 
 
-def _evidence(record: Record | None) -> Iterator[Content]:
-    if record is None:
-        return
-    if record.layers:
-        yield charts.error_along_graph(record.layers, record.diagnosis)
-    lossy = record.facts is not None and record.facts.precision != "float32"
-    # The rounding noise of a float32 pass makes no picture worth its bytes.
-    if mapped := [c for c in record.outputs if c.difference_map and c.difference_map[0] and (lossy or not c.passed)]:
-        yield tag("h3", "Largest difference, over the last two axes")
-        yield tag("div", map(charts.heat_map, mapped[:_MOST_MAPS]), class_="maps")
-    if record.outputs:
-        yield tag("h3", "Outputs"), _outputs(record)
-    if record.facts is not None:
-        yield tag("h3", "The file"), _file(record.facts)
-    if record.layers:
-        yield tag("details", tag("summary", f"Error of each layer ({len(record.layers)})"), _layers(record))
-
-
-def _decibels(value: float | None) -> str:
-    return "" if value is None else f"{value:.1f} dB"
-
-
-def _outputs(record: Record) -> Markup:
-    columns = ("Name", "Shape", "Criterion", "Values off", "Max. error", "Rel. error", "Cosine", "SNR")
-    rows = (
-        (
-            tag("code", c.name, class_=None if c.passed else "wrong"),
-            shape_text(c.expected_shape),
-            c.criterion,
-            f"{c.wrong:,} of {c.total:,}" if c.total else "",
-            figure(c.max_abs_error),
-            figure(c.relative_error),
-            "" if c.cosine is None else f"{c.cosine:.6f}",
-            _decibels(c.snr_db),
-        )
-        for c in record.outputs
-    )
-    return _table(columns, rows, columns[3:])
-
-
-def _file(facts: FileFacts) -> Content:
-    rows = (
-        (side, tag("code", port.name), shape_text(port.shape), port.dtype, port.layout)
-        for side, ports in (("input", facts.inputs), ("output", facts.outputs))
-        for port in ports
-    )
-    operators = sorted(facts.operators.items(), key=lambda item: (-item[1], item[0]))
-    chips = tag("ul", (tag("li", name, " ", tag("b", str(count))) for name, count in operators), class_="chips")
-    reasons = tag("ul", (tag("li", reason) for reason in facts.transpose_reasons))
-    why = tag("details", tag("summary", "Why each transpose remains"), reasons) if facts.transpose_reasons else None
-    return _table(("", "Name", "Shape", "Type", "Layout"), rows), chips, why
-
-
-def _layers(record: Record) -> Markup:
-    columns = ("Node", "Operator", "Shape", "Type", "Max. error", "Rel. error", "SNR")
-    rows = (
-        (
-            tag("code", layer.node, class_=None if layer.agrees else "wrong"),
-            layer.op_type,
-            shape_text(layer.shape),
-            layer.dtype,
-            figure(layer.max_abs_error),
-            figure(layer.relative_error),
-            _decibels(layer.snr_db),
-        )
-        for layer in record.layers
-    )
-    return _table(columns, rows, columns[4:])
+def _explanation(result: Result, most_bytes: int) -> Markup:
+    text = result.explanation
+    block = tag("pre", text)
+    while len(block.encode()) > most_bytes:  # How much escaping adds depends on the text.
+        text = text[: min(most_bytes, len(text) * 3 // 4)]
+        block = tag("pre", f"{text} …\n(The JSON report holds the rest.)")
+    return block
 
 
 def _versions(results: list[Result]) -> list[str]:

@@ -4,8 +4,14 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
+from pytest_onnx2tf._record.figures import deciding_snr
 from pytest_onnx2tf._record.results import Result, Run
+from pytest_onnx2tf._report.unchecked import unchecked_lines
 from pytest_onnx2tf._text import one_line
+
+_OF_THE_DATA_SET = ("agreement", "accuracy", "reference_accuracy", "metric", "first_failing_step")
+_DIGESTS = ("model_sha256", "candidate_sha256")
+_NODES = 20
 
 
 def properties(result: Result) -> list[tuple[str, str]]:
@@ -13,7 +19,10 @@ def properties(result: Result) -> list[tuple[str, str]]:
     values: dict[str, object] = {"passed": str(result.passed).lower(), "baseline": result.baseline}
     if (record := result.record) is not None:
         names = ("outcome", "model", "candidate", "runtime", "seed", "relative_error", "culprit")
-        values |= {name: getattr(record, name) for name in names}
+        values |= {name: getattr(record, name) for name in (*names, *_OF_THE_DATA_SET, *_DIGESTS)}
+        values["snr_db"] = deciding_snr(record)
+        if record.coverage is not None:
+            values |= {"coverage": record.coverage.share, "unchecked": "; ".join(unchecked_lines(result, _NODES))}
         values["violations"] = ",".join(violation.rule for violation in record.violations)
         if (facts := record.facts) is not None:
             values |= {"size": facts.size, "operators": sum(facts.operators.values()), "transposes": facts.transposes}

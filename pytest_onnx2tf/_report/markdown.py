@@ -7,16 +7,19 @@ from collections.abc import Iterator
 
 from pytest_onnx2tf._record.results import Result, Run
 from pytest_onnx2tf._report.table import NUMERIC, table
-from pytest_onnx2tf._text import loggable, one_line
+from pytest_onnx2tf._report.unchecked import unchecked_lines
+from pytest_onnx2tf._text import first_few, loggable, one_line
 
 # GitHub drops a step's summary that is over 1 MiB.
 _ROWS = 300
 _DETAILS = 30
 _DETAIL_LENGTH = 8000
+_NODES = 8
+_LINE_LENGTH = 1000
 
 
 def render(run: Run) -> str:
-    """Return the summary: the verdict, a table, and the explanation of each failure and warning."""
+    """Return the verdict, a table, the unchecked nodes, and the explanation of each failure and warning."""
     results = run.worst_first()
     blocks = [f"## Conversion parity: {'passed' if run.passed else 'FAILED'}", f"{run.headline}."]
     if results:
@@ -25,6 +28,9 @@ def render(run: Run) -> str:
         blocks.append(f"The table leaves out {len(results) - _ROWS} more checks.")
     if run.stale_baselines:
         blocks += ["Stale baselines, which no check uses:", _fenced("\n".join(map(one_line, run.stale_baselines)))]
+    if unchecked := [f"{one_line(r.name)}: {line}" for r in results for line in unchecked_lines(r, _NODES)]:
+        lines = [line[:_LINE_LENGTH] for line in first_few(unchecked, _ROWS)]
+        blocks += ["### Nodes that were not shown right", _fenced("\n".join(lines))]
     notable = [result for result in results if result.failed or (result.record and result.record.warnings)]
     for result in notable[:_DETAILS]:
         blocks += [f"### {_escaped(one_line(result.name))}", _fenced(result.explanation[:_DETAIL_LENGTH])]

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from gate_records import FACTS, failing, passing
+from gate_records import FACTS, failing, measured, passing
 from pytest_onnx2tf import UsageError
 from pytest_onnx2tf._gate.baseline import read_baseline
 from pytest_onnx2tf._gate.store import Store
-from pytest_onnx2tf._record.record import Port, Violation
+from pytest_onnx2tf._record.record import Coverage, Port, Violation
 
 SAMPLE = Path(__file__).parent / "data" / "baseline-v1.json"
 TEXT = SAMPLE.read_text()
@@ -33,9 +33,37 @@ def judge(path):
     return run
 
 
-def test_an_update_writes_the_version_1_format(judge, path):
-    assert judge(passing(), update=True) == ("written", "")
+def test_an_update_writes_the_version_2_format(judge, path):
+    assert judge(measured(), update=True) == ("written", "")
+    assert path.read_text() == SAMPLE.with_name("baseline-v2.json").read_text()
+
+
+def test_version_1_opens_whole_as_a_baseline_with_no_figures():
+    figures = dict.fromkeys(("samples", "coverage", "agreement", "accuracy", "metric"))
+    second = read_baseline(SAMPLE.with_name("baseline-v2.json"))
+    assert read_baseline(SAMPLE) == dataclasses.replace(second, **figures)
+
+
+def test_version_1_is_rewritten_only_for_a_figure_that_the_user_has_asked_for(judge, path):
+    path.write_text(TEXT)
+    assert judge(measured()) == judge(measured(accuracy=None, metric=None), update=True) == ("holds", "")
     assert path.read_text() == TEXT
+    assert judge(measured(), update=True) == ("written", "")
+    assert read_baseline(path).metric == 0.5
+
+
+@pytest.mark.parametrize("name", ["coverage", "agreement", "accuracy", "metric"])
+def test_a_pinned_figure_must_go_on_being_measured(judge, name):
+    judge(measured(), update=True)
+    assert f"the {name} is pinned, and was not measured" in judge(measured(**{name: None}))[1]
+    assert judge(measured(**{name: None}), update=True) == ("written", "")
+    assert judge(measured()) == ("holds", "")
+    assert judge(measured(), update=True) == ("written", "")
+
+
+def test_a_check_of_the_outputs_alone_does_not_hold_a_pinned_coverage(judge):
+    judge(measured(), update=True)
+    assert "the coverage fell from 99.0% to 0.0%" in judge(measured(coverage=Coverage(skipped="depth")))[1]
 
 
 def test_nothing_is_written_without_an_update(judge, path):
@@ -151,7 +179,7 @@ def test_an_edited_baseline_reads_the_same(path, content):
         ("", "it is not JSON"),
         (TEXT[:200], "it is not JSON"),
         ("[]", "its format_version is None"),
-        (TEXT.replace('"format_version": 1', '"format_version": 2'), "its format_version is 2"),
+        (TEXT.replace('"format_version": 1', '"format_version": 3'), "its format_version is 3"),
         (TEXT.replace('  "size"', '<<<<<<< HEAD\n  "size"'), "it holds a merge conflict, at line 13"),
         (TEXT.replace('"size"', '"sise"'), "unknown key 'sise'. Did you mean 'size'?"),
         (TEXT.replace('  "size": 100000,\n', ""), "the file lacks the key 'size'"),

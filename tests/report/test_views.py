@@ -31,6 +31,9 @@ class Page(HTMLParser):
     def handle_data(self, data):
         self.text.append(data)
 
+    def structure(self):
+        return [(tag, list(attributes)) for tag, attributes in self.elements if tag != "wbr"]
+
     def all(self, wanted):
         return [attributes for tag, attributes in self.elements if tag == wanted]
 
@@ -84,7 +87,7 @@ def test_the_json_report_is_strict_and_a_version_1_report_still_opens(tmp_path):
 
 def test_markup_in_names_stays_text_in_html():
     page, plain = Page(html.render(HOSTILE_RUN)), Page(html.render(Run((BAD,), stale_baselines=("x",))))
-    assert [(tag, list(a)) for tag, a in page.elements] == [(tag, list(a)) for tag, a in plain.elements]
+    assert page.structure() == plain.structure()
     assert HOSTILE in page.text
 
 
@@ -118,7 +121,7 @@ def test_the_page_stands_alone_and_draws_the_culprit_and_the_difference():
     assert [circle["class"] for circle in page.all("circle")] == ["good", "bad", "bad"]
     assert page.all("line")[-1]["x1"] == page.all("circle")[1]["cx"]
     assert "scale (Mul)" in page.text
-    assert [(r["x"], r["y"], r["opacity"]) for r in page.all("rect")] == [("0", "1", "1.00"), ("1", "1", "0.25")]
+    assert [(path["d"], path["opacity"]) for path in page.all("path")] == [("M0 1h1", "1"), ("M1 1h1", "0.25")]
 
 
 @pytest.mark.parametrize(("node", "label"), [("fused", "fused (Conv)"), (None, "one of 2 nodes")])

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from pytest_onnx2tf._record.record import Comparison, Diagnosis, FileFacts, Layer, Port, Record
+from pytest_onnx2tf._record.record import Comparison, Coverage, Diagnosis, FileFacts, Layer, Port, Record, UncheckedNode
 
 FACTS = FileFacts(
     size=100_000,
@@ -29,6 +29,17 @@ def passing(error=2e-7, snr=130.0, *, scale=10, runtime="xnnpack", versions=None
         samples=1,
         versions=versions or {"ai-edge-litert": "2.4.1", "onnx": "1.24.0"},
     )
+
+
+def covered(unchecked, total=1000):
+    """The coverage of a graph in which the first nodes were not shown right."""
+    return Coverage(total, tuple(UncheckedNode(f"nms_{i}", "NMS", "it is fused away") for i in range(unchecked)))
+
+
+def measured(**fields):
+    """A record that passes over a data set, with every figure that a baseline pins, and with `fields` changed."""
+    figures = {"coverage": covered(10), "agreement": 0.9, "accuracy": 0.8, "reference_accuracy": 0.81, "metric": 0.5}
+    return dataclasses.replace(passing(), **{"samples": 1000, **figures, **fields})
 
 
 def failing(name="scale"):
