@@ -272,16 +272,19 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("is_dynamic", [False, True], ids=["fixed", "dynamic"])
+# With fixed sizes these take other paths, or have their tables folded.
+FIXED_TOO = ["resize", "crops", "soft_suppression", "combined_suppression", "spectra", "cumprod", "more_diagonals"]
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_operators_match_tensorflow(name, is_dynamic):
+def test_operators_match_tensorflow_at_dynamic_sizes(name):
     function, *arrays = CASES[name]
     all_but_channels = range(max(arrays[0].ndim - 1, 1))
-    assert_imports(function, *arrays, dynamic=all_but_channels if is_dynamic else (), tolerance=2e-5)
+    assert_imports(function, *arrays, dynamic=all_but_channels, tolerance=2e-5)
 
 
-@pytest.mark.parametrize("name", ["resize", "crops", "soft_suppression", "combined_suppression", "spectra"])
-def test_they_go_on_to_tflite(name):
+@pytest.mark.parametrize("name", FIXED_TOO)
+def test_at_fixed_sizes_they_match_and_go_on_to_tflite(name):
     function, *arrays = CASES[name]
     model = assert_imports(function, *arrays, tolerance=2e-5)
     assert_converts(model, {info.name: array for info, array in zip(model.graph.input, arrays)}, tolerance=1e-4)

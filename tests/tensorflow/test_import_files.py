@@ -108,6 +108,13 @@ def test_an_onnx_model_named_pb_is_no_frozen_graph(tmp_path):
     assert tensorflow_format(tmp_path / "model.pb") is None
 
 
+def test_a_checkpoint_is_called_one(tmp_path, capsys):
+    tf.train.Checkpoint(weight=tf.Variable(KERNEL)).write(str(tmp_path / "model.ckpt"))
+    for path in tmp_path.glob("model.ckpt.*"):
+        assert main(["convert", str(path), "-o", str(tmp_path / "model.tflite")]) == 2
+    assert capsys.readouterr().err.count("part of a TensorFlow checkpoint") == 2
+
+
 class Keras2Optimizer(tf.Module):
     _object_identifier = "optimizer"
 

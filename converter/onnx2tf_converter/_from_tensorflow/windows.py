@@ -80,6 +80,6 @@ def window_of(
         raise ConversionError("the size of its filter is unknown", hint="Set it with tf.ensure_shape.")
     pairs = list(zip(explicit_paddings[::2], explicit_paddings[1::2])) or [(0, 0)] * len(strides)
     rates = spatial_entries(dilations or [1] * len(strides), data_format)
-    return Window(
-        kernel, spatial_entries(strides, data_format), rates, padding, spatial_entries(pairs, data_format, (0, 0))
-    )  # type: ignore[arg-type]
+    pads = spatial_entries(pairs, data_format, (0, 0))
+    sizes = [size for size in kernel if size is not None]
+    return Window(sizes, spatial_entries(strides, data_format), rates, padding, pads)

@@ -25,6 +25,11 @@ def load(path: Path) -> Any:
     kind = tensorflow_format(path)
     if kind is None:
         raise ModelFileError(f"{path} is not a Keras file, a frozen graph or a folder with a saved_model.pb")
+    if kind == "checkpoint":
+        raise ModelFileError(
+            f"{path} is part of a TensorFlow checkpoint, which names no inputs or outputs",
+            hint="Restore it in TensorFlow, and export a SavedModel.",
+        )
     if is_lfs_pointer(path):
         raise ModelFileError(f"{path} is a Git LFS pointer, not the model", hint="Run `git lfs pull` to fetch it.")
     try:

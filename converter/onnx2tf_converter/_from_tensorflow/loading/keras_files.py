@@ -20,6 +20,9 @@ from onnx2tf_converter._tf import tf
 
 
 def load_hdf5(path: Path) -> Any:
+    if not h5py.is_hdf5(path):
+        hint = "Rename it to end in .keras." if zipfile.is_zipfile(path) else ""
+        raise ModelFileError("it is not an HDF5 file", hint=hint)
     with h5py.File(path, "r") as file:
         if "model_config" not in file.attrs:
             raise ModelFileError(
