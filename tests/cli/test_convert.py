@@ -24,7 +24,8 @@ def test_the_layout_and_the_shapes_reach_the_file(command):
 def test_it_says_on_request_why_each_transpose_remains(command):
     line = "convert models/b.onnx -o b.tflite --io-layout y=channels_last"
     assert "transpose:" not in command(line).out
-    (reason,) = command(line, "--why-transposes").out.splitlines()[1:]
+    said = command(line, "--why-transposes").out.splitlines()
+    (reason,) = (text for text in said if text.startswith("transpose:"))
     assert "between the input 'x' and Conv 'mixed'" in reason
 
 
