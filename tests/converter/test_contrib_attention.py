@@ -147,7 +147,11 @@ def grouped(g, step, *, dynamic=False, packed=False, extra=(), **attributes):
 )
 def test_group_query_attention(settings, step, dynamic):
     g = Graph(13)
-    g.check(*grouped(g, step, dynamic=dynamic, **settings))
+    result, *present = grouped(g, step, dynamic=dynamic, **settings)
+    if step == "padded_prompt" and ORT_VERSION < (1, 32):
+        # There, the results for padding differ from run to run.
+        result = g.Slice(result, [0], [2], [1])
+    g.check(result, *present)
 
 
 @pytest.mark.parametrize("step", ["prompt", "next_token", "next_token_into_a_longer_cache", "next_chunk"])

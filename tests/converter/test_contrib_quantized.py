@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 from converting import Graph, normal
@@ -186,7 +187,7 @@ def test_matmul_bnb4(quant_type, depth, columns):
     g.check(bnb4(g, quant_type, depth, columns))
 
 
-def embedding(g, dtype, bits, zeros, rows=6, width=48):
+def embedding(g, dtype, bits, zeros, rows=6, width=64):
     def table(columns):
         if dtype == np.uint8:
             return levels(np.uint8, rows, -(-columns * bits // 8))
@@ -206,6 +207,12 @@ def embedding(g, dtype, bits, zeros, rows=6, width=48):
 def test_gather_block_quantized(dtype, bits, zeros):
     g = Graph(21)
     g.check(embedding(g, dtype, bits, zeros))
+
+
+@pytest.mark.skipif(ort.__version__.startswith("1.2"), reason="ONNX Runtime reads on across the rows")
+def test_each_row_of_packed_zero_points_starts_a_byte():
+    g = Graph(21)
+    g.check(embedding(g, np.uint8, 4, True, width=48))
 
 
 def blocked_int4(g):

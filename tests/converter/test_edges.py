@@ -248,3 +248,15 @@ def test_optimize_states_no_shape_that_a_dead_branch_does_not_fit():
                       else_branch = e () => (float[] q) { q = ConcatFromSequence <axis = 1> (parts) }> }""")
     feeds = {"x": normal(3), "flat": np.array(True)}
     assert_same(run_onnx(optimize(model), feeds), run_onnx(model, feeds))
+
+
+@pytest.mark.parametrize("trips", [0, 2])
+def test_a_loop_of_no_trips_gives_its_rows_their_declared_sizes(trips):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 17]>
+        g (int64 n, float[5] x) => (float[?, 1] y) {
+        yes = Constant <value = bool {1}> ()
+        y = Loop(n, yes) <body = b (int64 i, bool go) => (bool on, float[1] row) {
+            on = Identity(go)  zero = Constant <value_ints = [0]> ()  one = Constant <value_ints = [1]> ()
+            start = Add(i, zero)  end = Add(i, one)  row = Slice(x, start, end)
+        }> }""")
+    assert_converts(model, {"n": np.array(trips), "x": normal(5)})

@@ -67,7 +67,9 @@ def test_any_rank_and_axes(mode, shape, sizes):
 def test_the_middle_of_a_symmetric_resize_is_a_tie():
     g = Graph()
     attributes = {"coordinate_transformation_mode": "half_pixel_symmetric", "nearest_mode": "round_prefer_ceil"}
-    g.check(g.Resize(g.input(normal(6)), None, [2.3], **attributes))
+    # ONNX Runtime 1.25 misses the tie, and rounds the middle down.
+    expected = normal(6)[[0, 0, 1, 1, 2, 2, 3, 3, 3, 4, 4, 5, 5]]
+    g.check(g.Resize(g.input(normal(6)), None, [2.3], **attributes), expected=[expected])
 
 
 @pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])

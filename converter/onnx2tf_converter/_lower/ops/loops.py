@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import onnx
+
 from onnx2tf_converter import _core as c
 from onnx2tf_converter import _limits
 from onnx2tf_converter._core import Iteration, Tensor, branches
@@ -101,7 +103,21 @@ def _rolled(body: Subgraph, count: c.Dim | None, first: Tensor, state: Sequence[
     last, rows = c.while_loop(step, [x for x in state if isinstance(x, Tensor)], count, first)
     for slot, added in zip(slots, rows):
         last.insert(slot, _extended(state[slot], added))  # type: ignore[arg-type]
-    return [*last, *rows[len(slots) :]]
+    scanned = zip(rows[len(slots) :], body.proto.output[1 + len(state) :])
+    return [*last, *(_as_declared_if_empty(stacked, info) for stacked, info in scanned)]
+
+
+def _as_declared_if_empty(stacked: Tensor, info: onnx.ValueInfoProto) -> Tensor:
+    """Without an iteration no row shows its sizes, so ONNX Runtime takes those that the body declares."""
+    length, *sizes = stacked.shape
+    declared = [dim.dim_value for dim in info.type.tensor_type.shape.dim]
+    if c.is_nonnegative(length - 1) or len(declared) != len(sizes):
+        return stacked
+    ran = c.min_dim(length, 1)
+    for axis, (size, fixed) in enumerate(zip(sizes, declared)):
+        if isinstance(size, c.Expr) and fixed > 0:
+            sizes[axis] = c.as_size(ran * size + (1 - ran) * fixed)
+    return c.reshape(stacked, [length, *sizes])
 
 
 def _appended(value: Any, start: Growing) -> bool:
