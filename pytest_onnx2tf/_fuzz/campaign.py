@@ -15,6 +15,7 @@ from typing import Any
 from hypothesis.errors import InvalidArgument
 
 from pytest_onnx2tf._converters import resolve
+from pytest_onnx2tf._converters.bundled import Bundled
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.cause import Cause
 from pytest_onnx2tf._fuzz.example import ExampleResult, Plan, run_example
@@ -23,7 +24,7 @@ from pytest_onnx2tf._fuzz.pool import process_pool
 from pytest_onnx2tf._fuzz.report import Finding, Report
 from pytest_onnx2tf._options.declaration import Tag, from_keywords, tagged
 from pytest_onnx2tf._options.options import Options
-from pytest_onnx2tf.strategies._graphs import make_space
+from pytest_onnx2tf.strategies._graphs import OPERATORS, make_space
 from pytest_onnx2tf.strategies._recipe import grow
 
 CHECK_KEYWORDS = tagged(Options, Tag.FUZZED)
@@ -67,6 +68,9 @@ def make_plan(seed: int, keywords: Mapping[str, Any], restrictions: Mapping[str,
     converter = resolve(keywords.get("converter"))
     layouts = (keywords["io_layout"],) if keywords.get("io_layout") else converter.layouts
     checked = {"timeout": _DEFAULT_TIMEOUT, **keywords, "converter": converter}
+    if isinstance(converter, Bundled) and restrictions.get("operators") is None:
+        # It takes ONNX Runtime's operators too, which other converters need not.
+        restrictions = {**restrictions, "operators": OPERATORS}
     try:
         space = make_space(**restrictions)
         plan = Plan(space, seed, checked, layouts, strict)

@@ -14,6 +14,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnx2tf_fixtures import Case
+from pytest_onnx2tf.strategies._schema import CONTRIB_DOMAIN, CONTRIB_OPERATORS
 from pytest_onnx2tf.strategies._sketch import Body, Node
 from pytest_onnx2tf.strategies._tensor import DrawnTensor, Symbolic
 
@@ -40,11 +41,18 @@ def export(nodes: Sequence[Node], opset: int, left_out: Sequence[Node] = ()) -> 
 
     model = onnx.ModelProto(ir_version=_ir_version(opset), producer_name="pytest-onnx2tf")
     model.opset_import.add(domain="", version=opset)
+    if _has_contrib(nodes):
+        model.opset_import.add(domain=CONTRIB_DOMAIN, version=1)
     _write_graph(model.graph, "fuzzed", Body(inputs, list(nodes), outputs), _symbol_names(inputs))
     for tensor in sources:
         if tensor not in inputs:
             model.graph.initializer.append(_stored(tensor))
     return Case(model, {tensor.name: tensor.data() for tensor in inputs})
+
+
+def _has_contrib(nodes: Sequence[Node]) -> bool:
+    bodies = (value for node in nodes for value in node.attributes.values() if isinstance(value, Body))
+    return any(node.op_type in CONTRIB_OPERATORS for node in nodes) or any(_has_contrib(body.nodes) for body in bodies)
 
 
 def _stored(tensor: DrawnTensor) -> onnx.TensorProto:
@@ -79,6 +87,8 @@ def _write_graph(graph: onnx.GraphProto, name: str, body: Body, symbols: dict[in
             input=["" if tensor is None else tensor.name for tensor in node.inputs],
             output=[tensor.name for tensor in node.outputs],
         )
+        if node.op_type in CONTRIB_OPERATORS:
+            written.domain = CONTRIB_DOMAIN
         for key, value in node.attributes.items():
             if isinstance(value, Body):
                 attribute = written.attribute.add(name=key, type=onnx.AttributeProto.GRAPH)

@@ -14,8 +14,10 @@ from hypothesis.errors import InvalidArgument
 from onnx2tf_fixtures import Case
 from pytest_onnx2tf.strategies._operators.table import OP_TYPES
 from pytest_onnx2tf.strategies._recipe import Recipe, grow
+from pytest_onnx2tf.strategies._schema import CONTRIB_OPERATORS
 from pytest_onnx2tf.strategies._space import Focus, Space, among, known_dtypes, known_opsets, known_ranks, listed
 
+_STANDARD = frozenset(OP_TYPES) - CONTRIB_OPERATORS
 OPERATORS: tuple[str, ...] = OP_TYPES
 """The operators that can be drawn."""
 
@@ -40,7 +42,7 @@ def graphs(
     """Valid, branching graphs with inputs that keep every operator in its domain.
 
     Args:
-        operators: The only operators to use. By default, all of `OPERATORS`.
+        operators: The only operators to use. By default, all of `OPERATORS` but ONNX Runtime's own.
         exclude: Operators to leave out.
         ranks: The ranks, from 0 to 6, that inputs and results may have. Constants are free.
         dtypes: The NumPy dtypes, or their names, that inputs and results may have. Constants are free.
@@ -63,7 +65,7 @@ def make_space(**restrictions: Any) -> Space:
     if restrictions:
         among("the restrictions", restrictions, defaults)
     given = defaults | restrictions
-    allowed = set(OPERATORS if given["operators"] is None else among("operators", given["operators"], OPERATORS))
+    allowed = set(_STANDARD if given["operators"] is None else among("operators", given["operators"], OPERATORS))
     if unwanted := listed(given.pop("exclude")):
         allowed -= set(among("exclude", unwanted, OPERATORS))
     if not allowed:

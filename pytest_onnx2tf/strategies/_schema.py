@@ -9,6 +9,16 @@ import onnx
 
 _DTYPE_NAMES = {"float": "float32", "double": "float64"}
 
+CONTRIB_DOMAIN = "com.microsoft"
+CONTRIB_OPERATORS = frozenset(
+    {
+        *("FusedConv", "FusedGemm", "FusedMatMul", "BiasGelu", "FastGelu", "QuickGelu"),
+        *("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", "MultiHeadAttention", "GroupQueryAttention"),
+        *("MatMulBnb4", "MatMulNBits", "QGemm", "QLinearAdd", "QLinearMul"),
+    }
+)
+"""ONNX Runtime's own. ONNX has no schema for them, so their generators are trusted with types and attributes."""
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -16,8 +26,11 @@ class Signature:
     inputs: tuple[str, ...]
     input_dtypes: tuple[frozenset[str], ...]
     variadic: bool
+    domain: str = ""
 
     def accepts(self, position: int, dtype: str) -> bool:
+        if self.domain:
+            return True
         if position >= len(self.inputs):
             return self.variadic and dtype in self.input_dtypes[-1]
         return dtype in self.input_dtypes[position]
@@ -26,6 +39,8 @@ class Signature:
 @functools.cache
 def signature(op_type: str, opset: int) -> Signature | None:
     """None if the operator is not yet, or no longer, in this opset."""
+    if op_type in CONTRIB_OPERATORS:
+        return Signature(frozenset(), (), (), variadic=True, domain=CONTRIB_DOMAIN)
     try:
         schema = onnx.defs.get_schema(op_type, opset)
     except onnx.defs.SchemaError:

@@ -209,7 +209,7 @@ class Sketch(Choices):
         for key, value in settings.items():
             if value is None:
                 continue
-            if key in schema.attributes:
+            if key in schema.attributes or schema.domain:
                 require(not isinstance(value, DrawnTensor) and not (isinstance(value, list) and not value))
                 attributes[key] = value
                 continue

@@ -110,3 +110,11 @@ def test_a_failure_shrinks_to_the_nodes_that_matter():
 def test_bad_arguments_are_named(arguments, complaint):
     with pytest.raises(InvalidArgument, match=complaint):
         examples(graphs(**arguments), 1)
+
+
+def test_onnx_runtimes_operators_are_drawn_only_when_they_are_named():
+    def domains(**restrictions):
+        return {node.domain for grown in grown_graphs(40, **restrictions) for node in grown.case().model.graph.node}
+
+    assert domains(focus="uniform") == {""}
+    assert domains(focus="uniform", operators=OPERATORS) == {"", "com.microsoft"}

@@ -9,6 +9,7 @@ import itertools
 from pytest_onnx2tf.strategies._operators import (
     attention,
     binary,
+    contrib,
     control_flow,
     convolution,
     indexing,
@@ -47,6 +48,7 @@ OPERATORS: tuple[OperatorGenerator, ...] = (
     *control_flow.OPERATORS,
     *quantized.OPERATORS,
     *signal.OPERATORS,
+    *contrib.OPERATORS,
 )
 OP_TYPES = tuple(sorted({operator.op_type for operator in OPERATORS}))
 
