@@ -1,0 +1,69 @@
+"""Run regions of the TFLite file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pytest_onnx2tf._candidate.runtimes import Runner
+from pytest_onnx2tf._check.nodes.excerpt import Excerpt, Form
+from pytest_onnx2tf._check.nodes.flow import Region
+from pytest_onnx2tf._check.nodes.grids import Grid, dtype_of
+from pytest_onnx2tf._check.nodes.tflite_graph import TfliteGraph
+from pytest_onnx2tf._check.nodes.values import refusal
+from pytest_onnx2tf._source.model import Array
+
+Tensors = dict[int, Array]
+"""Arrays by tensor index, in the file's layout."""
+FileRun = Callable[[Sequence[Tensors]], list[Tensors]]
+"""Takes the inputs of each region, and gives the outputs of each."""
+
+_RUNTIME_ERRORS = (RuntimeError, ValueError)
+
+
+class FileSide:
+    """A file in one form, with the runtime that runs it."""
+
+    def __init__(self, graph: TfliteGraph, runtime: Callable[[bytes], Runner], form: Form = Form.TWIN) -> None:
+        self.graph, self.flow, self.form = graph, graph.flow, form
+        self._runtime = runtime
+
+    def in_form(self, form: Form) -> FileSide:
+        return FileSide(self.graph, self._runtime, form)
+
+    def dtype(self, index: int) -> np.dtype[Any] | None:
+        """The type in which this form takes and gives a tensor."""
+        tensor = self.graph.tensors[index]
+        widened = self.form is not Form.REAL and self.graph.is_narrow(tensor)
+        return np.dtype(np.float32) if widened else dtype_of(tensor)
+
+    def grid(self, index: int) -> Grid | None:
+        return Grid.of(self.graph.tensors[index])
+
+    def readable(self) -> set[int]:
+        """The computed live tensors that hold plain numbers."""
+        return {index for index in self.flow.live - self.flow.inputs if self.dtype(index) is not None}
+
+    def weight_bytes(self, steps: Iterable[int]) -> int:
+        read = (index for step in steps for index in self.flow.steps[step].reads)
+        return sum(self.graph.content(self.graph.tensors[index]).size for index in read)
+
+    def evaluate(self, region: Region[int], known: Mapping[int, Array]) -> Tensors:
+        feed = {index: known[index] for index in (*region.inputs, *region.frozen)}
+        return self.load([region], [feed])([feed])[0]
+
+    def load(self, regions: Sequence[Region[int]], like: Sequence[Tensors], seed: int = 0) -> FileRun:
+        excerpt = Excerpt(self.graph, self.form, seed)
+        for region, feed in zip(regions, like):
+            excerpt.add(region, feed)
+        with refusal(*_RUNTIME_ERRORS):
+            runner = self._runtime(excerpt.to_bytes())
+
+        def run(feeds: Sequence[Tensors]) -> list[Tensors]:
+            with refusal(*_RUNTIME_ERRORS):
+                results = iter(runner([feed[index] for region, feed in zip(regions, feeds) for index in region.inputs]))
+            return [{index: next(results) for index in region.outputs} for region in regions]
+
+        return run

@@ -1,0 +1,203 @@
+"""Values for one input of a piece that reach what a whole run on noise does not."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+import pytest_onnx2tf._check.nodes.noise as noise
+from pytest_onnx2tf._check.nodes.grids import Grid
+from pytest_onnx2tf._check.nodes.ranges import Range
+from pytest_onnx2tf._source.model import Array
+
+_LOUD, _LOUD_IF_SPARSE, _QUIET, _FAINT, _LARGE = 100.0, 1000.0, 1e-3, 1e-6, 1e5
+_FILL = 1e8
+_SMALL_INTEGERS = 12
+# Past 2**24, where float32 starts to lose integers, and within int32 even when a few are added.
+_LARGE_INTEGERS = (2**24, 2**28)
+_STEPS_AND_TIES = (0.0, 0.5, -0.5, 1.0, -1.0, 1.5, -1.5, 2.5, -2.5, 3.0)
+_PROBES = 509
+
+
+class Kind(enum.Enum):
+    """A kind of values, by its name in messages."""
+
+    SAMPLE = "the values that a sample gives it"
+    PLAIN = "noise of the usual magnitude"
+    LOUD = "large values"
+    QUIET = "small values"
+    FAINT = "very small values"
+    LARGE = "very large values"
+    EDGES = "ties, and values equal to its constants"
+    ROWS = "each index in turn"
+    NEGATIVE = "negative indices"
+
+
+class Source(Protocol):
+    """Draws the values of one input."""
+
+    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
+        """``number`` counts the draws of this kind."""
+
+
+@dataclass(frozen=True)
+class Kept:
+    """For a size, a scale or the like."""
+
+    natural: Array
+
+    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
+        return self.natural
+
+
+@dataclass(frozen=True)
+class TripCount:
+    natural: Array
+
+    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
+        counts = {Kind.QUIET: 1, Kind.FAINT: self.natural.item() + 1, Kind.LARGE: self.natural.item() + 30}
+        return np.full_like(self.natural, counts.get(kind, self.natural.item()))
+
+
+@dataclass(frozen=True)
+class Flags:
+    """A single flag is true and false in turn, out of step with the others of its piece."""
+
+    natural: Array
+    position: int
+
+    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
+        if self.natural.size == 1:
+            return np.full_like(self.natural, (number >> self.position % 2) & 1)
+        return np.asarray(noise.normal(self.natural.shape, rng) > 0, self.natural.dtype)
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Indices from ``low`` to ``high`` into an axis of ``size``."""
+
+    natural: Array
+    low: int
+    high: int
+    size: int
+    in_table: bool
+    may_be_negative: bool
+
+    @property
+    def draws_for_all(self) -> int:
+        return math.ceil((self.high - self.low + 1) / self.natural.size)
+
+    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
+        count, shape = self.natural.size, self.natural.shape
+        if kind is Kind.ROWS:
+            positions = self.low + np.arange(number * count, (number + 1) * count) % (self.high - self.low + 1)
+        elif kind is Kind.NEGATIVE and self.may_be_negative:
+            positions = rng.integers(-self.size, 0, count) if number else -1 - np.arange(count) % self.size
+        else:
+            positions = rng.integers(self.low, self.high, count, endpoint=True)
+        return positions.reshape(shape).astype(self.natural.dtype)
+
+
+@dataclass(frozen=True)
+class Integers:
+    """From ``low`` to ``high``. Edges and large values go beyond, as far as ``limits`` allows."""
+
+    natural: Array
+    low: int
+    high: int
+    limits: Range
+    constants: Sequence[float] = ()
+
+    @classmethod
+    def unbounded(cls, natural: Array, constants: Sequence[float]) -> Integers:
+        info = np.iinfo(natural.dtype)
+        low = max(info.min, min(-_SMALL_INTEGERS, int(natural.min())))
+        high = max(_SMALL_INTEGERS, int(natural.max()))
+        return cls(natural, low, high, Range(max(info.min, -(2**31)), min(info.max, 2**31 - 1)), constants)
+
+    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
+        shape, dtype = self.natural.shape, self.natural.dtype
+        if kind is Kind.EDGES:
+            near = [int(constant) + step for constant in self.constants for step in (0, -1, 1)]
+            if valid := [value for value in (*near, self.low, self.high) if self.limits.low <= value <= self.limits.high]:
+                return _in_turn(np.array(valid, dtype), shape, number, rng)
+        low, high = _LARGE_INTEGERS
+        if kind is Kind.LARGE and self.limits.high >= high:
+            return rng.integers(low, high, shape, dtype)
+        return np.asarray(rng.integers(self.low, self.high, shape, dtype, endpoint=True))
+
+
+class Reals:
+    """Noise at several magnitudes, within what the value can hold."""
+
+    def __init__(
+        self, natural: Array, limits: Range, grid: Grid | None, constants: Sequence[float], *, sparse: bool
+    ) -> None:
+        self._natural, self._limits, self._grid, self._constants = natural, limits, grid, constants
+        # Dense values of one sign would keep every channel with mostly negative weights shut.
+        self._sparse = sparse
+        usual = _magnitude(natural)
+        self._scales = {
+            Kind.LOUD: (_LOUD_IF_SPARSE if sparse else _LOUD) * max(usual, 1),
+            Kind.QUIET: _QUIET * min(usual, 1),
+            Kind.FAINT: _FAINT,
+            Kind.LARGE: _LARGE,
+        }
+        if grid is not None:
+            extent = max(-grid.low, grid.high)
+            usual, self._scales = max(min(usual, extent), extent / 12), {Kind.LOUD: extent}
+        self._usual = max(usual, 2) if limits.whole else usual
+
+    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
+        shape = self._natural.shape
+        if kind is Kind.EDGES:
+            array = _in_turn(self._edges(), shape, number, rng)
+        else:
+            pattern = noise.sparse if self._sparse and kind is Kind.LOUD else noise.normal
+            array = pattern(shape, rng) * np.float32(self._scales.get(kind, self._usual))
+        array = _folded(np.asarray(array), self._limits)
+        if self._grid is not None:
+            array = self._grid.snapped(array)
+        if self._natural.dtype == np.float16:
+            array = np.clip(array, -6e4, 6e4)
+        return np.asarray(array, self._natural.dtype)
+
+    def _edges(self) -> Array:
+        near = [value + side * max(abs(value), 1) / 512 for value in self._constants for side in (-1, 1)]
+        wide = self._natural.dtype == np.float64
+        return np.array([*self._constants, *near, *_STEPS_AND_TIES], np.float64 if wide else np.float32)
+
+
+def _in_turn(values: Array, shape: tuple[int, ...], number: int, rng: np.random.Generator) -> Array:
+    """First all of them in order, so that two inputs tie everywhere, then at random."""
+    size = math.prod(shape)
+    in_order = number == 0 or (size == 1 and number < 3)
+    return values[(number + np.arange(size)) % len(values) if in_order else rng.integers(len(values), size=size)].reshape(shape)
+
+
+def _magnitude(natural: Array) -> float:
+    """That of the values that are not zero, without the fill of a mask."""
+    probes = np.abs(natural.ravel()[:: natural.size // _PROBES + 1], dtype=np.float32)
+    ordinary = probes[(probes > _FAINT) & (probes < _FILL)]
+    return float(ordinary.mean()) if ordinary.size else 1.0
+
+
+def _folded(array: Array, limits: Range) -> Array:
+    """Reflect values into the range. Clipping would pile them up in ties at its ends."""
+    low, high = limits.low, limits.high
+    if low > -_FILL:
+        array = np.abs(array - low) if low else np.abs(array)
+        width = high - low
+        if 0 < width < array.max(initial=0):
+            array = array - np.floor(array / width) * width
+        array = array + low if low else array
+    elif high < _FILL:
+        array = high - np.abs(high - array)
+    if limits.whole:
+        array = np.rint(array)
+    return np.clip(array, low, high) if -_FILL < low and high < _FILL else array

@@ -1,0 +1,242 @@
+"""Judge one piece, trial by trial. A quick test looks for a difference, and slower ones for its excuse."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+import pytest_onnx2tf._check.nodes.bounds as bounds
+from pytest_onnx2tf._check.nodes.cuts import Cut
+from pytest_onnx2tf._check.nodes.excerpt import Form
+from pytest_onnx2tf._check.nodes.file_side import Tensors
+from pytest_onnx2tf._check.nodes.hard_values import Kind
+from pytest_onnx2tf._check.nodes.pieces import Piece
+from pytest_onnx2tf._check.nodes.stability import Stability, Undefined
+from pytest_onnx2tf._check.nodes.subject import Subject
+from pytest_onnx2tf._check.nodes.trials import MOST_TABLE_DRAWS, Traits, Trials
+from pytest_onnx2tf._check.nodes.values import CannotRun
+from pytest_onnx2tf._source.model import Array, Sample
+from pytest_onnx2tf._source.references import ONNX_REFERENCE
+
+_MARGIN = 4
+_DITHERS = 6
+_SECOND_OPINION_ELEMENTS = 1 << 16
+
+
+class Status(enum.Enum):
+    RIGHT = enum.auto()
+    WRONG = enum.auto()
+    UNCHECKED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Values on which a piece is wrong."""
+
+    kind: Kind
+    feed: Sample
+    expected: Array
+    actual: Array | None
+    """None if the file raised ``error``."""
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Status
+    reason: str = ""
+    evidence: Evidence | None = None
+    branches: frozenset[tuple[str, bool]] = frozenset()
+    """The conditions of its If nodes, each with a value that it had in some trial."""
+    useless_cuts: tuple[Cut, ...] = ()
+    """Without these, a larger piece may show what this one could not."""
+    cause: str = ""
+    elements: int = 0
+    """How many values the piece gives on the sample."""
+
+
+@dataclass
+class Outcome:
+    """What the sides gave for some draws of one kind. Each list has one entry for each draw."""
+
+    kind: Kind
+    feeds: list[Sample] = field(default_factory=list)
+    expected: list[Sample] = field(default_factory=list)
+    actual: list[Tensors] = field(default_factory=list)
+    dithered: list[Tensors] = field(default_factory=list)
+
+
+class Judge:
+    """Gathers what the trials of one piece show."""
+
+    def __init__(self, piece: Piece, subject: Subject, known: Sample, frozen: Tensors) -> None:
+        self.piece, self._subject = piece, subject
+        self.natural = {name: known[name] for name in (*(cut.value for cut in piece.inputs), *piece.model.frozen)}
+        self.natural |= {name: known[name] for name in piece.model.inputs}
+        self.result = known[piece.output.value]
+        self._frozen = {index: frozen[index] for index in piece.file.frozen}
+        self.traits = Traits.of(piece, subject, [self.result, *self.natural.values()])
+        self.trials = Trials(piece, subject, self.traits, self.natural, self.result)
+        nodes = subject.model.nodes(piece.model)
+        self._conditions = tuple(dict.fromkeys(node.input[0] for node in nodes if node.op_type == "If"))
+        self.region = replace(piece.model, outputs=(piece.output.value, *self._conditions))
+        self._grid = subject.file.grid(piece.output.tensor)
+        self._branches: set[tuple[str, bool]] = set()
+        self._varied = False
+        self._doubt = ""
+        self.evidence: Evidence | None = None
+
+    def to_file(self, feed: Sample) -> Tensors:
+        file = self._subject.file
+        cuts = (cut for cut in self.piece.inputs if cut.tensor in self.piece.file.inputs)
+        return self._frozen | {cut.tensor: cut.to_file(feed[cut.value], file) for cut in cuts}
+
+    def finding(self) -> Finding:
+        if self.evidence is not None:
+            return Finding(Status.WRONG, f"wrong on {self.evidence.kind.value}", self.evidence)
+        if self._doubt:
+            return Finding(Status.UNCHECKED, self._doubt)
+        if any(source.in_table and source.draws_for_all > MOST_TABLE_DRAWS for source in self.trials.positions):
+            return Finding(Status.UNCHECKED, "the table has too many rows to read them all")
+        if not self._varied:
+            return Finding(Status.UNCHECKED, "no values were found that move the result")
+        return Finding(Status.RIGHT, branches=frozenset(self._branches), elements=self.result.size)
+
+    def file_refused(self, kind: Kind, feed: Sample, expected: Sample, error: CannotRun) -> None:
+        """The file raised on values that the model takes."""
+        if kind is not Kind.NEGATIVE:
+            self._doubt = f"the file raises an error on {kind.value}"
+        # No application reads an embedding table from its end, and few converters provide for it.
+        elif not any(source.in_table for source in self.trials.positions):
+            self.evidence = Evidence(kind, feed, expected[self.piece.output.value], None, str(error))
+
+    def weigh(self, outcome: Outcome) -> None:
+        output, file = self.piece.output, self._subject.file
+        expected = [output.comparable(results[output.value], file) for results in outcome.expected]
+        for results in outcome.expected:
+            self._branches.update((name, bool(results[name].item())) for name in self._conditions if name in results)
+        actual = self._read(outcome.actual, expected)
+        by_shape: dict[tuple[int, ...], list[int]] = {}
+        for draw, (ours, theirs) in enumerate(zip(expected, actual)):
+            if ours.shape != theirs.shape and (ours.size or theirs.size):
+                self._suspect(outcome.kind, outcome.feeds[draw], ours, theirs, None)
+            elif ours.size:
+                by_shape.setdefault(ours.shape, []).append(draw)
+        for draws in by_shape.values():
+            self._compare(outcome, draws, _stacked(expected, draws), _stacked(actual, draws))
+
+    def _read(self, results: Sequence[Tensors], like: Sequence[Array]) -> list[Array]:
+        output = self.piece.output
+        return [output.from_file(r[output.tensor], array, self._subject.file) for r, array in zip(results, like)]
+
+    def _compare(self, outcome: Outcome, draws: list[int], expected: Array, actual: Array) -> None:
+        self._varied = self._varied or self._moves(expected)
+        found = bounds.errors(expected, actual, self.traits, self._grid)
+        feeds = [outcome.feeds[draw] for draw in draws]
+        if self.traits.narrow:
+            self._compare_narrow(outcome.kind, feeds, expected, actual, found, [outcome.dithered[d] for d in draws])
+        elif (wrong := bounds.beyond_rounding(found, self.traits)) is not None:
+            for draw, feed in enumerate(feeds):
+                if self.evidence is None and wrong[draw].any():
+                    excess = np.where(wrong[draw], found.error[draw], 0)
+                    self._suspect(outcome.kind, feed, np.asarray(expected[draw]), np.asarray(actual[draw]), excess)
+
+    def _moves(self, expected: Array) -> bool:
+        if expected.dtype.kind == "f":
+            expected = expected[np.isfinite(expected)] if not np.isfinite(expected.max()) else expected
+        if not expected.size:
+            return False
+        return bool(expected.min() != expected.max() or np.any(self.result != expected.flat[0]) or not self.result.size)
+
+    @functools.cached_property
+    def _stability(self) -> Stability:
+        return Stability(self._subject.model, self.piece.model)
+
+    def _suspect(self, kind: Kind, feed: Sample, expected: Array, actual: Array, excess: Array | None) -> None:
+        """``excess`` holds the errors that are beyond the bound, or is None if the shapes differ."""
+        try:
+            spread = self._stability.spread(feed, expected)
+        except Undefined:
+            return
+        except CannotRun:
+            self._doubt = "the sides differ, and the reference cannot tell whether rounding explains it"
+            return
+        unstable = np.isinf(spread).all() and spread.size if excess is None else (excess <= _MARGIN * spread).all()
+        if unstable:
+            return
+        if self._second_reference_agrees(feed, actual):
+            self._doubt = "the references disagree"
+            return
+        self.evidence = self.evidence or Evidence(kind, feed, expected, actual)
+
+    def _second_reference_agrees(self, feed: Sample, actual: Array) -> bool:
+        model = self._subject.model
+        size = actual.size + sum(array.size for array in feed.values())
+        if model.reference is ONNX_REFERENCE or size > _SECOND_OPINION_ELEMENTS or not actual.size:
+            return False
+        if ONNX_REFERENCE.objection(model.graph):
+            return False
+        try:
+            (results,) = model.load([self.piece.model], [feed], ONNX_REFERENCE)([feed])
+        except CannotRun:
+            return False
+        second = results.get(self.piece.output.value)
+        if second is None or second.shape != actual.shape:
+            return False
+        return bounds.beyond_rounding(bounds.errors(second[None], actual[None], self.traits, None), self.traits) is None
+
+    def _compare_narrow(
+        self,
+        kind: Kind,
+        feeds: Sequence[Sample],
+        expected: Array,
+        actual: Array,
+        found: bounds.Errors,
+        dithered: Sequence[Tensors],
+    ) -> None:
+        dither = np.square(self._movement(dithered, actual))
+        if kind is Kind.PLAIN and bounds.drowned(found, dither):
+            self._doubt = "its weights are rounded too coarsely to tell right from wrong"
+        if not self._beyond_dither(kind, found, dither):
+            return
+        try:
+            # The file may saturate or round inside the piece just where the model does.
+            saturation = self._movement(self._run(Form.ROUNDED, feeds), actual) if self.traits.integer_kernels else 0
+            found = replace(found, error=np.maximum(found.error - 1.5 * saturation, 0))
+            for seed in range(1, _DITHERS + 1):
+                dither += np.square(self._movement(self._run(Form.DITHERED, feeds, seed), actual))
+        except CannotRun:
+            self._doubt = f"the file raises an error on {kind.value}"
+            return
+        if self._beyond_dither(kind, found, dither / _DITHERS):
+            worst = int(np.argmax(np.square(found.error).reshape(len(feeds), -1).sum(1)))
+            self._suspect(kind, feeds[worst], np.asarray(expected[worst]), np.asarray(actual[worst]), found.error[worst])
+
+    def _beyond_dither(self, kind: Kind, found: bounds.Errors, dither: Array) -> bool:
+        if kind is Kind.ROWS and not found.whole_numbers:  # Each row of a table is a slice of its own.
+            rows = (-1, dither.shape[-1])
+            found = replace(found, error=found.error.reshape(rows), magnitude=found.magnitude.reshape(rows))
+            dither = dither.reshape(rows)
+        return bounds.beyond_dither(found, dither, self.traits)
+
+    def _run(self, form: Form, feeds: Sequence[Sample], seed: int = 0) -> list[Tensors]:
+        tensors = list(map(self.to_file, feeds))
+        run = self._subject.file.in_form(form).load([self.piece.file], tensors[:1], seed)
+        return [run([feed])[0] for feed in tensors]
+
+    def _movement(self, results: Sequence[Tensors], actual: Array) -> Array:
+        """How far other results lie from the twin's."""
+        moved = self._read(results, [np.asarray(array) for array in actual])
+        if any(array.shape != actual.shape[1:] for array in moved):
+            return np.full(actual.shape, np.inf, np.float32)
+        other = _stacked(moved, range(len(moved))).astype(np.float32, copy=False)
+        distance = np.abs(other - actual.astype(np.float32, copy=False))
+        return distance if np.isfinite(distance.max()) else np.nan_to_num(distance, nan=0, posinf=0)
+
+
+def _stacked(arrays: Sequence[Array], draws: Sequence[int]) -> Array:
+    return arrays[draws[0]][None] if len(draws) == 1 else np.stack([arrays[draw] for draw in draws])

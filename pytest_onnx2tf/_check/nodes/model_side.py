@@ -1,0 +1,151 @@
+"""Run regions of the ONNX model on the reference."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import numpy as np
+import onnx
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from pytest_onnx2tf._check.nodes.flow import Flow, Region, Step
+from pytest_onnx2tf._check.nodes.operators import RANDOM
+from pytest_onnx2tf._check.nodes.values import refusal
+from pytest_onnx2tf._source.graph import SHAPE_READERS, Graph, reads, walk
+from pytest_onnx2tf._source.model import Array, Sample
+from pytest_onnx2tf._source.references import Reference
+
+ModelRun = Callable[[Sequence[Sample]], list[Sample]]
+"""Takes the inputs and frozen values of each region, and gives the outputs of each."""
+
+_READING_SHAPES = (*SHAPE_READERS, "EyeLike", "RandomNormalLike", "RandomUniformLike")
+_LARGE_WEIGHT = 4096
+_RETYPING = frozenset({"Cast", "CastLike", "QuantizeLinear", "BitCast"})
+_PLAIN_TYPES = frozenset(
+    TensorProto.DataType.Value(name)
+    for name in "UNDEFINED FLOAT FLOAT16 DOUBLE BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64".split()  # noqa: SIM905
+)
+
+
+class ModelSide:
+    """A model, with the reference that runs it."""
+
+    def __init__(self, graph: Graph, reference: Reference) -> None:
+        self.graph, self.reference = graph, reference
+        self._functions = {(function.domain, function.name): function for function in graph.proto.functions}
+        self.flow = Flow([self._step(node) for node in graph.nodes], graph.inputs)
+        self._weights = dict(graph.initializers)
+        for node in graph.nodes:
+            if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
+                self._weights[node.output[0]] = node.attribute[0].t
+
+    def _step(self, node: NodeProto) -> Step[str]:
+        erratic = not self.graph.op_types.isdisjoint(RANDOM) and not RANDOM.isdisjoint(self.op_types([node]))
+        read, written = tuple(dict.fromkeys(reads(node))), tuple(filter(None, node.output))
+        return Step(read, written, node.op_type in _READING_SHAPES, erratic)
+
+    def op_types(self, nodes: Iterable[NodeProto]) -> set[str]:
+        """With those in the nodes' subgraphs and functions."""
+        found = set()
+        for node in walk(nodes):
+            function = self._functions.get((node.domain, node.op_type))
+            found |= {node.op_type} if function is None else self.op_types(function.node)
+        return found
+
+    def nodes(self, region: Region[str]) -> list[NodeProto]:
+        """Those that compute at run time."""
+        return [self.graph.nodes[index] for index in region.steps if self.flow.is_live(index)]
+
+    def weight(self, name: str) -> TensorProto | None:
+        return self._weights.get(name)
+
+    def weight_bytes(self, steps: Iterable[int]) -> int:
+        names = {name for index in steps for name in self.flow.steps[index].reads}
+        return sum(4 * math.prod(self._weights[name].dims) for name in names if name in self._weights)
+
+    @functools.cached_property
+    def unreadable(self) -> set[str]:
+        """The values of a type that NumPy lacks, which no reference hands out."""
+        if self.graph.op_types.isdisjoint(_RETYPING):
+            return set()
+        types = self.graph.inferred(dict.fromkeys(self.graph.inputs))
+        return {value for value, kind in types.items() if kind.elem_type not in _PLAIN_TYPES}
+
+    def readable(self) -> set[str]:
+        """The computed live values."""
+        return self.flow.live - self.flow.inputs - self.unreadable
+
+    def evaluate(self, region: Region[str], known: Mapping[str, Array]) -> Sample:
+        feed = {name: known[name] for name in (*region.inputs, *region.frozen)}
+        return self.load([region], [feed])([feed])[0]
+
+    def load(
+        self, regions: Sequence[Region[str]], like: Sequence[Sample], reference: Reference | None = None
+    ) -> ModelRun:
+        """Load regions side by side as one model. One that has a subgraph must be loaded alone."""
+        prefixes = [f"{number}/" for number in range(len(regions))] if len(regions) > 1 else [""]
+        nodes: list[NodeProto] = []
+        inputs: Sample = {}
+        outputs: list[str] = []
+        stored: dict[str, TensorProto] = {}
+        for prefix, region, feed in zip(prefixes, regions, like):
+            weights = self._weights_read(region, feed)
+            stored |= weights
+            computed = (index for index in region.steps if self.flow.steps[index].writes[0] not in weights)
+            nodes += [_renamed(self.graph.nodes[index], prefix, weights) for index in computed]
+            inputs |= {prefix + name: array for name, array in feed.items()}
+            outputs += [prefix + name for name in region.outputs if name not in feed]
+        # As an input, a weight is neither serialized nor copied, which is most of the cost of loading.
+        fed = {name: numpy_helper.to_array(tensor) for name, tensor in stored.items() if _is_large(tensor)}
+        kept = {name: tensor for name, tensor in stored.items() if name not in fed}
+        model = self._model(nodes, inputs | fed, outputs, kept)
+        # onnx.reference raises whatever NumPy does.
+        with refusal(Exception):
+            evaluate = (reference or self.reference).load(model.SerializeToString())
+
+        def run(feeds: Sequence[Sample]) -> list[Sample]:
+            given = {prefix + name: array for prefix, feed in zip(prefixes, feeds) for name, array in feed.items()}
+            with refusal(Exception):
+                results = given | evaluate(given | fed)
+            return [
+                {name: array for name in region.outputs if isinstance(array := results[prefix + name], np.ndarray)}
+                for prefix, region in zip(prefixes, regions)
+            ]
+
+        return run
+
+    def _weights_read(self, region: Region[str], feed: Sample) -> dict[str, TensorProto]:
+        read = (name for index in region.steps for name in self.flow.steps[index].reads)
+        return {name: self._weights[name] for name in read if name in self._weights and name not in feed}
+
+    def _model(
+        self, nodes: Sequence[NodeProto], inputs: Sample, outputs: Sequence[str], weights: Mapping[str, TensorProto]
+    ) -> onnx.ModelProto:
+        # Without shapes, the reference cannot reject a branch that these sizes would never take.
+        infos = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), None)
+            for name, array in inputs.items()
+        ]
+        model = self.graph.assemble(nodes, infos, [onnx.ValueInfoProto(name=name) for name in outputs], [])
+        for name, tensor in weights.items():
+            copy = model.graph.initializer.add()
+            copy.CopyFrom(tensor)
+            copy.name = name
+        return model
+
+
+def _is_large(tensor: TensorProto) -> bool:
+    return tensor.data_type == TensorProto.FLOAT and math.prod(tensor.dims) > _LARGE_WEIGHT
+
+
+def _renamed(node: NodeProto, prefix: str, shared: Mapping[str, TensorProto]) -> NodeProto:
+    if not prefix:
+        return node
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    copy.name = ""
+    copy.input[:] = [name if not name or name in shared else prefix + name for name in node.input]
+    copy.output[:] = [name and prefix + name for name in node.output]
+    return copy

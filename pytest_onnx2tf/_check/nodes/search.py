@@ -1,0 +1,78 @@
+"""Check every node of a file, and report what was shown and what is wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_onnx2tf._check.nodes.coverage import coverage_of
+from pytest_onnx2tf._check.nodes.excerpt import Form
+from pytest_onnx2tf._check.nodes.hard_values import Kind
+from pytest_onnx2tf._check.nodes.judging import Finding, Status
+from pytest_onnx2tf._check.nodes.kernels import wrong_kernels
+from pytest_onnx2tf._check.nodes.settling import Findings, Settling
+from pytest_onnx2tf._check.nodes.sizes import differing_samples
+from pytest_onnx2tf._check.nodes.subject import Subject
+from pytest_onnx2tf._check.nodes.values import CannotRun, Values
+from pytest_onnx2tf._record.record import Coverage
+from pytest_onnx2tf._source.model import Sample
+from pytest_onnx2tf._text import shape_text
+
+_AT_OTHER_SIZES = (Kind.SAMPLE, Kind.PLAIN)
+
+
+@dataclass(frozen=True)
+class Search:
+    """What the pieces showed."""
+
+    coverage: Coverage
+    wrong: Findings
+    refusal: str = ""
+    """How the file fails at a size that it claims to take, if it does."""
+
+
+def search(subject: Subject, other_samples: Sequence[Sample], *, vary_sizes: bool) -> Search:
+    """Raises ``CannotRun`` if a side cannot run in parts at all."""
+    np.seterr(all="ignore")
+    findings = Settling(subject, subject.sample).findings()
+    findings |= _wrong_kernels(subject, findings)
+    refusal = ""
+    right_so_far = not any(finding.status is Status.WRONG for finding in findings.values())
+    for sample in differing_samples(subject, findings, other_samples) if right_so_far and vary_sizes else ():
+        wrong, refusal = _at_other_sizes(subject, sample)
+        findings |= wrong
+        if wrong or refusal:
+            break
+    wrong = {piece: finding for piece, finding in findings.items() if finding.status is Status.WRONG}
+    return Search(coverage_of(subject.model.graph, subject.model.flow.live, findings), wrong, refusal)
+
+
+def _wrong_kernels(subject: Subject, findings: Findings) -> Findings:
+    wrong = dict(wrong_kernels(subject))
+    return {
+        piece: Finding(Status.WRONG, "wrong in its integer kernel", cause=wrong[min(steps)])
+        for piece, finding in findings.items()
+        if finding.status is not Status.WRONG and (steps := wrong.keys() & piece.file.steps)
+    }
+
+
+def _at_other_sizes(subject: Subject, sample: Sample) -> tuple[Findings, str]:
+    """The wrong pieces, or else the file's error. Nothing if the sample turns out not to be one for the model."""
+    sizes = ", ".join(f"{name!r} as {shape_text(array.shape)}" for name, array in sample.items() if array.ndim)
+    real = subject.file.in_form(Form.REAL)
+    try:
+        Values(subject.model, sample).fetch(cut.value for cut in subject.interface.outputs)
+    except CannotRun:
+        return {}, ""
+    try:
+        Values(real, subject.interface.feed(sample, real)).fetch(real.graph.outputs)
+    except CannotRun as error:
+        return {}, f"The model takes {sizes}, and the file leaves those sizes open, but it fails on them: {error}"
+    try:
+        findings = Settling(subject, sample, _AT_OTHER_SIZES).findings()
+    except CannotRun:
+        return {}, ""
+    wrong = {piece: finding for piece, finding in findings.items() if finding.status is Status.WRONG}
+    return {piece: Finding(Status.WRONG, f"wrong with {sizes}", finding.evidence) for piece, finding in wrong.items()}, ""

@@ -1,0 +1,208 @@
+"""Odd and long sizes, for a model and a file that both leave some open."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from pytest_onnx2tf._check.nodes.cuts import Cut
+from pytest_onnx2tf._check.nodes.flow import Region
+from pytest_onnx2tf._check.nodes.judging import Finding
+from pytest_onnx2tf._check.nodes.operators import WEIGHTED
+from pytest_onnx2tf._check.nodes.pieces import Piece
+from pytest_onnx2tf._check.nodes.subject import Subject, is_mask
+from pytest_onnx2tf._check.nodes.values import CannotRun
+from pytest_onnx2tf._source.graph import attribute
+from pytest_onnx2tf._source.model import Array, Declaration, Sample
+
+Resizing = Callable[[int, int], int]
+"""Gives the new size of an open axis from its position and its size in the sample."""
+
+_LONG, _LONGEST = 301, 2048
+_MOST_WATCHED = 16
+_MOST_TABLE_READERS = 3
+_MOST_WORK = 1 << 31
+"""For a long run: the length times the bytes of the weights that it goes through."""
+_MOST_ELEMENTS = _MOST_INPUT_ELEMENTS = 1 << 22
+_DRIFT, _DRIFT_IF_NARROW = 5e-4, 0.15
+
+
+def differing_samples(subject: Subject, findings: Mapping[Piece, Finding], others: Sequence[Sample]) -> Iterator[Sample]:
+    """Samples of other sizes on which a whole run drifts apart. Whether that is a fault, only its pieces can tell."""
+    axes, pieces = _open_axes(subject), list(findings)
+    if not any(axes.values()) or not pieces:
+        return
+    rng = np.random.default_rng(subject.seed)
+
+    def samples(resizings: Sequence[Resizing]) -> list[Sample]:
+        candidates = (_resized(subject.sample, axes, resizing, rng) for resizing in resizings)
+        return [sample for sample in candidates if sample is not None]
+
+    whole = _WholeRun(subject, _spaced(pieces))
+    yield from whole.first_differing([*samples([_odd, _odd_but_first, _odd_first]), *others])
+    lengths = _table_lengths(subject) or [_LONG]
+    shortest = min(max(subject.sample[name].shape[axis] for axis in axes[name]) for name in axes if axes[name])
+    elements = sum(finding.elements for finding in findings.values()) * lengths[0] / max(shortest, 1)
+    everything = range(len(subject.model.flow.steps))
+    images = any(subject.sample[name].ndim > 3 for name in axes if axes[name])
+    if images or elements > _MOST_ELEMENTS or _work(subject, everything, lengths[0]) > _MOST_WORK:
+        whole = _WholeRun(subject, _table_readers(subject, pieces, lengths[0]))
+    # Time comes first or second. Where both axes are open, only a small model can afford to try both.
+    for first in (False, True) if whole.cuts else ():
+        long = samples([_long(length, first=first) for length in lengths])
+        if not first or _growth(subject.sample, long) * sum(f.elements for f in findings.values()) <= _MOST_ELEMENTS:
+            yield from whole.first_differing(long)
+
+
+def _growth(sample: Sample, resized: Sequence[Sample]) -> float:
+    return max((other[name].size / max(sample[name].size, 1) for other in resized for name in sample), default=0)
+
+
+def _odd(axis: int, size: int) -> int:
+    return (size | 1) + 2
+
+
+def _odd_but_first(axis: int, size: int) -> int:
+    return _odd(axis, size) if axis and size > 1 else size
+
+
+def _odd_first(axis: int, size: int) -> int:
+    return _odd(axis, size) if size == 1 or not axis else size
+
+
+def _long(length: int, *, first: bool) -> Resizing:
+    """The first axis is the long one where time comes before the batch."""
+
+    def resizing(axis: int, size: int) -> int:
+        if first:
+            return size if axis else max(size, length)
+        return max(size, length) if axis else size
+
+    return resizing
+
+
+def _open_axes(subject: Subject) -> dict[str, list[int]]:
+    declared = {info.name: Declaration.of(info).dims for info in subject.model.graph.proto.graph.input}
+    axes = {}
+    for cut in subject.interface.inputs:
+        signature, dims = subject.file.graph.tensors[cut.tensor].shapeSignature, declared[cut.value]
+        in_file = [] if signature is None else [axis for axis, size in zip(cut.perm, signature) if size == -1]
+        axes[cut.value] = [axis for axis in in_file if dims is None or not isinstance(dims[axis], int)]
+    return axes
+
+
+def _resized(sample: Sample, axes: dict[str, list[int]], resizing: Resizing, rng: np.random.Generator) -> Sample | None:
+    """None if nothing changes, or too much."""
+    resized = dict(sample)
+    for name, open_axes in axes.items():
+        array = sample[name]
+        shape = tuple(resizing(axis, size) if axis in open_axes else size for axis, size in enumerate(array.shape))
+        if math.prod(shape) > _MOST_INPUT_ELEMENTS:
+            return None
+        if shape != array.shape:
+            resized[name] = _like(array, shape, rng)
+    return None if all(resized[name] is sample[name] for name in sample) else resized
+
+
+def _like(array: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """The sample's own values are the only ones known to be valid."""
+    if not array.size:
+        return np.zeros(shape, array.dtype)
+    if is_mask(array):
+        return np.ones(shape, array.dtype)
+    drawn = array.ravel()[rng.integers(array.size, size=shape)]
+    if array.dtype.kind == "f":  # The items of a batch must differ, for mixing them up to show.
+        drawn *= np.linspace(1, 0.5, shape[0], dtype=array.dtype).reshape(-1, *(1,) * (len(shape) - 1))
+    return drawn
+
+
+def _spaced(pieces: Sequence[Piece]) -> list[Cut]:
+    """The outputs, and some values on the way, since an output may hide what went before."""
+    read = {cut for piece in pieces for cut in piece.inputs}
+    stride = math.ceil(len(pieces) / _MOST_WATCHED)
+    return [piece.output for number, piece in enumerate(pieces) if piece.output not in read or number % stride == 0]
+
+
+def _table_rows(subject: Subject, step: int) -> int:
+    """How many rows a node could take from a constant, if how many it takes depends on a size."""
+    model = subject.model
+    node = model.graph.nodes[step]
+    table = model.weight(node.input[0]) if node.op_type in ("Gather", "Slice") else None
+    if table is None or not table.dims or node.output[0] not in model.flow.measured:
+        return 0
+    if node.op_type == "Gather":
+        return table.dims[attribute(node, "axis", 0)]
+    axes = model.graph.small_constant(node.input[3]) if any(node.input[3:4]) else None
+    return table.dims[0 if axes is None else axes.flat[0]]
+
+
+def _table_lengths(subject: Subject) -> list[int]:
+    """The lengths that reach the end of the model's position tables, some of which start at row 1 or 2."""
+    rows = (_table_rows(subject, step) for step in range(len(subject.model.flow.steps)))
+    longest = min((count for count in rows if count > 8), default=0)
+    return [min(longest, _LONGEST) - offset for offset in range(3)] if longest else []
+
+
+def _work(subject: Subject, steps: Sequence[int] | set[int], length: int) -> int:
+    nodes = subject.model.graph.nodes
+    return length * subject.model.weight_bytes(step for step in steps if nodes[step].op_type in WEIGHTED | {"LSTM", "GRU"})
+
+
+def _table_readers(subject: Subject, pieces: Sequence[Piece], length: int) -> list[Cut]:
+    """The first values that depend on a position table, as far as they can be afforded."""
+    flow, found = subject.model.flow, []
+    for piece in pieces:
+        sizing = flow.behind(piece.model.frozen, flow.live)[0]
+        if any(_table_rows(subject, step) for step in sizing):
+            if len(found) == _MOST_TABLE_READERS or _work(subject, flow.behind([piece.output.value], ())[0], length) > _MOST_WORK:
+                break
+            found.append(piece.output)
+    return found
+
+
+class _WholeRun:
+    """Both sides from their inputs to some cuts."""
+
+    def __init__(self, subject: Subject, cuts: Sequence[Cut]) -> None:
+        self._subject, self.cuts = subject, cuts
+        model, file = subject.model, subject.file
+        values, tensors = tuple({cut.value: 0 for cut in cuts}), tuple({cut.tensor: 0 for cut in cuts})
+        self._region = Region(tuple(sorted(model.flow.behind(values, ())[0])), tuple(subject.sample), values)
+        self._in_file = Region(tuple(sorted(file.flow.behind(tensors, ())[0])), tuple(file.graph.inputs), tensors)
+        self._model = model.load([self._region], [subject.sample]) if cuts else None
+
+    def first_differing(self, samples: Sequence[Sample]) -> Iterator[Sample]:
+        """Compare on the first of the samples that the model accepts, and yield it if the sides differ."""
+        assert self._model is not None
+        for sample in samples:
+            try:
+                (expected,) = self._model([sample])
+            except CannotRun:
+                continue
+            if self._differs(sample, expected):
+                yield sample
+            return
+
+    def _differs(self, sample: Sample, expected: Sample) -> bool:
+        file = self._subject.file
+        try:
+            tensors = file.evaluate(self._in_file, self._subject.interface.feed(sample, file))
+        except CannotRun:
+            return True
+        limit = _DRIFT_IF_NARROW if any(map(file.graph.is_narrow, file.graph.tensors)) else _DRIFT
+        for cut in (cut for cut in self.cuts if cut.value in expected):
+            ours = cut.comparable(expected[cut.value], file)
+            theirs = cut.from_file(tensors[cut.tensor], ours, file)
+            if ours.shape != theirs.shape or _drift(ours, theirs) > limit:
+                return True
+        return False
+
+
+def _drift(expected: Array, actual: Array) -> float:
+    """The largest error, as a share of the largest value."""
+    ordinary = np.abs(expected.astype(np.float32)) < 1e4 if expected.dtype.kind == "f" else np.ones(expected.shape, bool)
+    ours, theirs = expected[ordinary].astype(np.float32), actual[ordinary].astype(np.float32)
+    error = np.nan_to_num(np.abs(ours - theirs).max(initial=0), nan=np.inf)
+    return float(error / max(np.abs(ours).max(initial=0), 1e-20))

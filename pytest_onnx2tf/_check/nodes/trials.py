@@ -1,0 +1,220 @@
+"""Which kinds of values a piece is tried on, and what each of its inputs may hold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from onnx import NodeProto, TensorProto
+
+import pytest_onnx2tf._check.nodes.operators as operators
+from pytest_onnx2tf._check.nodes.grids import Grid
+from pytest_onnx2tf._check.nodes.hard_values import Flags, Integers, Kept, Kind, Positions, Reals, Source, TripCount
+from pytest_onnx2tf._check.nodes.pieces import Piece
+from pytest_onnx2tf._check.nodes.ranges import ANY, Range
+from pytest_onnx2tf._check.nodes.subject import Subject
+from pytest_onnx2tf._source.graph import attribute, reads, walk
+from pytest_onnx2tf._source.model import Array, Sample
+
+_LIGHT_ELEMENTS, _LIGHT_WEIGHT_BYTES = 4096, 1 << 18
+_ENOUGH_ROWS = 8
+_SPARSE_FROM = 512
+_MOST_TRIPS = 10_000
+_MOST_CONSTANTS, _LARGEST_THRESHOLD = 8, 1e12
+_MOST_INDEX_DRAWS = 8
+MOST_TABLE_DRAWS = 1 << 16
+_WIDENING = ("DequantizeLinear", "Cast", "Identity")
+
+Plan = dict[Kind, int]
+"""How many draws of each kind."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What decides how a piece is tried and judged."""
+
+    op_types: frozenset[str]
+    narrow: bool
+    """The file has quantized or float16 tensors here."""
+    integer_kernels: bool
+    """Some of those are quantized activations."""
+    half: bool
+    """The model itself computes in float16 here."""
+
+    @classmethod
+    def of(cls, piece: Piece, subject: Subject, arrays: Iterable[Array]) -> Traits:
+        file, nodes = subject.file.graph, subject.model.nodes(piece.model)
+        narrow = [tensor for tensor in file.tensors_of(piece.file.steps) if file.is_narrow(tensor)]
+        casts = (attribute(node, "to") for node in walk(nodes) if node.op_type == "Cast")
+        return cls(
+            frozenset(subject.model.op_types(nodes)),
+            narrow=bool(narrow),
+            integer_kernels=any(Grid.of(tensor) and not file.content(tensor).size for tensor in narrow),
+            half=TensorProto.FLOAT16 in casts or any(array.dtype == np.float16 for array in arrays),
+        )
+
+
+class Trials:
+    """The hard values of one piece. ``natural`` holds its inputs and frozen values in a whole run."""
+
+    def __init__(self, piece: Piece, subject: Subject, traits: Traits, natural: Sample, result: Array) -> None:
+        self._piece, self._subject, self._traits, self._natural = piece, subject, traits, natural
+        self._nodes = subject.model.nodes(piece.model)
+        self._inputs = {cut.value for cut in piece.inputs}
+        self._constants = self._thresholds() if traits.op_types & operators.DISCONTINUOUS else []
+        self._parameters = self._reaching(self._read_as_parameters())
+        self._opaque = self._reaching(self._read_opaquely())
+        self._indices = self._reaching(node.input[1] for node in self._nodes if node.op_type in operators.INDEXING)
+        self._sources = {
+            cut.value: self._source(cut.value, position, subject.file.grid(cut.tensor))
+            for position, cut in enumerate(piece.inputs)
+        }
+        self.positions = [source for source in self._sources.values() if isinstance(source, Positions)]
+        largest = max(array.size for array in (result, *natural.values()))
+        weights = subject.model.weight_bytes(piece.model.steps)
+        self.light = largest <= _LIGHT_ELEMENTS and weights <= _LIGHT_WEIGHT_BYTES
+        """It costs less to run than to prepare, so it gets more draws."""
+        self.plan = self._plan(result)
+
+    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Sample:
+        if kind is Kind.SAMPLE:
+            return self._natural
+        return self._natural | {name: source.draw(kind, number, rng) for name, source in self._sources.items()}
+
+    def _plan(self, result: Array) -> Plan:
+        traits, sources = self._traits, self._sources.values()
+        rows = max(1, result.size // max((*result.shape, 1)))
+        draws = math.ceil(_ENOUGH_ROWS / rows) if traits.narrow else math.ceil(_ENOUGH_ROWS / rows / 2)
+        if "If" in traits.op_types or any(isinstance(source, Flags) for source in sources):
+            draws = max(draws, 2)
+        # Rounding errors of weights add up on a sample's smooth values, which leaves no bound to rely on.
+        plan = {Kind.PLAIN: draws} if traits.narrow else {Kind.SAMPLE: 1, Kind.PLAIN: draws}
+        if any(isinstance(source, Reals) for source in sources):
+            plan[Kind.LOUD] = draws
+            if not traits.integer_kernels:
+                plan[Kind.QUIET] = draws if traits.narrow or "If" in traits.op_types else 1
+            if self.light and not traits.narrow:
+                plan[Kind.FAINT] = 1
+        if traits.op_types & operators.DISCONTINUOUS and "NonMaxSuppression" not in traits.op_types:
+            plan[Kind.EDGES] = 4 if self.light else 2
+        counts = any(isinstance(source, Integers | TripCount) for source in sources)
+        if not traits.narrow and (counts or (self.light and traits.op_types <= operators.EXACT)):
+            plan[Kind.LARGE] = 1
+        for source in self.positions:
+            most = MOST_TABLE_DRAWS if source.in_table else _MOST_INDEX_DRAWS
+            plan[Kind.ROWS] = max(plan.get(Kind.ROWS, 0), min(source.draws_for_all, most))
+            if source.may_be_negative:
+                plan[Kind.NEGATIVE] = 2
+        return plan
+
+    def _source(self, name: str, position: int, grid: Grid | None) -> Source:
+        natural = self._natural[name]
+        limits = self._subject.ranges.get(name, ANY)
+        if not natural.size or natural.dtype.kind not in "fiub" or self._may_never_end():
+            return Kept(natural)
+        if name in self._parameters:
+            counts = any(node.op_type == "Loop" and node.input[0] == name for node in self._nodes)
+            return TripCount(natural) if counts and name in self._subject.free_integers else Kept(natural)
+        if natural.dtype.kind == "b" or limits == Range(0, 1, whole=True):
+            return Flags(natural, position)
+        if natural.dtype.kind != "f":
+            return self._integer_source(name, natural, limits)
+        if name in self._indices and "Cast" in self._traits.op_types and not self._picks_by_rank():
+            return Kept(natural)
+        if self._traits.op_types & operators.POSITIVE_ONLY and natural.min() >= 0 and self._is_rooted(name):
+            limits = replace(limits, low=max(limits.low, 0))
+        sparse = bool(self._traits.op_types & operators.WEIGHTED) and natural.size >= _SPARSE_FROM
+        return Reals(natural, limits, grid, self._constants, sparse=sparse)
+
+    def _integer_source(self, name: str, natural: Array, limits: Range) -> Source:
+        if name in self._opaque:
+            return Kept(natural)
+        free = name in self._subject.free_integers
+        if name in self._indices and (positions := self._positions(name, natural, ANY if free else limits)):
+            return positions
+        if any(node.op_type in ("Div", "Mod") and name in self._reaching(node.input[1:]) for node in self._nodes):
+            return Kept(natural)
+        if name in self._subject.unbounded_integers and natural.itemsize > 1:
+            return Integers.unbounded(natural, self._constants)
+        low, high = int(natural.min()), int(natural.max())
+        if natural.itemsize == 1 and name not in self._indices:
+            info = np.iinfo(natural.dtype)
+            low, high = int(max(info.min, limits.low)), int(min(info.max, limits.high))
+        # An index that is compared with a constant, such as the id of padding, may well be that constant.
+        valid = Range(min(low, 0), max(high, 2**15)) if free and name not in self._indices else Range(low, high)
+        valid = replace(valid, high=min(valid.high, np.iinfo(natural.dtype).max))
+        return Integers(natural, low, high, valid, self._constants) if low <= high else Kept(natural)
+
+    def _positions(self, name: str, natural: Array, limits: Range) -> Positions | None:
+        """None if the indices are computed within the piece, or the size of the axis is not known."""
+        copies = self._subject.copies([name])
+        readers = [node for node in self._nodes if node.op_type in operators.INDEXING and node.input[1] in copies]
+        sizes = [self._axis_size(node) for node in readers]
+        if not sizes or not all(sizes):
+            return None
+        size = min(sizes)
+        low, high = int(max(0, limits.low)), int(min(size - 1, limits.high, np.iinfo(natural.dtype).max))
+        in_table = any(node.input[0] not in self._subject.model.flow.live for node in readers)
+        negative = name in self._subject.free_integers and np.iinfo(natural.dtype).min <= -size
+        return Positions(natural, low, high, size, in_table, negative) if low <= high else None
+
+    def _axis_size(self, node: NodeProto) -> int:
+        model, data = self._subject.model, node.input[0]
+        while model.weight(data) is None and data not in self._natural:
+            before = model.graph.node_behind(data)
+            if before is None or before.op_type not in _WIDENING:
+                return 0
+            data = before.input[0]
+        weight = model.weight(data)
+        shape = self._natural[data].shape if weight is None else weight.dims
+        return shape[attribute(node, "axis", attribute(node, "gather_axis", 0))]
+
+    def _reaching(self, values: Iterable[str]) -> set[str]:
+        """The inputs of the piece from which these values are computed."""
+        values = set(values)
+        inner = values - self._inputs
+        behind = self._subject.model.flow.behind(inner, self._inputs, live_only=True)[1] if inner else set()
+        return (values | behind) & self._inputs
+
+    def _read_as_parameters(self) -> Iterator[str]:
+        for node in self._nodes:
+            slots = operators.PARAMETERS.get(node.op_type, ())
+            yield from (name for position, name in enumerate(node.input) if position in slots)
+
+    def _read_opaquely(self) -> Iterator[str]:
+        """What goes into a subgraph, a function or an operator of another domain, where an integer may be anything."""
+        for node in self._nodes:
+            foreign = node.domain not in ("", "ai.onnx") and node.op_type not in operators.INDEXING
+            if foreign or node.op_type in operators.CONTROL_FLOW:
+                yield from reads(node)[1:] if node.op_type == "If" else reads(node)
+
+    def _picks_by_rank(self) -> bool:
+        """The indices come from an operator whose results are valid whatever goes in."""
+        return bool(self._traits.op_types & {"TopK", "ArgMax", "ArgMin", "NonZero", "NonMaxSuppression"})
+
+    def _is_rooted(self, name: str) -> bool:
+        return name in self._reaching(node.input[0] for node in self._nodes if node.op_type in operators.POSITIVE_ONLY)
+
+    def _may_never_end(self) -> bool:
+        """A loop that only its condition ends might not end on other values."""
+        if "Loop" not in self._traits.op_types:
+            return False
+        return any(node.op_type == "Loop" and not self._is_counted(node) for node in walk(self._nodes))
+
+    def _is_counted(self, loop: NodeProto) -> bool:
+        if not loop.input[0]:
+            return False
+        count = self._natural.get(loop.input[0], self._subject.model.graph.small_constant(loop.input[0]))
+        return count is None or count.item() <= _MOST_TRIPS
+
+    def _thresholds(self) -> Sequence[float]:
+        """The few constants with which the piece compares its values."""
+        graph = self._subject.model.graph
+        nodes = [node for node in walk(self._nodes) if node.op_type in operators.DISCONTINUOUS]
+        arrays = (graph.small_constant(name) for node in nodes for name in node.input)
+        small = (a for a in arrays if a is not None and a.size <= _MOST_CONSTANTS and a.dtype.kind in "fiu")
+        values = [value for array in small for value in array.ravel().tolist()]
+        values += [entry.f for node in nodes for entry in node.attribute if entry.HasField("f")]
+        return list(dict.fromkeys(value for value in values if abs(value) < _LARGEST_THRESHOLD))
