@@ -202,6 +202,7 @@ class _Check:
             runtime=options.runtime,
             timeout=options.timeout,
             inputs=sample,
+            depth="outputs",
             find_culprit=False,
         )
         try:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from pytest_onnx2tf._check.compared import ComparedValue
+from pytest_onnx2tf._check.diagnose.inspection import Inspection
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._record.record import Coverage, Diagnosis, Layer, Outcome
 
@@ -24,6 +25,8 @@ class Verdict:
     layers: tuple[Layer, ...] = ()
     diagnosis: Diagnosis | None = None
     coverage: Coverage | None = None
+    inspection: Inspection | None = None
+    """What checking node by node found, if that was done."""
     compared_inside: bool = False
     """Numbers of an intermediate value were compared too."""
 

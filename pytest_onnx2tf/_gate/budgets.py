@@ -9,7 +9,7 @@ from pytest_onnx2tf._errors import suggest
 from pytest_onnx2tf._gate.target_budgets import TARGET_BUDGETS, target_violations
 from pytest_onnx2tf._options.kinds import byte_count
 from pytest_onnx2tf._options.options import Options
-from pytest_onnx2tf._record.record import FileFacts, Latency, Record, Violation
+from pytest_onnx2tf._record.record import Coverage, FileFacts, Latency, Record, Violation
 from pytest_onnx2tf._text import first_few
 
 _REASONS_SHOWN = 5
@@ -33,9 +33,17 @@ def violations(options: Options, record: Record) -> tuple[Violation, ...]:
         found += target_violations(options, record.target)
     else:
         unmeasured += [rule for rule in TARGET_BUDGETS if getattr(options, rule) is not None]
+    if record.coverage is not None and options.min_coverage is not None:
+        found += _coverage_violations(options.min_coverage, record.coverage)
     if record.outcome == "pass":  # Any other outcome already says why there was nothing to measure.
         found += (Violation(rule, "it could not be measured on this candidate") for rule in unmeasured)
     return tuple(found)
+
+
+def _coverage_violations(least: float, coverage: Coverage) -> Iterator[Violation]:
+    if coverage.share < least:
+        message = f"{coverage.percent} of the nodes were shown right, and the budget is {100 * least:g}%"
+        yield Violation("min_coverage", message)
 
 
 def _file_budgets(options: Options) -> list[str]:

@@ -155,12 +155,22 @@ class Options(DeclaredOptions):
     )
     min_metric: float | None = option(kinds.NUMBER, "the lowest mean of the metric over all samples", needs="metric")
 
+    depth: Literal["nodes", "outputs"] = option(
+        kinds.one_of("nodes", "outputs"),
+        "check every node by itself as well, or only the outputs",
+        default="nodes",
+        tags=Tag.ANY_GRAPH,
+    )
+
     # The explanation.
     find_culprit: bool = option(kinds.TRUTH, "on a mismatch, look for the first wrong node", default=True)
     layers: bool = option(kinds.FLAG, "measure the error of every layer, even on a pass", default=False)
     reproducer_dir: FilePath | None = option(kinds.PATH, "where to save the minimal model behind a mismatch")
 
     # The budgets.
+    min_coverage: float | None = option(
+        kinds.between(0, 1), "budget: the share of the nodes that must be shown right", tags=Tag.ANY_GRAPH
+    )
     max_transposes: int | None = option(kinds.integer(0), "budget: TRANSPOSE operators", tags=Tag.ANY_GRAPH)
     max_size: int | str | None = option(
         kinds.SIZE, "budget: the size of the file, in bytes or as in 4.5MB", tags=Tag.ANY_GRAPH

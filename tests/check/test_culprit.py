@@ -110,10 +110,10 @@ def test_a_bare_file_is_matched_by_name_and_value(number, names):
     assert (record.culprit, record.diagnosis.method) == (CONVOLUTIONS[number], "matching")
 
 
-def test_without_evidence_only_a_span_is_given():
+def test_a_fault_that_leaves_no_value_to_match_is_found_all_the_same():
     file = Editable.of(net()).scale_weights(1, -9).foreign(names=False)
     record = check_parity(net(), tflite=file.bytes)
-    assert (record.culprit, record.diagnosis.span) == (None, ("conv2", "tanh3", "conv4"))
+    assert (record.culprit, record.diagnosis.span) == ("conv2", ("conv2",))
 
 
 def forgets_alpha(model):

@@ -14,7 +14,7 @@ def model_of(build, data, opset=21):
 def check_against(build, other, data, opset=21, **options):
     """Check the file of `other` as if it were that of `build`."""
     file = foreign(model_of(other, data, opset))
-    return check_parity(model_of(build, data, opset), tflite=file, inputs=data, find_culprit=False, **options)
+    return check_parity(model_of(build, data, opset), tflite=file, inputs=data, depth="outputs", **options)
 
 
 def floor_of_product(factor):

@@ -1,6 +1,6 @@
-"""Find the first ONNX node whose inputs agree and whose output does not.
+"""From the pieces of ``nodes`` to the ONNX node that is to blame.
 
-``pairing`` says which tensor of a file holds which ONNX value, from the file's record or else by name and value.
-``trace`` compares the pairs and ``blame`` picks the node, with ``fused`` and ``causes`` reading the errors.
-``reduce`` needs no pairs: it cuts the model down.
+``inspection`` checks every piece, and ``suspects`` finds those whose errors move a failing output. ``blame`` picks the
+node within a piece, with ``fused`` and ``causes`` reading the errors. ``layers`` follows the error along a whole run.
+``reduce`` needs no pieces: it cuts the model down and converts it again.
 """

@@ -1,84 +1,128 @@
-"""From the first wrong value to the node that is to blame, though a converter may have fused several."""
+"""From a wrong piece to the node that is to blame, though a converter may have fused several."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Container, Sequence
+from dataclasses import replace
 
 from onnx import NodeProto
 
 from pytest_onnx2tf._check.diagnose.causes import likely_cause
-from pytest_onnx2tf._check.diagnose.fused import CLAMPS, WEIGHTED, Span, findings
-from pytest_onnx2tf._check.diagnose.pairing import FileTensors, Pair
+from pytest_onnx2tf._check.diagnose.fused import CLAMPS, Span, findings
+from pytest_onnx2tf._check.nodes.judging import Evidence
+from pytest_onnx2tf._check.nodes.operators import CONTROL_FLOW, WEIGHTED
+from pytest_onnx2tf._check.nodes.pieces import Piece
+from pytest_onnx2tf._check.nodes.subject import Subject
+from pytest_onnx2tf._check.nodes.values import CannotRun
 from pytest_onnx2tf._record.record import Diagnosis
-from pytest_onnx2tf._source.graph import RESHAPING, Graph, name_of
+from pytest_onnx2tf._source.graph import RESHAPING, name_of
 from pytest_onnx2tf._source.model import Array, Sample
-from pytest_onnx2tf._source.references import Reference, ReferenceFailed
+from pytest_onnx2tf._source.references import ReferenceFailed
 
-_HOSTS = WEIGHTED | {"MaxPool", "AveragePool"}
+_HOSTS = WEIGHTED | CONTROL_FLOW | {"MaxPool", "AveragePool"}
 _GUESTS = RESHAPING | CLAMPS | {"Add", "Sub", "Mul", "Div", "BatchNormalization", "Pad"}
+_GUESTS |= {"QuantizeLinear", "DequantizeLinear"}
 """What converters fold into a neighbouring operator."""
+_SIZED_BY_DATA = frozenset({"NonMaxSuppression", "NonZero", "Compress", "Unique"})
 _MOST_EXAMINED = 16
 
 
-@dataclass(frozen=True)
-class Suspect:
-    """A value that the file gets wrong from inputs that are ``known``."""
-
-    pair: Pair
-    expected: Array
-    actual: Array
-    known: Sample
-
-
 def diagnose(
-    graph: Graph, reference: Reference, suspect: Suspect, insides: FileTensors, *, recorded: bool
+    subject: Subject, piece: Piece, evidence: Evidence | None, *, recorded: bool, cleared: Container[int] = ()
 ) -> Diagnosis:
-    """Name the node. For a foreign file give only the span, unless that is plainly one operator."""
-    value = suspect.pair.value
-    nodes = [graph.nodes[index] for index in graph.upstream([value], suspect.known, live_only=True)]
-    values: Sample = {}
-    node, evidence = None, ""
-    with contextlib.suppress(ReferenceFailed):
-        if len(nodes) <= _MOST_EXAMINED:
-            values = _values_within(graph, reference, suspect.known, nodes)
-            span = Span(graph, nodes, values, value, suspect.actual)
-            node, evidence = next(findings(span, reference, insides), (None, ""))
-    if not recorded and not _is_fused(graph, nodes):
-        node, evidence = None, ""
+    """Name the node, or only the span where the evidence fits several. ``cleared`` are right in other pieces."""
+    model = subject.model
+    steps = [step for step in piece.model.steps if model.flow.is_live(step)]
+    nodes = [model.graph.nodes[step] for step in steps]
+    suspects = [node for step, node in zip(steps, nodes) if step not in cleared] or nodes
+    node, cause = _by_evidence(subject, piece, nodes, evidence)
+    if not recorded and not _is_fused(subject, suspects):
+        node = None
     elif node is None:
-        node = _host(nodes, suspect)
-    operands = [values.get(name) for name in nodes[-1].input]
-    return Diagnosis(
+        node = _by_structure(subject, piece, suspects, evidence)
+    diagnosis = Diagnosis(
         node=None if node is None else name_of(node),
         op_type="" if node is None else node.op_type,
         method="mapping" if recorded else "matching",
-        span=tuple(map(name_of, nodes)),
-        value=value,
-        expected_shape=suspect.expected.shape,
-        actual_shape=suspect.actual.shape,
-        cause=evidence or likely_cause(suspect.expected, suspect.actual, nodes[-1].op_type, operands),
+        span=tuple(map(name_of, suspects)),
+        value=piece.output.value,
+        cause=cause,
     )
+    if evidence is None:
+        return diagnosis
+    actual_shape = None if evidence.actual is None else evidence.actual.shape
+    return replace(diagnosis, expected_shape=evidence.expected.shape, actual_shape=actual_shape)
 
 
-def _values_within(graph: Graph, reference: Reference, known: Sample, nodes: Sequence[NodeProto]) -> Sample:
-    wanted = sorted({name for node in nodes for name in (*node.input, *node.output) if name} - known.keys())
-    return known | reference.evaluate(graph.cut(known, wanted), known)
+def _by_evidence(
+    subject: Subject, piece: Piece, nodes: Sequence[NodeProto], evidence: Evidence | None
+) -> tuple[NodeProto | None, str]:
+    """The node that the pattern of the errors points to, if any, and the likely cause."""
+    if evidence is None or evidence.actual is None:
+        return None, ""
+    graph, reference = subject.model.graph, subject.model.reference
+    values: Sample = {}
+    with contextlib.suppress(ReferenceFailed):
+        if len(nodes) <= _MOST_EXAMINED:
+            wanted = sorted(
+                {name for node in nodes for name in (*node.input, *node.output) if name} - evidence.feed.keys()
+            )
+            values = evidence.feed | reference.evaluate(graph.cut(evidence.feed, wanted), evidence.feed)
+            span = Span(graph, nodes, values, piece.output.value, evidence.actual)
+            partial = functools.partial(_last_tensor_of, subject, piece, evidence.feed)
+            for node, cause in findings(span, reference, partial) if piece.output.value in values else ():
+                return node, cause
+    operands = [values.get(name) for name in nodes[-1].input]
+    return None, likely_cause(evidence.expected, evidence.actual, nodes[-1].op_type, operands)
 
 
-def _is_fused(graph: Graph, nodes: Sequence[NodeProto]) -> bool:
+def _authors(subject: Subject, piece: Piece) -> dict[int, str]:
+    """The ONNX node that the file names for each of the piece's operators."""
+    file = subject.file.graph
+    names = file.origins.operators if file.origins and len(file.origins.operators) == len(file.operators) else None
+    return {step: names[step] for step in piece.file.steps if file.flow.is_live(step)} if names else {}
+
+
+def _last_tensor_of(subject: Subject, piece: Piece, feed: Sample, node: str) -> Array | None:
+    """The last tensor that the node's own operators write."""
+    file = subject.file
+    steps = [step for step, author in _authors(subject, piece).items() if author == node]
+    if not steps or piece.file.frozen:
+        return None
+    tensor = file.flow.steps[steps[-1]].writes[0]
+    try:
+        return file.evaluate(replace(piece.file, outputs=(tensor,)), piece.to_file(feed, {}, file))[tensor]
+    except CannotRun:
+        return None
+
+
+def _is_fused(subject: Subject, nodes: Sequence[NodeProto]) -> bool:
     """One node, or one host with only constants around it and clamps after it."""
+    live = subject.model.flow.live
     hosts = [node for node in nodes if node.op_type not in _GUESTS]
-    chained = all(sum(name in graph.live for name in node.input) == 1 for node in nodes if node.op_type in _GUESTS)
+    chained = all(sum(name in live for name in node.input) == 1 for node in nodes if node.op_type in _GUESTS)
     if len(hosts) != 1 or hosts[0].op_type not in _HOSTS or not chained:
         return len(nodes) == 1
     return not any(node.op_type in CLAMPS for node in nodes[: nodes.index(hosts[0])])  # Those belong further up.
 
 
-def _host(nodes: Sequence[NodeProto], suspect: Suspect) -> NodeProto:
-    """The node whose operator the others were folded into."""
-    writer, actual = suspect.pair.node, suspect.actual
-    if name_of(nodes[-1]) == writer and actual.size > 1 and actual.min() == actual.max():
-        return nodes[-1]  # It has an operator of its own, and that lets nothing through.
+def _by_structure(
+    subject: Subject, piece: Piece, nodes: Sequence[NodeProto], evidence: Evidence | None
+) -> NodeProto | None:
+    """The node whose operator the others were folded into. None if several have operators of their own."""
+    authors = _authors(subject, piece)
+    writer = authors.get(subject.file.flow.producer.get(piece.output.tensor, -1))
+    actual = None if evidence is None else evidence.actual
+    if evidence is not None and actual is not None:
+        sizing = [node for node in nodes if node.op_type in _SIZED_BY_DATA]
+        if len(sizing) == 1 and actual.shape != evidence.expected.shape:
+            return sizing[0]
+        if name_of(nodes[-1]) == writer and actual.size > 1 and actual.min() == actual.max():
+            return nodes[-1]  # It has an operator of its own, and that lets nothing through.
+    hosts = [node for node in nodes if node.op_type in _HOSTS]
+    own = [node for node in nodes if node.op_type not in _GUESTS and name_of(node) in authors.values()]
+    if len(hosts) > 1 or (len(own) > 1 and not hosts):
+        return None
     return min(nodes, key=lambda n: (n.op_type not in _HOSTS, name_of(n) != writer, n.op_type in RESHAPING | CLAMPS))

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from onnx import NodeProto
 
 from pytest_onnx2tf._check.diagnose.causes import alike
-from pytest_onnx2tf._check.diagnose.pairing import FileTensors, fitting_permutations
+from pytest_onnx2tf._check.nodes.matching import fitting_permutations
+from pytest_onnx2tf._check.nodes.operators import WEIGHTED
 from pytest_onnx2tf._source.graph import RESHAPING, Graph, name_of
 from pytest_onnx2tf._source.model import Array, Sample
 from pytest_onnx2tf._source.references import Reference
 
-WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 CLAMPS = frozenset({"Relu", "Clip", "HardSigmoid"})
 _ACTIVATIONS = CLAMPS | {"LeakyRelu", "Tanh", "Sigmoid"}
 _NUDGE = 0.25
@@ -24,6 +24,8 @@ _POINTS_PER_FIT, _POINTS_PER_CURVE = 4, 100
 
 Explanation = tuple[NodeProto, str]
 """A node, and the evidence against it."""
+LastTensor = Callable[[str], Array | None]
+"""Gives the last tensor that the operators of the node of this name write, if the file tells."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,14 @@ class _Effect:
     visible: Array
 
 
-def findings(span: Span, reference: Reference, insides: FileTensors) -> Iterator[Explanation]:
+def findings(span: Span, reference: Reference, last_tensor_of: LastTensor) -> Iterator[Explanation]:
     """The explanations that fit the error, the most specific first."""
     actual = span.actual
     if actual.shape != span.expected.shape or actual.dtype.kind != "f" or not np.isfinite(actual - span.expected).all():
         return
     yield from _without_effect(span)
     if len(span.nodes) > 1:
-        yield from _wrong_normalization(span, insides)
+        yield from _wrong_normalization(span, last_tensor_of)
         effects = list(_effects(span, reference))
         yield from _explaining(span, effects, None)
         yield from _wrong_activation(span)
@@ -81,10 +83,10 @@ def _without_effect(span: Span) -> Iterator[Explanation]:
             yield node, "the node has no effect: the value is what goes into it"
 
 
-def _wrong_normalization(span: Span, insides: FileTensors) -> Iterator[Explanation]:
+def _wrong_normalization(span: Span, last_tensor_of: LastTensor) -> Iterator[Explanation]:
     """A normalization keeps its operators when its scale and bias move into the next weights, so they can be read."""
     for node in (node for node in span.nodes[:-1] if node.op_type in _NORMALIZATIONS):
-        value, partial = span.values[node.output[0]], insides.last_of(name_of(node))
+        value, partial = span.values[node.output[0]], last_tensor_of(name_of(node))
         if partial is None or partial.size != value.size:
             continue
         layouts = [value.transpose(perm) for perm in fitting_permutations(value.shape, partial.shape)]

@@ -17,7 +17,9 @@ from pytest_onnx2tf._check.nodes.operators import REQUANTIZING, TRANSCENDENTAL
 from pytest_onnx2tf._check.nodes.trials import Traits
 from pytest_onnx2tf._source.model import Array
 
-_SHARE, _SHARE_IN_HALF = 1.5e-4, 4e-3
+# The same figures as for a whole output: a share of the largest value, and a share of each value itself.
+_SHARE, _SHARE_IN_HALF = 1e-4, 4e-3
+_RELATIVE = 1e-3
 _ABSOLUTE, _ABSOLUTE_IN_HALF, _SMALLEST = 1e-6, 1e-6, 1e-30
 _LARGEST, _FILL_IN_HALF = 1e30, 3e4
 _SMALLEST_SLICE = 8
@@ -90,19 +92,18 @@ def beyond_rounding(found: Errors, traits: Traits) -> Array | None:
     if found.whole_numbers:
         return found.error > 0
     share = _SHARE_IN_HALF if traits.half else _SHARE
-    scales = dict(_by_slice(found.magnitude, np.maximum))
+    scales = dict(_by_slice(found.magnitude, np.maximum)) or {0: found.magnitude.max(keepdims=True)}
     bounds = {axis: np.maximum(share * scale, _floor(traits)) for axis, scale in scales.items()}
-    if not bounds:
-        wrong = found.error > share * found.magnitude.max()
-        return wrong if wrong.any() else None
     if largest <= min(bound.min() for bound in bounds.values()):
         return None
-    if all((worst <= bounds[axis]).all() for axis, worst in _by_slice(found.error, np.maximum)):
+    worst = dict(_by_slice(found.error, np.maximum))
+    if worst and all((worst[axis] <= bound).all() for axis, bound in bounds.items()):
         return None
-    wrong = np.zeros(found.error.shape, bool)
+    excess = found.error - _RELATIVE * found.magnitude
+    wrong = np.zeros(excess.shape, bool)
     for axis, bound in bounds.items():
-        wrong |= found.error > bound.reshape(-1, *(1,) * (wrong.ndim - axis - 1))
-    return wrong
+        wrong |= excess > bound.reshape(-1, *(1,) * (wrong.ndim - axis - 1))
+    return wrong if wrong.any() else None
 
 
 def beyond_dither(found: Errors, dither: Array, traits: Traits) -> bool:
@@ -111,7 +112,7 @@ def beyond_dither(found: Errors, dither: Array, traits: Traits) -> bool:
         return bool(found.error.sum() > 2 * np.count_nonzero(dither) + 3 * dither.any())
     share = _SHARE_IN_HALF if traits.half else _SHARE
     energy = np.square(found.error)
-    arithmetic = np.square(share * found.magnitude) + np.float32(_floor(traits)) ** 2
+    arithmetic = np.square(max(share, _RELATIVE / 2) * found.magnitude) + np.float32(_floor(traits)) ** 2
     if energy.sum() > _OF_DITHER**2 * dither.sum() + arithmetic.sum():
         return True
     # Where a clamp shuts nearly all of a slice, the dither may move none of it by chance.

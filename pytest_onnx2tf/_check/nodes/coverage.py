@@ -7,28 +7,28 @@ from collections.abc import Iterator, Mapping
 from onnx import GraphProto, NodeProto
 
 from pytest_onnx2tf._check.nodes.judging import Finding, Status
+from pytest_onnx2tf._check.nodes.model_side import ModelSide
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._record.record import Coverage, UncheckedNode
-from pytest_onnx2tf._source.graph import SHAPE_READERS, Graph, name_of, reads
+from pytest_onnx2tf._source.graph import SHAPE_READERS, name_of, reads
 
 _Verdict = tuple[NodeProto, str]
 """A node, and why it is unchecked if it is."""
 
 
-def coverage_of(graph: Graph, live: set[str], findings: Mapping[Piece, Finding]) -> Coverage:
+def coverage_of(model: ModelSide, findings: Mapping[Piece, Finding]) -> Coverage:
     """A node counts if every piece that it is in was shown right."""
     reasons: dict[int, str] = {}
-    branches = {branch for finding in findings.values() for branch in finding.branches}
     for piece, finding in findings.items():
         for step in piece.model.steps:
             if finding.status is Status.WRONG or not reasons.get(step):
                 reasons[step] = finding.reason
+    branches = {branch for finding in findings.values() for branch in finding.branches}
+    flow, outputs = model.flow, [info.name for info in model.graph.proto.graph.output]
     verdicts: list[_Verdict] = []
-    for step in graph.upstream(info.name for info in graph.proto.graph.output):
-        node = graph.nodes[step]
-        if not live.isdisjoint(node.output):
-            reason = reasons.get(step, "")  # What is in no piece is only ever measured.
-            verdicts += [(node, reason), *_in_subgraphs(node, reason, live, branches)] if step in reasons else []
+    for step in filter(flow.is_live, sorted(flow.behind(outputs, (), live_only=True)[0])):
+        node, reason = model.graph.nodes[step], reasons.get(step, "the file lacks the output that it leads to")
+        verdicts += [(node, reason), *_in_subgraphs(node, reason, flow.live, branches)]
     unchecked = (UncheckedNode(name_of(node), node.op_type, reason) for node, reason in verdicts if reason)
     return Coverage(len(verdicts), tuple(unchecked))
 

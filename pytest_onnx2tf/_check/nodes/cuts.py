@@ -83,7 +83,9 @@ def recorded_cuts(file: FileSide, values: Collection[str]) -> list[Cut] | None:
         value, perm = origins.tensors[tensor]
         if value in values:
             first_copies.setdefault(value, Cut(value, tensor, perm))
-    return list(first_copies.values()) if 2 * len(first_copies) >= len({origins.tensors[t][0] for t in tensors}) else None
+    return (
+        list(first_copies.values()) if 2 * len(first_copies) >= len({origins.tensors[t][0] for t in tensors}) else None
+    )
 
 
 def inner_cuts(cuts: Iterable[Cut], interface: Interface) -> list[Cut]:

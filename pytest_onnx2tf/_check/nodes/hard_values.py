@@ -124,7 +124,9 @@ class Integers:
         shape, dtype = self.natural.shape, self.natural.dtype
         if kind is Kind.EDGES:
             near = [int(constant) + step for constant in self.constants for step in (0, -1, 1)]
-            if valid := [value for value in (*near, self.low, self.high) if self.limits.low <= value <= self.limits.high]:
+            if valid := [
+                value for value in (*near, self.low, self.high) if self.limits.low <= value <= self.limits.high
+            ]:
                 return _in_turn(np.array(valid, dtype), shape, number, rng)
         low, high = _LARGE_INTEGERS
         if kind is Kind.LARGE and self.limits.high >= high:
@@ -177,7 +179,9 @@ def _in_turn(values: Array, shape: tuple[int, ...], number: int, rng: np.random.
     """First all of them in order, so that two inputs tie everywhere, then at random."""
     size = math.prod(shape)
     in_order = number == 0 or (size == 1 and number < 3)
-    return values[(number + np.arange(size)) % len(values) if in_order else rng.integers(len(values), size=size)].reshape(shape)
+    return values[
+        (number + np.arange(size)) % len(values) if in_order else rng.integers(len(values), size=size)
+    ].reshape(shape)
 
 
 def _magnitude(natural: Array) -> float:
@@ -200,4 +204,4 @@ def _folded(array: Array, limits: Range) -> Array:
         array = high - np.abs(high - array)
     if limits.whole:
         array = np.rint(array)
-    return np.clip(array, low, high) if -_FILL < low and high < _FILL else array
+    return np.clip(array, low, high) if low > -_FILL and high < _FILL else array

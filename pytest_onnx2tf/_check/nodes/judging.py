@@ -43,6 +43,8 @@ class Evidence:
     actual: Array | None
     """None if the file raised ``error``."""
     error: str = ""
+    excess: Array | None = None
+    """The errors that are beyond the bound."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Judge:
         self.natural = {name: known[name] for name in (*(cut.value for cut in piece.inputs), *piece.model.frozen)}
         self.natural |= {name: known[name] for name in piece.model.inputs}
         self.result = known[piece.output.value]
-        self._frozen = {index: frozen[index] for index in piece.file.frozen}
+        self._frozen = frozen
         self.traits = Traits.of(piece, subject, [self.result, *self.natural.values()])
         self.trials = Trials(piece, subject, self.traits, self.natural, self.result)
         nodes = subject.model.nodes(piece.model)
@@ -91,9 +93,7 @@ class Judge:
         self.evidence: Evidence | None = None
 
     def to_file(self, feed: Sample) -> Tensors:
-        file = self._subject.file
-        cuts = (cut for cut in self.piece.inputs if cut.tensor in self.piece.file.inputs)
-        return self._frozen | {cut.tensor: cut.to_file(feed[cut.value], file) for cut in cuts}
+        return self.piece.to_file(feed, self._frozen, self._subject.file)
 
     def finding(self) -> Finding:
         if self.evidence is not None:
@@ -171,7 +171,7 @@ class Judge:
         if self._second_reference_agrees(feed, actual):
             self._doubt = "the references disagree"
             return
-        self.evidence = self.evidence or Evidence(kind, feed, expected, actual)
+        self.evidence = self.evidence or Evidence(kind, feed, expected, actual, excess=excess)
 
     def _second_reference_agrees(self, feed: Sample, actual: Array) -> bool:
         model = self._subject.model
@@ -214,7 +214,9 @@ class Judge:
             return
         if self._beyond_dither(kind, found, dither / _DITHERS):
             worst = int(np.argmax(np.square(found.error).reshape(len(feeds), -1).sum(1)))
-            self._suspect(kind, feeds[worst], np.asarray(expected[worst]), np.asarray(actual[worst]), found.error[worst])
+            self._suspect(
+                kind, feeds[worst], np.asarray(expected[worst]), np.asarray(actual[worst]), found.error[worst]
+            )
 
     def _beyond_dither(self, kind: Kind, found: bounds.Errors, dither: Array) -> bool:
         if kind is Kind.ROWS and not found.whole_numbers:  # Each row of a table is a slice of its own.

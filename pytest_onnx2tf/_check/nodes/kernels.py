@@ -29,7 +29,9 @@ def wrong_kernels(subject: Subject) -> Iterator[tuple[int, str]]:
         _region(subject, step, index)
         for step in range(len(flow.steps))
         for index in flow.steps[step].writes
-        if index in flow.live and real.grid(index) and real.graph.kind(real.graph.operators[step]) not in ("IF", "WHILE")
+        if index in flow.live
+        and real.grid(index)
+        and real.graph.kind(real.graph.operators[step]) not in ("IF", "WHILE")
     ]
     if not regions:
         return

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_onnx2tf._candidate.interface import channels_last, identity
 from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.flow import Flow, V
+from pytest_onnx2tf._options.layout import channels_last, identity
 from pytest_onnx2tf._source.model import Array
 
 Shape = tuple[int, ...]

@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pytest_onnx2tf._check.nodes.cuts import Cut, Interface
+from pytest_onnx2tf._check.nodes.file_side import FileSide, Tensors
 from pytest_onnx2tf._check.nodes.flow import Flow, Region
+from pytest_onnx2tf._source.model import Sample
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,19 @@ class Piece:
     inputs: tuple[Cut, ...]
     model: Region[str]
     file: Region[int]
+
+    def values(self) -> list[str]:
+        """Those of a whole run that it takes to try this piece."""
+        return [self.output.value, *(cut.value for cut in self.inputs), *self.model.inputs, *self.model.frozen]
+
+    def tensors(self) -> list[int]:
+        return [self.output.tensor, *self.file.inputs, *self.file.frozen]
+
+    def to_file(self, feed: Sample, frozen: Tensors, file: FileSide) -> Tensors:
+        """The model's values at its inputs, as its operators take them."""
+        cuts = (cut for cut in self.inputs if cut.tensor in self.file.inputs)
+        tensors = {cut.tensor: cut.to_file(feed[cut.value], file) for cut in cuts}
+        return tensors | {index: frozen[index] for index in self.file.frozen}
 
 
 def split(model: Flow[str], file: Flow[int], interface: Interface, cuts: Iterable[Cut]) -> list[Piece]:
@@ -50,7 +65,9 @@ class Splitter:
     def _read_by_file(self, tensor: int) -> set[str]:
         if tensor in self._file.inputs:
             return {self._by_tensor[tensor].value}
-        return {self._by_tensor[index].value for index in self._file.behind([tensor], self._by_tensor, live_only=True)[1]}
+        return {
+            self._by_tensor[index].value for index in self._file.behind([tensor], self._by_tensor, live_only=True)[1]
+        }
 
     def piece(self, output: Cut) -> Piece:
         ours, theirs = self._agreed(output, odd_only=True)

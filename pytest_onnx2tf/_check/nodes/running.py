@@ -30,7 +30,7 @@ def run_pieces(
     in_file.fetch(index for piece in pieces for index in piece.file.frozen)
     in_model = Values(subject.model, sample)
     rng = np.random.default_rng(subject.seed)
-    for batch in in_model.batches(pieces, _values_needed, lambda piece: piece.model.steps):
+    for batch in in_model.batches(pieces, Piece.values, lambda piece: piece.model.steps):
         groups: dict[Hashable, list[Judge]] = defaultdict(list)
         for piece in batch:
             if finding := _obstacle(subject, piece, in_model.known, in_file.known):
@@ -42,17 +42,13 @@ def run_pieces(
             yield from _findings(subject, group, kinds, rng)
 
 
-def _values_needed(piece: Piece) -> list[str]:
-    return [piece.output.value, *(cut.value for cut in piece.inputs), *piece.model.inputs, *piece.model.frozen]
-
-
 def _obstacle(subject: Subject, piece: Piece, values: Sample, tensors: Tensors) -> Finding | None:
     model, file = subject.model.flow, subject.file.flow
     if any(model.steps[index].erratic for index in piece.model.steps):
         return Finding(Status.UNCHECKED, "it draws random numbers")
     if any(file.steps[index].erratic for index in piece.file.steps):
         return Finding(Status.UNCHECKED, "the file has state here")
-    if odd := {name for name in _values_needed(piece) if name not in values or values[name].dtype.kind not in "fiub"}:
+    if odd := {name for name in piece.values() if name not in values or values[name].dtype.kind not in "fiub"}:
         cuts = tuple(cut for cut in (piece.output, *piece.inputs) if cut.value in odd)
         return Finding(Status.UNCHECKED, "it reads or writes what is no tensor of numbers", useless_cuts=cuts)
     if any(index not in tensors for index in piece.file.frozen):

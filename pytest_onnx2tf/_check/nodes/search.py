@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from pytest_onnx2tf._check.nodes.coverage import coverage_of
+from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.hard_values import Kind
 from pytest_onnx2tf._check.nodes.judging import Finding, Status
@@ -16,7 +14,6 @@ from pytest_onnx2tf._check.nodes.settling import Findings, Settling
 from pytest_onnx2tf._check.nodes.sizes import differing_samples
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.values import CannotRun, Values
-from pytest_onnx2tf._record.record import Coverage
 from pytest_onnx2tf._source.model import Sample
 from pytest_onnx2tf._text import shape_text
 
@@ -27,16 +24,18 @@ _AT_OTHER_SIZES = (Kind.SAMPLE, Kind.PLAIN)
 class Search:
     """What the pieces showed."""
 
-    coverage: Coverage
-    wrong: Findings
+    findings: Findings
+    cuts: tuple[Cut, ...]
+    recorded: bool
+    """The file itself says which values it holds."""
     refusal: str = ""
     """How the file fails at a size that it claims to take, if it does."""
 
 
 def search(subject: Subject, other_samples: Sequence[Sample], *, vary_sizes: bool) -> Search:
     """Raises ``CannotRun`` if a side cannot run in parts at all."""
-    np.seterr(all="ignore")
-    findings = Settling(subject, subject.sample).findings()
+    settling = Settling(subject, subject.sample)
+    findings = settling.findings()
     findings |= _wrong_kernels(subject, findings)
     refusal = ""
     right_so_far = not any(finding.status is Status.WRONG for finding in findings.values())
@@ -45,8 +44,7 @@ def search(subject: Subject, other_samples: Sequence[Sample], *, vary_sizes: boo
         findings |= wrong
         if wrong or refusal:
             break
-    wrong = {piece: finding for piece, finding in findings.items() if finding.status is Status.WRONG}
-    return Search(coverage_of(subject.model.graph, subject.model.flow.live, findings), wrong, refusal)
+    return Search(findings, tuple(settling.cuts), settling.recorded, refusal)
 
 
 def _wrong_kernels(subject: Subject, findings: Findings) -> Findings:
@@ -75,4 +73,6 @@ def _at_other_sizes(subject: Subject, sample: Sample) -> tuple[Findings, str]:
     except CannotRun:
         return {}, ""
     wrong = {piece: finding for piece, finding in findings.items() if finding.status is Status.WRONG}
-    return {piece: Finding(Status.WRONG, f"wrong with {sizes}", finding.evidence) for piece, finding in wrong.items()}, ""
+    return {
+        piece: Finding(Status.WRONG, f"wrong with {sizes}", finding.evidence) for piece, finding in wrong.items()
+    }, ""

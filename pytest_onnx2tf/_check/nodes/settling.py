@@ -113,7 +113,9 @@ class Settling:
         subject = self._subject
         tails = {}
         for cut in itertools.islice(self._candidates(piece), _MOST_BRIDGES):
-            tail = Splitter(subject.model.flow, subject.file.flow, subject.interface, {*self.cuts, cut}).piece(piece.output)
+            tail = Splitter(subject.model.flow, subject.file.flow, subject.interface, {*self.cuts, cut}).piece(
+                piece.output
+            )
             if cut in tail.inputs:
                 tails[tail] = cut
         for tail, cut in tails.items():

@@ -29,7 +29,9 @@ _MOST_ELEMENTS = _MOST_INPUT_ELEMENTS = 1 << 22
 _DRIFT, _DRIFT_IF_NARROW = 5e-4, 0.15
 
 
-def differing_samples(subject: Subject, findings: Mapping[Piece, Finding], others: Sequence[Sample]) -> Iterator[Sample]:
+def differing_samples(
+    subject: Subject, findings: Mapping[Piece, Finding], others: Sequence[Sample]
+) -> Iterator[Sample]:
     """Samples of other sizes on which a whole run drifts apart. Whether that is a fault, only its pieces can tell."""
     axes, pieces = _open_axes(subject), list(findings)
     if not any(axes.values()) or not pieces:
@@ -147,7 +149,9 @@ def _table_lengths(subject: Subject) -> list[int]:
 
 def _work(subject: Subject, steps: Sequence[int] | set[int], length: int) -> int:
     nodes = subject.model.graph.nodes
-    return length * subject.model.weight_bytes(step for step in steps if nodes[step].op_type in WEIGHTED | {"LSTM", "GRU"})
+    return length * subject.model.weight_bytes(
+        step for step in steps if nodes[step].op_type in WEIGHTED | {"LSTM", "GRU"}
+    )
 
 
 def _table_readers(subject: Subject, pieces: Sequence[Piece], length: int) -> list[Cut]:
@@ -156,7 +160,10 @@ def _table_readers(subject: Subject, pieces: Sequence[Piece], length: int) -> li
     for piece in pieces:
         sizing = flow.behind(piece.model.frozen, flow.live)[0]
         if any(_table_rows(subject, step) for step in sizing):
-            if len(found) == _MOST_TABLE_READERS or _work(subject, flow.behind([piece.output.value], ())[0], length) > _MOST_WORK:
+            if (
+                len(found) == _MOST_TABLE_READERS
+                or _work(subject, flow.behind([piece.output.value], ())[0], length) > _MOST_WORK
+            ):
                 break
             found.append(piece.output)
     return found
@@ -202,7 +209,9 @@ class _WholeRun:
 
 def _drift(expected: Array, actual: Array) -> float:
     """The largest error, as a share of the largest value."""
-    ordinary = np.abs(expected.astype(np.float32)) < 1e4 if expected.dtype.kind == "f" else np.ones(expected.shape, bool)
+    ordinary = (
+        np.abs(expected.astype(np.float32)) < 1e4 if expected.dtype.kind == "f" else np.ones(expected.shape, bool)
+    )
     ours, theirs = expected[ordinary].astype(np.float32), actual[ordinary].astype(np.float32)
     error = np.nan_to_num(np.abs(ours - theirs).max(initial=0), nan=np.inf)
     return float(error / max(np.abs(ours).max(initial=0), 1e-20))

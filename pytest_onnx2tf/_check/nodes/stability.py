@@ -46,7 +46,11 @@ class Stability:
         self._constants: Sample = {}
         for name in {name for stage in self._stages for node in stage.nodes for name in node.input}:
             weight = model.weight(name)
-            if weight is not None and weight.data_type == TensorProto.FLOAT and np.prod(weight.dims) <= _MOST_SHAKEN_WEIGHTS:
+            if (
+                weight is not None
+                and weight.data_type == TensorProto.FLOAT
+                and np.prod(weight.dims) <= _MOST_SHAKEN_WEIGHTS
+            ):
                 self._constants[name] = numpy_helper.to_array(weight)
 
     def _has_plain_types(self) -> bool:
@@ -83,7 +87,9 @@ class Stability:
                 continue
             given = {name: values[name] for name in (*stage.region.inputs, *stage.region.frozen) if name in values}
             op_types = self._model.op_types(stage.nodes)
-            inexact = bool(sign) and not op_types <= operators.EXACT and stage.region.outputs[0] in self._model.flow.live
+            inexact = (
+                bool(sign) and not op_types <= operators.EXACT and stage.region.outputs[0] in self._model.flow.live
+            )
             if not sign:
                 _inspect(stage.nodes, given, self._model)
             elif inexact:

@@ -3,20 +3,55 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from onnx2tf_converter._for_plugin import load_model
+from pytest_onnx2tf._candidate.artifact import Artifact
+from pytest_onnx2tf._candidate.candidate import content
+from pytest_onnx2tf._candidate.interface import Link
+from pytest_onnx2tf._candidate.runtimes import Interpreted
 from pytest_onnx2tf._check.nodes.cuts import Interface
 from pytest_onnx2tf._check.nodes.file_side import FileSide
 from pytest_onnx2tf._check.nodes.model_side import ModelSide
 from pytest_onnx2tf._check.nodes.operators import INDEXING, PARAMETERS
 from pytest_onnx2tf._check.nodes.ranges import Range, value_ranges
-from pytest_onnx2tf._source.graph import SELECTING
-from pytest_onnx2tf._source.model import Array, Sample
+from pytest_onnx2tf._check.nodes.tflite_graph import TfliteGraph
+from pytest_onnx2tf._check.observations import Observations
+from pytest_onnx2tf._source.graph import SELECTING, Graph
+from pytest_onnx2tf._source.model import Array, Sample, StoredModel
+from pytest_onnx2tf._source.references import Reference
 
 _COPYING = SELECTING | {"Cast"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the worker needs to look inside a model and its file."""
+
+    reference: Reference
+    source: StoredModel
+    artifact: Artifact
+    xnnpack: bool
+    inputs: Sequence[Link]
+    outputs: Sequence[Link]
+    seed: int
+
+    @classmethod
+    def of(cls, observed: Observations) -> Request:
+        assert observed.reference is not None
+        options, artifact = observed.options, observed.candidate.artifact
+        links = observed.inputs, observed.output_links
+        return cls(
+            observed.reference, observed.model.source, artifact, options.runtime != "builtin", *links, options.seed
+        )
+
+    def open(self, sample: Sample) -> Subject:
+        model = ModelSide(Graph(load_model(self.source)), self.reference)
+        file = FileSide(TfliteGraph(content(self.artifact)), functools.partial(Interpreted, xnnpack=self.xnnpack))
+        return Subject(model, file, Interface.of(self.inputs, self.outputs, file), sample, self.seed)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, Protocol, TypeVar
 
@@ -86,6 +87,12 @@ class Values(Generic[V]):
                     self.known.pop(value, None)
             start = end
 
+    def each(
+        self, items: Sequence[T], needs: Callable[[T], Collection[V]], steps: Callable[[T], Iterable[int]]
+    ) -> Iterator[T]:
+        """``batches``, an item at a time."""
+        return itertools.chain.from_iterable(self.batches(items, needs, steps))
+
     def stream(self, wanted: Collection[V]) -> Iterator[tuple[V, Array]]:
         """The wanted live values, in the order of computation."""
         flow = self._side.flow
@@ -95,7 +102,7 @@ class Values(Generic[V]):
             step = flow.steps[index]
             return [value for value in (*step.reads, *step.writes) if value in wanted]
 
-        for batch in self.batches(steps, needs, lambda index: [index]):
-            for value in (value for index in batch for value in flow.steps[index].writes):
+        for index in self.each(steps, needs, lambda index: [index]):
+            for value in flow.steps[index].writes:
                 if value in wanted and value in self.known:
                     yield value, self.known[value]

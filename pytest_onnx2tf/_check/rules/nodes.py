@@ -1,0 +1,71 @@
+"""Check every node by itself: a file is wrong if one of its nodes is, whatever the outputs say on these samples."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pytest_onnx2tf._check.diagnose.inspection import Fault, Inspection, inspect
+from pytest_onnx2tf._check.nodes.subject import Request
+from pytest_onnx2tf._check.observations import Observations
+from pytest_onnx2tf._check.verdict import Verdict
+from pytest_onnx2tf._record.record import Coverage
+from pytest_onnx2tf._source.model import Sample
+from pytest_onnx2tf._worker.client import TaskFailed
+
+_RUNNING_PIECES = ("xnnpack", "builtin")
+
+
+def check_node_by_node(observed: Observations, verdict: Verdict) -> Verdict:
+    options = observed.options
+    if reason := _why_not(observed):
+        return replace(verdict, coverage=Coverage(skipped=reason))
+    try:
+        request, vary_sizes = Request.of(observed), not options.shapes
+        inspection = observed.worker.call(inspect, request, _one_of_each_size(observed), vary_sizes=vary_sizes)
+    except TaskFailed as failure:
+        verdict = replace(verdict, coverage=Coverage(skipped="the model or the file cannot be run in pieces"))
+        return verdict.with_warning(f"The nodes could not be checked one by one: {failure}")
+    compared = verdict.compared_inside or inspection.coverage.shown > 0
+    verdict = replace(verdict, coverage=inspection.coverage, inspection=inspection, compared_inside=compared)
+    if options.runtime not in _RUNNING_PIECES:
+        verdict = verdict.with_note(
+            f"The coverage is that of the file on this machine's CPU. On {observed.runtime.label}, which cannot run "
+            "pieces, only the outputs were compared."
+        )
+    return _with_faults(observed, verdict, inspection)
+
+
+def _why_not(observed: Observations) -> str:
+    if observed.options.depth == "outputs":
+        return "depth is 'outputs'"
+    if observed.options.reference is not None:
+        return "the reference that was given has no nodes"
+    if observed.reference is None:
+        return "the model is not ONNX"
+    return "" if observed.candidate.artifact.kind == "tflite" else "the candidate is not TFLite"
+
+
+def _one_of_each_size(observed: Observations) -> list[Sample]:
+    """One without empty inputs comes first, since nothing can be shown on those."""
+    by_size: dict[object, Sample] = {}
+    for sample in observed.samples:
+        by_size.setdefault(tuple(array.shape for array in sample.values()), sample)
+    return sorted(by_size.values(), key=lambda sample: not all(array.size for array in sample.values()))[:2]
+
+
+def _with_faults(observed: Observations, verdict: Verdict, inspection: Inspection) -> Verdict:
+    """A criterion or a mask that the user gave for an output decides alone about all that leads only to such outputs."""
+    masked = observed.options.mask is not None
+    by_default = {output.name for output in observed.outputs if not output.criterion.given and not masked}
+    deciding = [fault for fault in inspection.faults if fault.reaches & by_default]
+    if deciding:
+        return replace(verdict, fault=_sentence(deciding[0]))
+    if inspection.refusal and by_default:
+        return replace(verdict, fault=inspection.refusal)
+    if message := _sentence(inspection.faults[0]) if inspection.faults else inspection.refusal:
+        return verdict.with_warning(f"{message} Your own criterion decides all the same.")
+    return verdict
+
+
+def _sentence(fault: Fault) -> str:
+    return f"Checked by itself, what computes {fault.diagnosis.value!r} is {fault.description}."
