@@ -17,7 +17,8 @@ def check_offset(offset, data=X, **options):
         g = Graph()
         return g.model(g.Add(g.input(data), np.broadcast_to(np.asarray(constant, data.dtype), data.shape)))
 
-    return check_parity(adding(0), tflite=foreign(adding(offset)), inputs=data, find_culprit=False, **options)
+    options = {"depth": "outputs", "find_culprit": False} | options
+    return check_parity(adding(0), tflite=foreign(adding(offset)), inputs=data, **options)
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1, 1e12])

@@ -14,6 +14,7 @@ from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.file_side import Tensors
 from pytest_onnx2tf._check.nodes.hard_values import Kind
+from pytest_onnx2tf._check.nodes.operators import WEIGHTED
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.stability import Stability, Undefined
 from pytest_onnx2tf._check.nodes.subject import Subject
@@ -88,7 +89,7 @@ class Judge:
         self.region = replace(piece.model, outputs=(piece.output.value, *self._conditions))
         self._grid = subject.file.grid(piece.output.tensor)
         self._branches: set[tuple[str, bool]] = set()
-        self._varied = False
+        self._informed = False
         self._doubt = ""
         self.evidence: Evidence | None = None
 
@@ -102,8 +103,8 @@ class Judge:
             return Finding(Status.UNCHECKED, self._doubt)
         if any(source.in_table and source.draws_for_all > MOST_TABLE_DRAWS for source in self.trials.positions):
             return Finding(Status.UNCHECKED, "the table has too many rows to read them all")
-        if not self._varied:
-            return Finding(Status.UNCHECKED, "no values were found that move the result")
+        if not self._informed:
+            return Finding(Status.UNCHECKED, "its result was empty, NaN or clamped on all the values tried")
         return Finding(Status.RIGHT, branches=frozenset(self._branches), elements=self.result.size)
 
     def file_refused(self, kind: Kind, feed: Sample, expected: Sample, error: CannotRun) -> None:
@@ -134,7 +135,7 @@ class Judge:
         return [output.from_file(r[output.tensor], array, self._subject.file) for r, array in zip(results, like)]
 
     def _compare(self, outcome: Outcome, draws: list[int], expected: Array, actual: Array) -> None:
-        self._varied = self._varied or self._moves(expected)
+        self._informed = self._informed or self._says_something(expected)
         found = bounds.errors(expected, actual, self.traits, self._grid)
         feeds = [outcome.feeds[draw] for draw in draws]
         if self.traits.narrow:
@@ -145,12 +146,13 @@ class Judge:
                     excess = np.where(wrong[draw], found.error[draw], 0)
                     self._suspect(outcome.kind, feed, np.asarray(expected[draw]), np.asarray(actual[draw]), excess)
 
-    def _moves(self, expected: Array) -> bool:
-        if expected.dtype.kind == "f":
-            expected = expected[np.isfinite(expected)] if not np.isfinite(expected.max()) else expected
-        if not expected.size:
-            return False
-        return bool(expected.min() != expected.max() or np.any(self.result != expected.flat[0]) or not self.result.size)
+    def _says_something(self, expected: Array) -> bool:
+        """Weights behind a clamp that never opened have not been seen."""
+        if expected.dtype.kind == "f" and not np.isfinite(expected.max()):
+            expected = expected[np.isfinite(expected)]
+        if not expected.size or not self.traits.op_types & WEIGHTED:
+            return bool(expected.size)
+        return bool(expected.min() != expected.max())
 
     @functools.cached_property
     def _stability(self) -> Stability:

@@ -43,6 +43,9 @@ REQUANTIZING = _named(
 )
 """They round a real number to an integer, and two right implementations may land one step apart."""
 
+MULTIPLYING = _named("Pow ReduceProd CumProd ReduceSumSquare ReduceL2 MatMul Gemm Einsum BitShift")
+"""Large integers would overflow in them."""
+
 POSITIVE_ONLY = _named("Log Sqrt Acosh ReduceLogSum")
 
 INDEXING = _named("Gather GatherElements GatherBlockQuantized")

@@ -185,8 +185,5 @@ def value_ranges(graph: Graph, inputs: Mapping[str, Range]) -> dict[str, Range]:
 
 def _range_of_constant(constant: np.ndarray) -> Range:
     low, high = float(constant.min()), float(constant.max())
-    return (
-        Range(low, high, constant.dtype.kind != "f" or bool((np.rint(constant) == constant).all()))
-        if low <= high
-        else ANY
-    )
+    whole = constant.dtype.kind != "f" or bool((np.rint(constant) == constant).all())
+    return Range(low, high, whole) if low <= high else ANY

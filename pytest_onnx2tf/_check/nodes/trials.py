@@ -100,6 +100,7 @@ class Trials:
         if traits.op_types & operators.DISCONTINUOUS and "NonMaxSuppression" not in traits.op_types:
             plan[Kind.EDGES] = 4 if self.light else 2
         counts = any(isinstance(source, Integers | TripCount) for source in sources)
+        counts = counts and not traits.op_types & operators.MULTIPLYING
         if not traits.narrow and (counts or (self.light and traits.op_types <= operators.EXACT)):
             plan[Kind.LARGE] = 1
         for source in self.positions:

@@ -54,7 +54,7 @@ def _one_of_each_size(observed: Observations) -> list[Sample]:
 
 
 def _with_faults(observed: Observations, verdict: Verdict, inspection: Inspection) -> Verdict:
-    """A criterion or a mask that the user gave for an output decides alone about all that leads only to such outputs."""
+    """Where the user gave a criterion or a mask for an output, that alone decides about the nodes behind it."""
     masked = observed.options.mask is not None
     by_default = {output.name for output in observed.outputs if not output.criterion.given and not masked}
     deciding = [fault for fault in inspection.faults if fault.reaches & by_default]
