@@ -7,7 +7,7 @@ channel cannot hide beside a large one.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,8 @@ from pytest_onnx2tf._source.model import Array
 # The same figures as for a whole output: a share of the largest value, and a share of each value itself.
 _SHARE, _SHARE_IN_HALF = 1e-4, 4e-3
 _RELATIVE = 1e-3
+_RESOLUTION = 1e-7
+"""Of float32. A slice that is all zeros may hold this share of the largest value in the others."""
 _ABSOLUTE, _ABSOLUTE_IN_HALF, _SMALLEST = 1e-6, 1e-6, 1e-30
 _LARGEST, _FILL_IN_HALF = 1e30, 3e4
 _SMALLEST_SLICE = 8
@@ -36,6 +38,10 @@ class Errors:
     magnitude: Array
     """Of the expected values."""
     whole_numbers: bool
+
+
+def stacked(arrays: Sequence[Array]) -> Array:
+    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
 
 
 def errors(expected: Array, actual: Array, traits: Traits, grid: Grid | None) -> Errors:
@@ -93,7 +99,8 @@ def beyond_rounding(found: Errors, traits: Traits) -> Array | None:
         return found.error > 0
     share = _SHARE_IN_HALF if traits.half else _SHARE
     scales = dict(_by_slice(found.magnitude, np.maximum)) or {0: found.magnitude.max(keepdims=True)}
-    bounds = {axis: np.maximum(share * scale, _floor(traits)) for axis, scale in scales.items()}
+    floor = max(_floor(traits), _RESOLUTION * float(next(iter(scales.values())).max()))
+    bounds = {axis: np.maximum(share * scale, floor) for axis, scale in scales.items()}
     if largest <= min(bound.min() for bound in bounds.values()):
         return None
     worst = dict(_by_slice(found.error, np.maximum))

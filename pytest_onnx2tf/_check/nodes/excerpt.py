@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import enum
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -33,12 +33,19 @@ class Form(enum.Enum):
     """The twin with activations rounded and saturated as in the file."""
 
 
+class Dither(NamedTuple):
+    """The pattern of ups and downs, and how many steps each is."""
+
+    seed: int = 0
+    steps: float = 1
+
+
 class Excerpt:
     """A file under construction."""
 
-    def __init__(self, file: TfliteGraph, form: Form, seed: int = 0) -> None:
-        self.file, self.form = file, form
-        self._rng = np.random.default_rng(seed) if form is Form.DITHERED else None
+    def __init__(self, file: TfliteGraph, form: Form, dither: Dither) -> None:
+        self.file, self.form, self._steps = file, form, np.float32(dither.steps)
+        self._rng = np.random.default_rng(dither.seed) if form is Form.DITHERED else None
         self._codes: dict[object, tuple[int, Any]] = {}
         self._weights: list[Array | None] = [None]
         self._buffers: dict[object, int] = {}
@@ -84,7 +91,7 @@ class Excerpt:
     def _widened(self, tensor: Any, neighbours: list[Any]) -> Array:
         weights, steps = real_weights(tensor, self.file.content, neighbours)
         if self._rng is not None:
-            weights += signs(weights.shape, self._rng) * steps
+            weights += signs(weights.shape, self._rng) * (self._steps * steps)
         return weights
 
     def _store(self, content: Array) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pytest_onnx2tf._candidate.runtimes import Runner
-from pytest_onnx2tf._check.nodes.excerpt import Excerpt, Form
+from pytest_onnx2tf._check.nodes.excerpt import Dither, Excerpt, Form
 from pytest_onnx2tf._check.nodes.flow import Region
 from pytest_onnx2tf._check.nodes.grids import Grid, dtype_of
 from pytest_onnx2tf._check.nodes.tflite_graph import TfliteGraph
@@ -20,6 +20,7 @@ Tensors = dict[int, Array]
 FileRun = Callable[[Sequence[Tensors]], list[Tensors]]
 """Takes the inputs of each region, and gives the outputs of each."""
 
+_ONE_STEP = Dither()
 _RUNTIME_ERRORS = (RuntimeError, ValueError)
 
 
@@ -54,8 +55,8 @@ class FileSide:
         feed = {index: known[index] for index in (*region.inputs, *region.frozen)}
         return self.load([region], [feed])([feed])[0]
 
-    def load(self, regions: Sequence[Region[int]], like: Sequence[Tensors], seed: int = 0) -> FileRun:
-        excerpt = Excerpt(self.graph, self.form, seed)
+    def load(self, regions: Sequence[Region[int]], like: Sequence[Tensors], dither: Dither = _ONE_STEP) -> FileRun:
+        excerpt = Excerpt(self.graph, self.form, dither)
         for region, feed in zip(regions, like):
             excerpt.add(region, feed)
         with refusal(*_RUNTIME_ERRORS):

@@ -138,21 +138,28 @@ class Reals:
     """Noise at several magnitudes, within what the value can hold."""
 
     def __init__(
-        self, natural: Array, limits: Range, grid: Grid | None, constants: Sequence[float], *, sparse: bool
+        self,
+        natural: Array,
+        limits: Range,
+        grid: Grid | None,
+        constants: Sequence[float],
+        *,
+        sparse: bool,
+        narrow: bool,
     ) -> None:
         self._natural, self._limits, self._grid, self._constants = natural, limits, grid, constants
         # Dense values of one sign would keep every channel with mostly negative weights shut.
         self._sparse = sparse
         usual = _magnitude(natural)
         self._scales = {
-            Kind.LOUD: (_LOUD_IF_SPARSE if sparse else _LOUD) * max(usual, 1),
+            Kind.LOUD: (_LOUD_IF_SPARSE if sparse and not narrow else _LOUD) * max(usual, 1),
             Kind.QUIET: _QUIET * min(usual, 1),
             Kind.FAINT: _FAINT,
             Kind.LARGE: _LARGE,
         }
         if grid is not None:
             extent = max(-grid.low, grid.high)
-            usual, self._scales = max(min(usual, extent), extent / 12), {Kind.LOUD: extent}
+            usual, self._scales = max(min(usual, extent), extent / 8), {Kind.LOUD: extent}
         self._usual = max(usual, 2) if limits.whole else usual
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
@@ -162,6 +169,8 @@ class Reals:
         else:
             pattern = noise.sparse if self._sparse and kind is Kind.LOUD else noise.normal
             array = pattern(shape, rng) * np.float32(self._scales.get(kind, self._usual))
+            if self._grid is not None:  # A quantizer may correct a bias for the mean of the real inputs.
+                array = array + self._natural
         array = _folded(np.asarray(array), self._limits)
         if self._grid is not None:
             array = self._grid.snapped(array)

@@ -11,7 +11,7 @@ import numpy as np
 
 import pytest_onnx2tf._check.nodes.bounds as bounds
 from pytest_onnx2tf._check.nodes.cuts import Cut
-from pytest_onnx2tf._check.nodes.excerpt import Form
+from pytest_onnx2tf._check.nodes.dithering import Dithering
 from pytest_onnx2tf._check.nodes.file_side import Tensors
 from pytest_onnx2tf._check.nodes.hard_values import Kind
 from pytest_onnx2tf._check.nodes.operators import WEIGHTED
@@ -24,7 +24,6 @@ from pytest_onnx2tf._source.model import Array, Sample
 from pytest_onnx2tf._source.references import ONNX_REFERENCE
 
 _MARGIN = 4
-_DITHERS = 6
 _SECOND_OPINION_ELEMENTS = 1 << 16
 
 
@@ -71,6 +70,11 @@ class Outcome:
     expected: list[Sample] = field(default_factory=list)
     actual: list[Tensors] = field(default_factory=list)
     dithered: list[Tensors] = field(default_factory=list)
+
+    def only(self, draws: Sequence[int]) -> Outcome:
+        feeds, expected = [self.feeds[draw] for draw in draws], [self.expected[draw] for draw in draws]
+        actual, dithered = [self.actual[draw] for draw in draws], [self.dithered[draw] for draw in draws]
+        return Outcome(self.kind, feeds, expected, actual, dithered)
 
 
 class Judge:
@@ -120,7 +124,7 @@ class Judge:
         expected = [output.comparable(results[output.value], file) for results in outcome.expected]
         for results in outcome.expected:
             self._branches.update((name, bool(results[name].item())) for name in self._conditions if name in results)
-        actual = self._read(outcome.actual, expected)
+        actual = [output.from_file(r[output.tensor], like, file) for r, like in zip(outcome.actual, expected)]
         by_shape: dict[tuple[int, ...], list[int]] = {}
         for draw, (ours, theirs) in enumerate(zip(expected, actual)):
             if ours.shape != theirs.shape and (ours.size or theirs.size):
@@ -128,20 +132,16 @@ class Judge:
             elif ours.size:
                 by_shape.setdefault(ours.shape, []).append(draw)
         for draws in by_shape.values():
-            self._compare(outcome, draws, _stacked(expected, draws), _stacked(actual, draws))
+            stacks = (bounds.stacked([arrays[draw] for draw in draws]) for arrays in (expected, actual))
+            self._compare(outcome.only(draws), *stacks)
 
-    def _read(self, results: Sequence[Tensors], like: Sequence[Array]) -> list[Array]:
-        output = self.piece.output
-        return [output.from_file(r[output.tensor], array, self._subject.file) for r, array in zip(results, like)]
-
-    def _compare(self, outcome: Outcome, draws: list[int], expected: Array, actual: Array) -> None:
+    def _compare(self, outcome: Outcome, expected: Array, actual: Array) -> None:
         self._informed = self._informed or self._says_something(expected)
         found = bounds.errors(expected, actual, self.traits, self._grid)
-        feeds = [outcome.feeds[draw] for draw in draws]
         if self.traits.narrow:
-            self._compare_narrow(outcome.kind, feeds, expected, actual, found, [outcome.dithered[d] for d in draws])
+            self._compare_narrow(outcome, expected, actual, found)
         elif (wrong := bounds.beyond_rounding(found, self.traits)) is not None:
-            for draw, feed in enumerate(feeds):
+            for draw, feed in enumerate(outcome.feeds):
                 if self.evidence is None and wrong[draw].any():
                     excess = np.where(wrong[draw], found.error[draw], 0)
                     self._suspect(outcome.kind, feed, np.asarray(expected[draw]), np.asarray(actual[draw]), excess)
@@ -191,56 +191,21 @@ class Judge:
             return False
         return bounds.beyond_rounding(bounds.errors(second[None], actual[None], self.traits, None), self.traits) is None
 
-    def _compare_narrow(
-        self,
-        kind: Kind,
-        feeds: Sequence[Sample],
-        expected: Array,
-        actual: Array,
-        found: bounds.Errors,
-        dithered: Sequence[Tensors],
-    ) -> None:
-        dither = np.square(self._movement(dithered, actual))
+    def _compare_narrow(self, outcome: Outcome, expected: Array, actual: Array, found: bounds.Errors) -> None:
+        kind, dithering = outcome.kind, Dithering(self.piece, self._subject, self.traits, self._frozen)
+        dither = np.square(dithering.movement(outcome.dithered, actual))
         if kind is Kind.PLAIN and bounds.drowned(found, dither):
             self._doubt = "its weights are rounded too coarsely to tell right from wrong"
-        if not self._beyond_dither(kind, found, dither):
+        if not dithering.exceeds(kind, found, dither):
             return
         try:
-            # The file may saturate or round inside the piece just where the model does.
-            saturation = self._movement(self._run(Form.ROUNDED, feeds), actual) if self.traits.integer_kernels else 0
-            found = replace(found, error=np.maximum(found.error - 1.5 * saturation, 0))
-            for seed in range(1, _DITHERS + 1):
-                dither += np.square(self._movement(self._run(Form.DITHERED, feeds, seed), actual))
+            error = dithering.confirmed(kind, outcome.feeds, actual, found)
+            # Many equal weights round the same way, and on values of one sign their errors add up.
+            signed = self.trials.with_both_signs(outcome.feeds) if kind in (Kind.PLAIN, Kind.LOUD) else None
+            if error is None or (signed and not dithering.is_wrong_on(kind, signed)):
+                return
         except CannotRun:
             self._doubt = f"the file raises an error on {kind.value}"
             return
-        if self._beyond_dither(kind, found, dither / _DITHERS):
-            worst = int(np.argmax(np.square(found.error).reshape(len(feeds), -1).sum(1)))
-            self._suspect(
-                kind, feeds[worst], np.asarray(expected[worst]), np.asarray(actual[worst]), found.error[worst]
-            )
-
-    def _beyond_dither(self, kind: Kind, found: bounds.Errors, dither: Array) -> bool:
-        if kind is Kind.ROWS and not found.whole_numbers:  # Each row of a table is a slice of its own.
-            rows = (-1, dither.shape[-1])
-            found = replace(found, error=found.error.reshape(rows), magnitude=found.magnitude.reshape(rows))
-            dither = dither.reshape(rows)
-        return bounds.beyond_dither(found, dither, self.traits)
-
-    def _run(self, form: Form, feeds: Sequence[Sample], seed: int = 0) -> list[Tensors]:
-        tensors = list(map(self.to_file, feeds))
-        run = self._subject.file.in_form(form).load([self.piece.file], tensors[:1], seed)
-        return [run([feed])[0] for feed in tensors]
-
-    def _movement(self, results: Sequence[Tensors], actual: Array) -> Array:
-        """How far other results lie from the twin's."""
-        moved = self._read(results, [np.asarray(array) for array in actual])
-        if any(array.shape != actual.shape[1:] for array in moved):
-            return np.full(actual.shape, np.inf, np.float32)
-        other = _stacked(moved, range(len(moved))).astype(np.float32, copy=False)
-        distance = np.abs(other - actual.astype(np.float32, copy=False))
-        return distance if np.isfinite(distance.max()) else np.nan_to_num(distance, nan=0, posinf=0)
-
-
-def _stacked(arrays: Sequence[Array], draws: Sequence[int]) -> Array:
-    return arrays[draws[0]][None] if len(draws) == 1 else np.stack([arrays[draw] for draw in draws])
+        worst = int(np.argmax(np.square(error).reshape(len(error), -1).sum(1)))
+        self._suspect(kind, outcome.feeds[worst], np.asarray(expected[worst]), np.asarray(actual[worst]), error[worst])

@@ -15,6 +15,9 @@ RANDOM = _named("RandomNormal RandomNormalLike RandomUniform RandomUniformLike M
 CONTROL_FLOW = _named("If Loop Scan SequenceMap")
 WEIGHTED = _named("Conv ConvTranspose Gemm MatMul")
 
+LINEAR = WEIGHTED | SELECTING | _named("Add Sub Mul BatchNormalization DequantizeLinear MatMulNBits")
+ACTIVATIONS = _named("Relu Clip LeakyRelu PRelu HardSigmoid HardSwish Sigmoid Tanh Gelu Erf MaxPool Softmax")
+
 DISCONTINUOUS = _named(
     """Less LessOrEqual Greater GreaterOrEqual Equal Round Floor Ceil Sign Cast CastLike ArgMax ArgMin Hardmax
     ThresholdedRelu Shrink Mod NonZero TopK"""

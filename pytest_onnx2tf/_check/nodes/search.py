@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.hard_values import Kind
 from pytest_onnx2tf._check.nodes.judging import Finding, Status
 from pytest_onnx2tf._check.nodes.kernels import wrong_kernels
+from pytest_onnx2tf._check.nodes.running import run_pieces
 from pytest_onnx2tf._check.nodes.settling import Findings, Settling
-from pytest_onnx2tf._check.nodes.sizes import differing_samples
+from pytest_onnx2tf._check.nodes.sizes import differing_samples, scaled_samples
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.values import CannotRun, Values
 from pytest_onnx2tf._source.model import Sample
@@ -37,6 +38,8 @@ def search(subject: Subject, other_samples: Sequence[Sample], *, vary_sizes: boo
     settling = Settling(subject, subject.sample)
     findings = settling.findings()
     findings |= _wrong_kernels(subject, findings)
+    for sample in scaled_samples(subject) if vary_sizes and "If" in subject.model.graph.op_types else ():
+        findings |= _other_branches(subject, sample, findings)
     refusal = ""
     right_so_far = not any(finding.status is Status.WRONG for finding in findings.values())
     for sample in differing_samples(subject, findings, other_samples) if right_so_far and vary_sizes else ():
@@ -56,13 +59,40 @@ def _wrong_kernels(subject: Subject, findings: Findings) -> Findings:
     }
 
 
+def _other_branches(subject: Subject, sample: Sample, findings: Findings) -> Findings:
+    """Try again, at the sizes of ``sample``, the pieces in which only one side of a condition has been seen."""
+    live = subject.model.flow.live
+    pieces = [
+        piece
+        for piece, finding in findings.items()
+        if any(name in live and (name, not taken) not in finding.branches for name, taken in finding.branches)
+    ]
+    if not pieces or not _model_takes(subject, sample):
+        return {}
+    try:
+        again = dict(run_pieces(subject, sample, pieces))
+    except CannotRun:
+        return {}
+    return {
+        piece: replace(finding, branches=finding.branches | findings[piece].branches)
+        for piece, finding in again.items()
+        if finding.status is not Status.UNCHECKED
+    }
+
+
+def _model_takes(subject: Subject, sample: Sample) -> bool:
+    try:
+        Values(subject.model, sample).fetch(cut.value for cut in subject.interface.outputs)
+    except CannotRun:
+        return False
+    return True
+
+
 def _at_other_sizes(subject: Subject, sample: Sample) -> tuple[Findings, str]:
     """The wrong pieces, or else the file's error. Nothing if the sample turns out not to be one for the model."""
     sizes = ", ".join(f"{name!r} as {shape_text(array.shape)}" for name, array in sample.items() if array.ndim)
     real = subject.file.in_form(Form.REAL)
-    try:
-        Values(subject.model, sample).fetch(cut.value for cut in subject.interface.outputs)
-    except CannotRun:
+    if not _model_takes(subject, sample):
         return {}, ""
     try:
         Values(real, subject.interface.feed(sample, real)).fetch(real.graph.outputs)

@@ -58,6 +58,21 @@ def differing_samples(
             yield from whole.first_differing(long)
 
 
+def scaled_samples(subject: Subject) -> list[Sample]:
+    """Half and twice the size, since a branch may take only inputs of a size of its own."""
+    axes, rng = _open_axes(subject), np.random.default_rng(subject.seed)
+    candidates = (_resized(subject.sample, axes, resizing, rng) for resizing in (_halved, _doubled))
+    return [sample for sample in candidates if sample is not None]
+
+
+def _halved(axis: int, size: int) -> int:
+    return size // 2 if axis and size > 2 else size
+
+
+def _doubled(axis: int, size: int) -> int:
+    return size * 2 if axis and size > 1 else size
+
+
 def _growth(sample: Sample, resized: Sequence[Sample]) -> float:
     return max((other[name].size / max(sample[name].size, 1) for other in resized for name in sample), default=0)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import NodeProto, TensorProto
 
+import pytest_onnx2tf._check.nodes.noise as noise
 import pytest_onnx2tf._check.nodes.operators as operators
 from pytest_onnx2tf._check.nodes.grids import Grid
 from pytest_onnx2tf._check.nodes.hard_values import Flags, Integers, Kept, Kind, Positions, Reals, Source, TripCount
@@ -19,6 +20,7 @@ from pytest_onnx2tf._source.graph import attribute, reads, walk
 from pytest_onnx2tf._source.model import Array, Sample
 
 _LIGHT_ELEMENTS, _LIGHT_WEIGHT_BYTES = 4096, 1 << 18
+_LARGE_ELEMENTS = 1 << 14
 _ENOUGH_ROWS = 8
 _SPARSE_FROM = 512
 _MOST_TRIPS = 10_000
@@ -42,6 +44,10 @@ class Traits:
     """Some of those are quantized activations."""
     half: bool
     """The model itself computes in float16 here."""
+
+    @property
+    def is_linear(self) -> bool:
+        return self.op_types <= operators.LINEAR
 
     @classmethod
     def of(cls, piece: Piece, subject: Subject, arrays: Iterable[Array]) -> Traits:
@@ -83,6 +89,16 @@ class Trials:
             return self._natural
         return self._natural | {name: source.draw(kind, number, rng) for name, source in self._sources.items()}
 
+    def with_both_signs(self, feeds: Sequence[Sample]) -> list[Sample] | None:
+        """The same values with random signs, if weights are applied to values that have only one."""
+        op_types, ranges = self._traits.op_types, self._subject.ranges
+        reals = [name for name, source in self._sources.items() if isinstance(source, Reals)]
+        one_sided = [name for name in reals if ranges.get(name, ANY).low > -1 or self._traits.integer_kernels]
+        if not one_sided or not op_types & operators.WEIGHTED or op_types & operators.POSITIVE_ONLY:
+            return None
+        rng = np.random.default_rng(self._subject.seed)
+        return [feed | {name: _flipped(feed[name], rng) for name in one_sided} for feed in feeds]
+
     def _plan(self, result: Array) -> Plan:
         traits, sources = self._traits, self._sources.values()
         rows = max(1, result.size // max((*result.shape, 1)))
@@ -97,6 +113,8 @@ class Trials:
                 plan[Kind.QUIET] = draws if traits.narrow or "If" in traits.op_types else 1
             if self.light and not traits.narrow:
                 plan[Kind.FAINT] = 1
+            if result.size >= _LARGE_ELEMENTS and all(isinstance(source, Reals) for source in sources):
+                plan = _thinned(plan, traits)
         if traits.op_types & operators.DISCONTINUOUS and "NonMaxSuppression" not in traits.op_types:
             plan[Kind.EDGES] = 4 if self.light else 2
         counts = any(isinstance(source, Integers | TripCount) for source in sources)
@@ -127,7 +145,7 @@ class Trials:
         if self._traits.op_types & operators.POSITIVE_ONLY and natural.min() >= 0 and self._is_rooted(name):
             limits = replace(limits, low=max(limits.low, 0))
         sparse = bool(self._traits.op_types & operators.WEIGHTED) and natural.size >= _SPARSE_FROM
-        return Reals(natural, limits, grid, self._constants, sparse=sparse)
+        return Reals(natural, limits, grid, self._constants, sparse=sparse, narrow=self._traits.narrow)
 
     def _integer_source(self, name: str, natural: Array, limits: Range) -> Source:
         if name in self._opaque:
@@ -219,3 +237,17 @@ class Trials:
         values = [value for array in small for value in array.ravel().tolist()]
         values += [entry.f for node in nodes for entry in node.attribute if entry.HasField("f")]
         return list(dict.fromkeys(value for value in values if abs(value) < _LARGEST_THRESHOLD))
+
+
+def _thinned(plan: Plan, traits: Traits) -> Plan:
+    """In a large tensor, a sample's own values are noise enough, and show a wrong bias as well as small ones do."""
+    if traits.narrow or traits.op_types & operators.CONTROL_FLOW:
+        return plan
+    has_epsilon = not traits.op_types <= operators.LINEAR | operators.ACTIVATIONS
+    adds_a_constant = not traits.op_types & operators.WEIGHTED and traits.op_types & {"Add", "Sub", "Clip"}
+    needless = {Kind.PLAIN} if has_epsilon or adds_a_constant else {Kind.PLAIN, Kind.QUIET}
+    return {kind: draws for kind, draws in plan.items() if kind not in needless}
+
+
+def _flipped(array: Array, rng: np.random.Generator) -> Array:
+    return np.asarray(array * noise.signs(array.shape, rng), array.dtype)

@@ -12,7 +12,7 @@ from pytest_onnx2tf._source.model import Array
 
 T = TypeVar("T")
 
-_BATCH_BYTES = 48 << 20
+_BATCH_BYTES = 12 << 20
 _MOST_IN_BATCH = 128
 _FIRST_GROWTH = 16
 """Until some values have been seen, they are taken to be this many times the size of the inputs."""
@@ -76,7 +76,7 @@ class Values(Generic[V]):
         while start < len(items):
             end, size = start, 0
             while end < min(len(items), start + _MOST_IN_BATCH) and size < _BATCH_BYTES:
-                size += typical + self._side.weight_bytes(steps(items[end]))
+                size += typical + self._side.weight_bytes(steps(items[end])) // 4
                 end += 1
             needed = [value for item in items[start:end] for value in needs(item)]
             self.fetch(needed)

@@ -1,0 +1,90 @@
+"""Judge a piece with quantized or float16 weights by what rounding those weights can do to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+import pytest_onnx2tf._check.nodes.bounds as bounds
+from pytest_onnx2tf._check.nodes.excerpt import Dither, Form
+from pytest_onnx2tf._check.nodes.file_side import Tensors
+from pytest_onnx2tf._check.nodes.hard_values import Kind
+from pytest_onnx2tf._check.nodes.pieces import Piece
+from pytest_onnx2tf._check.nodes.subject import Subject
+from pytest_onnx2tf._check.nodes.trials import Traits
+from pytest_onnx2tf._source.model import Array, Sample
+
+_DITHERS = 4
+_FAR = 3
+"""Steps: ten standard deviations of the rounding error."""
+
+
+@dataclass(frozen=True)
+class Dithering:
+    """Arrays here have the draws along their first axis."""
+
+    piece: Piece
+    subject: Subject
+    traits: Traits
+    frozen: Tensors
+
+    def exceeds(self, kind: Kind, found: bounds.Errors, dither: Array) -> bool:
+        """``dither`` is the squared movement of the result."""
+        if kind is Kind.ROWS and not found.whole_numbers:  # Each row of a table is a slice of its own.
+            rows = (-1, dither.shape[-1])
+            found = replace(found, error=found.error.reshape(rows), magnitude=found.magnitude.reshape(rows))
+            dither = dither.reshape(rows)
+        return bounds.beyond_dither(found, dither, self.traits)
+
+    def confirmed(self, kind: Kind, feeds: Sequence[Sample], actual: Array, found: bounds.Errors) -> Array | None:
+        """The errors, if they are still too large when the bound comes from several dithers and not from one."""
+        found = replace(found, error=self._away_from_kinks(found.error, feeds, actual))
+        movements = (self._moved(Form.DITHERED, Dither(seed), feeds, actual) for seed in range(_DITHERS))
+        dither = sum(map(np.square, movements), np.zeros_like(found.error)) / _DITHERS
+        return found.error if self.exceeds(kind, found, dither) else None
+
+    def is_wrong_on(self, kind: Kind, feeds: Sequence[Sample]) -> bool:
+        """Run both sides on further values."""
+        output, file = self.piece.output, self.subject.file
+        run = self.subject.model.load([self.piece.model], feeds[:1])
+        expected = np.stack([output.comparable(run([feed])[0][output.value], file) for feed in feeds])
+        actual = self._read(self._run(Form.TWIN, Dither(), feeds), expected)
+        if actual is None:
+            return True
+        found = bounds.errors(expected, actual, self.traits, file.grid(output.tensor))
+        return self.confirmed(kind, feeds, actual, found) is not None
+
+    def movement(self, results: Sequence[Tensors], actual: Array) -> Array:
+        """How far other results lie from the twin's."""
+        other = self._read(results, actual)
+        if other is None:
+            return np.full(actual.shape, np.inf, np.float32)
+        distance = np.abs(other.astype(np.float32, copy=False) - actual.astype(np.float32, copy=False))
+        return distance if np.isfinite(distance.max()) else np.nan_to_num(distance, nan=0, posinf=0)
+
+    def _away_from_kinks(self, error: Array, feeds: Sequence[Sample], actual: Array) -> Array:
+        """At a kink or a step, a small dither says nothing of what rounding does. A large one shows what it can."""
+        if self.traits.integer_kernels:  # The file may saturate or round inside the piece just where the model does.
+            error = np.maximum(error - 1.5 * self._moved(Form.ROUNDED, Dither(), feeds, actual), 0)
+        for seed in () if self.traits.is_linear else range(_DITHERS):
+            up, down = (self._moved(Form.DITHERED, Dither(seed, steps), feeds, actual) for steps in (_FAR, -_FAR))
+            reach = np.maximum(up, down)
+            error = np.where((reach > 2 * np.minimum(up, down)) & (error <= reach), 0, error)
+        return error
+
+    def _moved(self, form: Form, dither: Dither, feeds: Sequence[Sample], actual: Array) -> Array:
+        return self.movement(self._run(form, dither, feeds), actual)
+
+    def _run(self, form: Form, dither: Dither, feeds: Sequence[Sample]) -> list[Tensors]:
+        file = self.subject.file.in_form(form)
+        tensors = [self.piece.to_file(feed, self.frozen, file) for feed in feeds]
+        run = file.load([self.piece.file], tensors[:1], dither)
+        return [run([feed])[0] for feed in tensors]
+
+    def _read(self, results: Sequence[Tensors], like: Array) -> Array | None:
+        """None if they have another shape."""
+        output, one = self.piece.output, np.asarray(like[0])
+        arrays = [output.from_file(result[output.tensor], one, self.subject.file) for result in results]
+        return bounds.stacked(arrays) if all(array.shape == one.shape for array in arrays) else None
