@@ -123,7 +123,7 @@ def dequantized(port: Port, array: Array) -> Array:
 class Binding:
     """The links between a model and a candidate. Shapes decide a layout only where nobody has stated it."""
 
-    def __init__(self, model: Model, candidate: Candidate, declared: IoLayout, sample: Sample | None) -> None:
+    def __init__(self, model: Model, candidate: Candidate, declared: IoLayout, samples: Sequence[Sample]) -> None:
         self._model, self._candidate, self._declared = model, candidate, declared
         ports, specs = candidate.facts.inputs, model.inputs
         self._input_pairing = _paired(specs, ports, candidate.input_aliases)
@@ -133,7 +133,7 @@ class Binding:
             theirs = ", ".join(repr(port.name) for port in ports)
             raise InterfaceMismatch(f"The file's inputs are {theirs}; the model's are {', '.join(map(repr, specs))}.")
         inputs = [replace(link, inner=candidate.inner_ports.get(link.position)) for link in inputs]
-        dims = [_best_known_sizes(link, sample) for link in inputs]
+        dims = [_best_known_sizes(link, samples) for link in inputs]
         self.inputs, self._inputs_last = self._laid_out(inputs, dims, [link.port.shape for link in inputs], None)
         for link in self.inputs:
             self._check_input(link)
@@ -245,10 +245,12 @@ def _links(specs: Mapping[str, Declaration], ports: Sequence[Port], pairing: Pai
     return [Link(specs[name], ports[positions[name]], positions[name]) for name in specs if name in positions]
 
 
-def _best_known_sizes(link: Link, sample: Sample | None) -> Sequence[Dimension] | None:
-    """A sample's sizes say more than the declared ones, unless the file cannot take that sample at all."""
-    shape = sample[link.spec.name].shape if sample and link.spec.dtype is not None else None
-    return shape if shape is not None and list(_fitting(shape, link.port.shape)) else link.spec.dims
+def _best_known_sizes(link: Link, samples: Sequence[Sample]) -> Sequence[Dimension] | None:
+    """The first of the samples' sizes and the declared ones that fits just one layout, or else that fits at all."""
+    shapes = [sample[link.spec.name].shape for sample in samples if link.spec.dtype is not None]
+    known = [sizes for sizes in (*shapes, link.spec.dims) if sizes is not None]
+    counts = [len(list(_fitting(sizes, link.port.shape))) for sizes in known]
+    return next((known[counts.index(count)] for count in (1, 2) if count in counts), link.spec.dims)
 
 
 def _layouts(sizes: Sequence[Dimension]) -> list[Permutation]:

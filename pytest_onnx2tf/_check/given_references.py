@@ -75,7 +75,7 @@ def _earlier_file(worker: Worker, model: Model, options: Options, file: FilePath
 
     def evaluate(samples: Sequence[NamedSample]) -> list[Sample]:
         with _cannot_be_the_reference(file):
-            binding = Binding(model, earlier, layout, samples[0].arrays)
+            binding = Binding(model, earlier, layout, [sample.arrays for sample in samples])
             results = runner.map([feed(binding.inputs, sample.arrays) for sample in samples])
             return [_in_model_layout(binding, model, result) for result in results]
 

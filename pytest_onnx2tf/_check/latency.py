@@ -28,7 +28,7 @@ def measure(observed: Observations, earlier_file: FilePath) -> Latency:
     sample, label = observed.samples[0], candidates.label_of(earlier_file)
     earlier = candidates.open_tflite(observed.worker, earlier_file)
     try:
-        earlier_links = Binding(observed.model, earlier, IoLayout(), sample).inputs
+        earlier_links = Binding(observed.model, earlier, IoLayout(), [sample]).inputs
         jobs = [
             (observed.candidate.artifact, feed(observed.inputs, sample)),
             (earlier.artifact, feed(earlier_links, sample)),

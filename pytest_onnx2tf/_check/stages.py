@@ -129,8 +129,8 @@ class _Check:
             raise _Ended(
                 "inconclusive", f"runtime={self._options.runtime!r} is for TFLite, and the candidate is {kind!r}."
             )
-        sample = self._given.first[0].arrays if self._given else None
-        return Binding(self._model, candidate, self._options.layout, sample)
+        samples = [sample.arrays for sample in self._given.first] if self._given else []
+        return Binding(self._model, candidate, self._options.layout, samples)
 
     def _observe(self, candidate: Candidate, binding: Binding) -> tuple[Observations, list[ComparedSample]]:
         """Run both sides on every sample. Neither stays loaded after that."""

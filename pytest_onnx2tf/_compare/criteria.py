@@ -11,9 +11,7 @@ import numpy as np
 from pytest_onnx2tf._candidate.precision import Storage
 from pytest_onnx2tf._candidate.runtimes import Runtime
 from pytest_onnx2tf._compare.measures import Criterion
-from pytest_onnx2tf._compare.precision import FLOAT32 as FLOAT32
-from pytest_onnx2tf._compare.precision import Precision as Precision
-from pytest_onnx2tf._compare.precision import precision_of_value
+from pytest_onnx2tf._compare.precision import Precision, precision_of_value
 from pytest_onnx2tf._errors import UsageError, suggest
 from pytest_onnx2tf._options.options import CRITERIA, Options
 from pytest_onnx2tf._source.graph import RESHAPING, SELECTING, Graph

@@ -62,6 +62,14 @@ def test_a_fixed_file_of_a_dynamic_model_is_run_at_its_own_sizes():
     assert check_parity(model, tflite=file, inputs=normal(1, 4, 6, 6)).outcome == "runtime_error"
 
 
+@pytest.mark.parametrize("dynamic", [(0, 2, 3), (0, 1, 2, 3)])
+def test_a_first_sample_that_fits_both_layouts_does_not_decide(dynamic):
+    g = Graph()
+    model = g.model(g.Neg(g.input(normal(1, 3, 3, 3), dynamic)))
+    file = foreign(model, io_layout="channels_last", input_shapes={"x0": (-1, 3, -1, -1)})
+    assert_parity(model, tflite=file, io_layout="either", inputs=[{"x0": normal(2, 3, *s)} for s in ((3, 3), (6, 4))])
+
+
 def two_by_two():
     g = Graph()
     a, b = g.input(normal(2, 3)), g.input(normal(2, 3, seed=1))

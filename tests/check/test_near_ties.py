@@ -69,7 +69,7 @@ ENDINGS = {
 
 @pytest.mark.parametrize(("ending", "fault"), ENDINGS.values(), ids=ENDINGS)
 def test_a_near_tie_may_go_either_way_but_a_wrong_decision_fails(ending, fault):
-    model, options = scored(ending, near_ties(0, 1e-5)), {"find_culprit": False}
+    model, options = scored(ending, near_ties(0, 1e-5)), {"depth": "outputs", "find_culprit": False}
     file = foreign(scored(ending, near_ties(1, 1e-5)))
     assert "near-tie" in str(assert_parity(model, tflite=file, **options))
     assert check_parity(model, tflite=file, atol=0, **options).outcome == "mismatch"
@@ -79,7 +79,7 @@ def test_a_near_tie_may_go_either_way_but_a_wrong_decision_fails(ending, fault):
 
 def test_scores_that_are_off_are_no_near_tie():
     file = foreign(scored(best_rows, near_ties(1, 1e-2)))
-    assert check_parity(scored(best_rows, near_ties(0)), tflite=file).outcome == "mismatch"
+    assert check_parity(scored(best_rows, near_ties(0)), tflite=file, depth="outputs").outcome == "mismatch"
 
 
 def test_one_score_that_is_far_off_is_no_near_tie_whatever_the_snr():
@@ -92,7 +92,7 @@ def test_one_score_that_is_far_off_is_no_near_tie_whatever_the_snr():
             return g.model(g.ArgMax(scores, axis=1))
 
         file = convert(model(0.9 + 1.01 * error), quantize="dynamic_int8").tflite
-        return check_parity(model(0.9), tflite=file, samples=1, find_culprit=False).passed
+        return check_parity(model(0.9), tflite=file, depth="outputs", samples=1, find_culprit=False).passed
 
     assert_limit(0.2, passes_with)
 

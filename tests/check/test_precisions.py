@@ -60,6 +60,17 @@ def test_a_models_own_int8_weights_earn_a_tolerance_only_once_the_file_rounds_to
     assert check_parity(model(0.01), tflite=convert(model(0.0102)).tflite, find_culprit=False).outcome == "mismatch"
 
 
+@pytest.mark.parametrize(("offset", "outcome"), [(170.0, "pass"), (900.0, "mismatch")])
+def test_rounding_may_blur_an_output_of_a_right_file_but_not_lose_it(offset, outcome):
+    g = Graph()
+    model = g.model(g.Add(g.Tanh(g.input(normal(8, 64))), offset))
+    options = {"tflite": convert(model, quantize="int8", calibration=[g.feeds]).tflite, "inputs": g.feeds}
+    record = check_parity(model, **options)
+    assert record.outcome == outcome
+    assert "nodes are right" in str(record)
+    assert check_parity(model, depth="outputs", **options).outcome == "mismatch"
+
+
 def test_the_weights_inside_a_loop_count():
     g = Graph()
     model = g.model(
