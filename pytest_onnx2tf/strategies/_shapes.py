@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from onnx2tf_fixtures import BUILDERS, Case
-from onnx2tf_fixtures._builders import choices
+from onnx2tf_fixtures._arguments import choices
 from onnx2tf_fixtures._writer import OPSETS
 from pytest_onnx2tf.strategies._tensor import DrawnShape
 
