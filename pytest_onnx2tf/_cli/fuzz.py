@@ -1,4 +1,4 @@
-"""Check a converter on generated graphs. Each distinct failure is shrunk, and saved as a test that pytest collects."""
+"""Check a converter on generated graphs or pieces of a model. Each distinct failure is shrunk and saved as a test."""
 
 from __future__ import annotations
 
@@ -39,13 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--strict", action="store_true", help="shrink and save refusals too, and fail on them")
     group.add_argument("--json", type=Path, metavar="FILE", help="write the counts, the findings and the coverage")
     group = parser.add_argument_group("the graphs")
+    group.add_argument("--from", dest="model", type=Path, metavar="MODEL", help="cut the graphs from this ONNX model")
     group.add_argument("--operators", action="append", metavar="OP[,OP]", help="draw only these")
     group.add_argument("--exclude", action="append", metavar="OP[,OP]", help="never draw these")
     group.add_argument("--dtypes", action="append", metavar="NAME[,NAME]", help="such as float32,int64")
     group.add_argument("--ranks", type=_integers, metavar="LIST", help="such as 3,4 or 1-5")
     group.add_argument("--opsets", type=_integers, metavar="LIST", help="such as 17 or 11-18")
-    group.add_argument("--max-nodes", type=int, metavar="N", help="default: 20")
-    group.add_argument("--max-side", type=int, metavar="N", help="the largest size drawn for an axis (default: 8)")
+    group.add_argument("--max-nodes", type=int, metavar="N", help="default: 30, or 8 with --from")
+    group.add_argument("--max-side", type=int, metavar="N", help="the largest size drawn for an axis")
     group.add_argument("--static", action="store_true", help="no symbolic dimensions")
     group.add_argument("--focus", choices=typing.get_args(Focus), help="what to draw most of (default: layout)")
     group = parser.add_argument_group("the check")
@@ -61,7 +62,8 @@ def run(args: argparse.Namespace) -> int:
         args.json.resolve().unlink(missing_ok=True)
     budget = Budget(args.examples, args.time)
     keywords = read_settings(_SETTINGS, lambda s: getattr(args, s.name), lambda s: f"--{s.flag}")
-    plan = make_plan(fresh_seed() if args.seed is None else args.seed, keywords, _restrictions(args), args.strict)
+    seed = fresh_seed() if args.seed is None else args.seed
+    plan = make_plan(seed, keywords, _restrictions(args), args.strict, args.model)
     say(f"fuzzing {plan.keywords['converter'].name} with --seed {plan.seed}", error=True)
     with _Progress(budget) as progress:
         report = run_campaign(plan, budget, args.findings, args.workers, progress.show)
@@ -91,7 +93,9 @@ def _integers(text: str) -> list[int]:
 def _restrictions(args: argparse.Namespace) -> dict[str, Any]:
     given = {name: getattr(args, name) for name in ("ranks", "opsets", "max_nodes", "max_side", "focus")}
     given |= {name: read_names(texts) for name in ("operators", "exclude", "dtypes") if (texts := getattr(args, name))}
-    return {"symbolic": not args.static, **{name: value for name, value in given.items() if value is not None}}
+    if args.static and args.model is None:  # Pieces have fixed sizes anyway.
+        given["symbolic"] = False
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def _replay_command(args: argparse.Namespace) -> str:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import random
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from concurrent import futures
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +24,21 @@ from pytest_onnx2tf._fuzz.example import ExampleResult, Plan, run_example
 from pytest_onnx2tf._fuzz.findings import Findings
 from pytest_onnx2tf._fuzz.pool import process_pool
 from pytest_onnx2tf._fuzz.report import Finding, Report
+from pytest_onnx2tf._fuzz.sources import Generated, Source
+from pytest_onnx2tf._fuzz.steering import Steering
 from pytest_onnx2tf._options.declaration import Tag, from_keywords, tagged
 from pytest_onnx2tf._options.options import Options
+from pytest_onnx2tf._source.model import ModelLike
 from pytest_onnx2tf.strategies._graphs import OPERATORS, make_space
-from pytest_onnx2tf.strategies._recipe import grow
+from pytest_onnx2tf.strategies._pieces.strategy import make_pieces
 
 CHECK_KEYWORDS = tagged(Options, Tag.FUZZED)
 """The keywords of a check that make sense for any graph."""
 
 DEFAULT_EXAMPLES = 1000
-_DEFAULT_TIMEOUT = 120.0
+# Checking each node costs several times as much, and a small graph has few nodes that its outputs hide.
+_DEFAULTS = {"timeout": 120.0, "depth": "outputs"}
+_LEAVE_OPTIONS_FREE = {"converter", "io_layout", "timeout", "depth"}
 
 
 @dataclass(frozen=True)
@@ -61,23 +68,30 @@ def fresh_seed() -> int:
     return secrets.randbelow(10**9)
 
 
-def make_plan(seed: int, keywords: Mapping[str, Any], restrictions: Mapping[str, Any], strict: bool = False) -> Plan:
-    """Check everything that the user gave, before any work starts."""
+def make_plan(
+    seed: int,
+    keywords: Mapping[str, Any],
+    restrictions: Mapping[str, Any],
+    strict: bool = False,
+    model: ModelLike | None = None,
+) -> Plan:
+    """Check everything that the user gave, before any work starts. With a `model`, the graphs are pieces of it."""
     if from_keywords(Options, keywords).layout.by_name:
         raise UsageError("io_layout cannot name tensors here, since each graph has its own.")
-    converter = resolve(keywords.get("converter"))
-    layouts = (keywords["io_layout"],) if keywords.get("io_layout") else converter.layouts
-    checked = {"timeout": _DEFAULT_TIMEOUT, **keywords, "converter": converter}
-    if isinstance(converter, Bundled) and restrictions.get("operators") is None:
+    given = {name: value for name, value in keywords.items() if value is not None}
+    converter = resolve(given.get("converter"))
+    layouts = (given["io_layout"],) if given.get("io_layout") else converter.layouts
+    if model is None and isinstance(converter, Bundled) and restrictions.get("operators") is None:
         # It takes ONNX Runtime's operators too, which other converters need not.
         restrictions = {**restrictions, "operators": OPERATORS}
     try:
-        space = make_space(**restrictions)
-        plan = Plan(space, seed, checked, layouts, strict)
-        grow(space, plan.draw(0)[0])
+        source: Source = Generated(make_space(**restrictions)) if model is None else make_pieces(model, **restrictions)
+        source.draw(source.recipe(random.Random(seed)))
     except InvalidArgument as error:
         raise UsageError(str(error)) from None
-    return plan
+    # Options, tolerances, budgets and runtimes that the user gives are meant for the converter as it is set up.
+    varies_options = set(given) <= _LEAVE_OPTIONS_FREE
+    return Plan(source, seed, {**_DEFAULTS, **given, "converter": converter}, layouts, strict, varies_options)
 
 
 def run_campaign(
@@ -89,9 +103,10 @@ def run_campaign(
         with contextlib.closing(_results(plan, budget.numbers(started), report.findings, workers)) as results:
             for result in results:
                 report.count(result)
-                if result.reproducer and result.cause not in report.findings:
-                    saved = store.save(result.cause, result.reproducer, plan.seed, result.number)
-                    report.findings[result.cause] = Finding(result.cause, result.reproducer.case.operators, saved)
+                if (found := result.reproducer) and result.cause not in report.findings:
+                    saved = store.save(result.cause, found, plan.seed, result.number)
+                    symptom = Cause.of(found.record).symptom
+                    report.findings[result.cause] = Finding(result.cause, symptom, found.trial.case.operators, saved)
                 report.seconds = time.monotonic() - started
                 if progress:
                     progress(report)
@@ -103,15 +118,29 @@ def run_campaign(
 def _results(
     plan: Plan, numbers: Iterator[int], seen: Collection[Cause], workers: int
 ) -> Generator[ExampleResult, None, None]:
+    """In the order of their numbers, so that each fault is saved from the same graph in every run."""
+    steering = Steering(plan.source, plan.seed)
+
+    def recorded(result: ExampleResult) -> ExampleResult:
+        steering.record(result.number, compared=result.cause.was_compared, failed=result.cause.kind != "pass")
+        # A worker may have shrunk a known failure, not yet knowing it. One worker alone would not have.
+        return replace(result, cause=result.first_cause) if result.first_cause in seen else result
+
     if workers == 1:
-        yield from (run_example(plan, number, seen) for number in numbers)
+        yield from (recorded(run_example(plan, number, steering.choose(number), seen)) for number in numbers)
         return
-    pending: set[futures.Future[ExampleResult]] = set()
+    pending: deque[futures.Future[ExampleResult]] = deque()
     with process_pool(workers) as submit:
-        while True:
-            for number in itertools.islice(numbers, workers + 1 - len(pending)):
-                pending.add(submit(run_example, plan, number, frozenset(seen)))
-            if not pending:
-                return
-            done, pending = futures.wait(pending, return_when=futures.FIRST_COMPLETED)
-            yield from (future.result() for future in done)
+        for number in numbers:
+            pending.append(submit(run_example, plan, number, steering.choose(number), frozenset(seen)))
+            # Go on once a worker is about to be free, and steering has the results that it needs.
+            while pending:
+                running = [future for future in pending if not future.done()]
+                if pending[0].done() or number + 1 - len(pending) < steering.results_needed(number + 1):
+                    yield recorded(pending.popleft().result())
+                elif len(running) > workers:
+                    futures.wait(running, return_when=futures.FIRST_COMPLETED)
+                else:
+                    break
+        while pending:
+            yield recorded(pending.popleft().result())

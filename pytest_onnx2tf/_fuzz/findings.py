@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,15 @@ from onnx import numpy_helper
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.cause import Cause
 from pytest_onnx2tf._fuzz.example import Reproducer
-from pytest_onnx2tf._fuzz.manifest import FILE_NAME, FORMAT_VERSION, INPUTS_NAME, MODEL_NAME, Manifest, replayed
+from pytest_onnx2tf._fuzz.manifest import (
+    FILE_NAME,
+    FORMAT_VERSION,
+    INPUTS_NAME,
+    MODEL_NAME,
+    SECOND_INPUTS_NAME,
+    Manifest,
+    replayed,
+)
 
 _OPERATORS_IN_NAME = 4
 
@@ -33,13 +42,15 @@ class Findings:
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise UsageError(f"Findings cannot be saved in {folder}: {nearest} is not a folder that can be written.")
-        manifests = {path.parent: Manifest.read(path) for path in sorted(folder.rglob(FILE_NAME))}
-        self._present = {manifest.cause: Saved(path, manifest.expected_to_fail) for path, manifest in manifests.items()}
+        self._present = {path.parent: Manifest.read(path) for path in sorted(folder.rglob(FILE_NAME))}
 
     def save(self, cause: Cause, reproducer: Reproducer, seed: int, number: int) -> Saved:
-        if cause.digest in self._present:
-            return self._present[cause.digest]
-        operators = list(dict.fromkeys(reproducer.case.operators))[:_OPERATORS_IN_NAME]
+        for path, manifest in self._present.items():
+            if cause.was_stored_as(manifest.cause, manifest.operators):
+                return Saved(path, manifest.expected_to_fail)
+        # A model's own operators may be called anything.
+        names = [re.sub(r"\W", "_", op_type)[:40] for op_type in reproducer.trial.case.operators]
+        operators = list(dict.fromkeys(names))[:_OPERATORS_IN_NAME]
         target = self._folder / "-".join([cause.kind, *operators, cause.digest])
         # pytest passes over a name with a leading dot, should the run be killed here.
         draft = self._folder / f".{target.name}.{os.urandom(6).hex()}"
@@ -56,12 +67,15 @@ class Findings:
 
 def _write(folder: Path, cause: Cause, reproducer: Reproducer, origin: dict[str, int]) -> None:
     """The layout of ONNX's backend tests, which other tools read too."""
-    case, record, keywords = reproducer.case, reproducer.record, reproducer.keywords
-    data_set = folder / INPUTS_NAME
-    data_set.mkdir(parents=True)
+    trial, record = reproducer.trial, reproducer.record
+    case, keywords = trial.case, trial.keywords
+    for data_set, sample in zip((folder / INPUTS_NAME, folder / SECOND_INPUTS_NAME), trial.samples):
+        data_set.mkdir(parents=True)
+        for position, name in enumerate(case.inputs):
+            onnx.save_tensor(numpy_helper.from_array(sample[name], name), data_set / f"input_{position}.pb")
     onnx.save(case.model, folder / MODEL_NAME)
-    for position, (name, array) in enumerate(case.inputs.items()):
-        onnx.save_tensor(numpy_helper.from_array(array, name), data_set / f"input_{position}.pb")
+    for name, content in reproducer.files.items():
+        (folder / name).write_bytes(content)
     (folder / "model.txt").write_text(f"{case.text}\n", encoding="utf-8")
     manifest = {
         "format_version": FORMAT_VERSION,
@@ -69,11 +83,12 @@ def _write(folder: Path, cause: Cause, reproducer: Reproducer, origin: dict[str,
         "cause": cause.digest,
         "kind": cause.kind,
         "operators": case.operators,
-        "check": replayed(keywords),
+        "check": replayed(trial.all_keywords),
         "explanation": str(record).splitlines(),
         "converter": record.candidate,
         "runtime": record.runtime,
         "convert_options": keywords.get("convert_options") or {},
+        **({"drawn_options": trial.options, "drawn_for": keywords["converter"].name} if trial.options else {}),
         **origin,
         "versions": dict(record.versions),
     }

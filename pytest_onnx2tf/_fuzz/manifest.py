@@ -16,11 +16,15 @@ from pytest_onnx2tf._options.runtime_spec import BUILT_IN
 FILE_NAME = "onnx2tf-finding.json"
 FORMAT_VERSION = 1
 MODEL_NAME = "model.onnx"
-INPUTS_NAME = "test_data_set_0"
+INPUTS_NAME, SECOND_INPUTS_NAME = "test_data_set_0", "test_data_set_1"
 DEFAULT_FOLDER = "onnx2tf-findings"
 
 REPLAYED = tagged(Options, Tag.REPLAYED)
 """The keywords that a finding may set for its test. The converter is not among them: data must not name a program."""
+DRAWN_OPTIONS = ("disable", "preset", "max_rank", "grouped_conv", "avoid", "quantize", "io_dtype", "per_channel")
+"""The converter's options that a campaign draws, and that a finding may therefore set."""
+CALIBRATED = ("int8", "int16")
+"""The precisions that are calibrated, on the graph's own samples."""
 
 
 def replayed(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -39,6 +43,15 @@ class Manifest:
     check: Mapping[str, Any]
     expected_to_fail: str
     """Why the test is expected to fail, or empty."""
+    operators: tuple[str, ...]
+    drawn_options: Mapping[str, Any]
+    """What the campaign drew for the bundled converter or optimizer."""
+    drawn_for: str
+    """Which of the two."""
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.drawn_options.get("quantize") in CALIBRATED
 
     @classmethod
     def read(cls, path: Path) -> Manifest:
@@ -59,4 +72,14 @@ class Manifest:
             )
         if not isinstance(reason, str | bool | None):
             raise UsageError(f'{path}: "expected_to_fail" must be a reason in quotes, or null.')
-        return cls(str(data.get("cause")), check, "a known fault" if reason is True else reason or "")
+        operators, drawn = data.get("operators", []), data.get("drawn_options", {})
+        if not isinstance(drawn, dict) or not set(drawn) <= set(DRAWN_OPTIONS):
+            raise UsageError(f'{path}: "drawn_options" may set only {", ".join(DRAWN_OPTIONS)}.')
+        return cls(
+            str(data.get("cause")),
+            check,
+            "a known fault" if reason is True else reason or "",
+            tuple(map(str, operators)) if isinstance(operators, list) else (),
+            drawn,
+            str(data.get("drawn_for")),
+        )

@@ -20,6 +20,8 @@ _OPERATORS_SHOWN = 12
 @dataclass(frozen=True)
 class Finding:
     cause: Cause
+    symptom: str
+    """That of the saved graph. One cause may show as wrong values or as a wrong shape."""
     operators: tuple[str, ...]
     saved: Saved
 
@@ -33,13 +35,18 @@ class Report:
     findings: dict[Cause, Finding] = field(default_factory=dict)
     operators: Counter[str] = field(default_factory=Counter)
     pairs: set[tuple[str, str]] = field(default_factory=set)
+    options: Counter[str] = field(default_factory=Counter)
+    """How many graphs were compared under each layout and drawn option, and at a second size."""
+    beyond_options: int = 0
     seconds: float = 0.0
     interrupted: bool = False
 
     def count(self, result: ExampleResult) -> None:
         self.causes[result.cause] += 1
+        self.beyond_options += result.beyond_options
         # An operator is covered only once its numbers have been compared.
-        if result.cause.kind in ("pass", "mismatch", "budget"):
+        if result.cause.was_compared:
+            self.options.update(result.options)
             self.operators.update(result.operators)
             self.pairs |= result.pairs
 
@@ -59,7 +66,7 @@ class Report:
 
     @property
     def uncovered(self) -> list[str]:
-        return sorted(self.plan.space.operators - set(self.operators))
+        return sorted(self.plan.source.operators - set(self.operators))
 
     def _reasons(self, kind: str) -> list[tuple[Cause, int]]:
         return [(c, n) for c, n in self.causes.most_common() if c.kind == kind and c not in self.findings]
@@ -71,11 +78,13 @@ class Report:
         counts = ", ".join(f"{count} {kind}" for kind, count in self.outcomes.items() if count)
         ending = ", interrupted" if self.interrupted else ""
         yield f"{self.examples} graphs in {self.seconds:.0f} s with seed {self.plan.seed}{ending}: {counts or 'none'}"
-        allowed = len(self.plan.space.operators)
+        allowed = len(self.plan.source.operators)
         yield f"covered: {allowed - len(self.uncovered)} of {allowed} operators, {len(self.pairs)} operator pairs"
         if self.uncovered:
             more = ", ..." if len(self.uncovered) > _OPERATORS_SHOWN else ""
             yield f"not covered: {', '.join(self.uncovered[:_OPERATORS_SHOWN])}{more}"
+        if self.beyond_options:
+            yield f"{self.beyond_options} graphs were refused or inconclusive under drawn options, and checked without"
         for kind in (REFUSED, "inconclusive"):
             for cause, count in self._reasons(kind)[:_REASONS_SHOWN]:
                 yield f"{kind} ({count}): {cause.symptom}"
@@ -84,13 +93,13 @@ class Report:
         for finding in sorted(self.findings.values(), key=lambda f: (_KINDS.index(f.cause.kind), f.operators)):
             known = f" [expected: {finding.saved.expected_to_fail}]" if finding.saved.expected_to_fail else ""
             yield f"\n{finding.cause.kind} ({self.causes[finding.cause]}) in {', '.join(finding.operators)}{known}"
-            yield f"  {finding.cause.symptom}\n  {finding.saved.path}"
+            yield f"  {finding.symptom}\n  {finding.saved.path}"
 
     def to_dict(self) -> dict[str, Any]:
         findings = [
             {
                 "kind": cause.kind,
-                "symptom": cause.symptom,
+                "symptom": finding.symptom,
                 "operators": finding.operators,
                 "count": self.causes[cause],
                 "path": str(finding.saved.path),
@@ -111,4 +120,6 @@ class Report:
             "operators": dict(sorted(self.operators.items())),
             "uncovered": self.uncovered,
             "pairs": sorted(self.pairs),
+            "options": dict(sorted(self.options.items())),
+            "checked_without_options": self.beyond_options,
         }

@@ -11,15 +11,25 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_onnx2tf._errors import UsageError
-from pytest_onnx2tf._fuzz.manifest import DEFAULT_FOLDER, FILE_NAME, INPUTS_NAME, MODEL_NAME, Manifest
-from pytest_onnx2tf._options.paths import relative
+from pytest_onnx2tf._fuzz.manifest import (
+    DEFAULT_FOLDER,
+    FILE_NAME,
+    INPUTS_NAME,
+    MODEL_NAME,
+    SECOND_INPUTS_NAME,
+    Manifest,
+)
+from pytest_onnx2tf._gate.variants import fan_out
+from pytest_onnx2tf._options.paths import locate, relative
 from pytest_onnx2tf._plugin.checks import CheckFailed
 from pytest_onnx2tf._plugin.collection import node_id
 from pytest_onnx2tf._plugin.configuration import read_configuration
+from pytest_onnx2tf._plugin.markers import bases
 from pytest_onnx2tf._plugin.model_files import ModelItem
 
 if TYPE_CHECKING:
     from pytest_onnx2tf._converters import Converter
+    from pytest_onnx2tf._source.model import ModelLike
 
 _LAYOUT_ARGUMENT = "onnx2tf_io_layout"
 
@@ -37,9 +47,14 @@ class FindingFile(pytest.File):
         for part in (model, inputs):
             if not part.exists():
                 raise self.CollectError(f"The finding is not complete: {part} does not exist.")
-        _converter(self.config)
+        keywords = {"inputs": inputs, **manifest.check}
+        if (second := self.path.with_name(SECOND_INPUTS_NAME)).exists():
+            keywords["inputs"] = second.parent
+        if manifest.drawn_for == _converter(self.config).name:
+            calibration = {"calibration": keywords["inputs"]} if manifest.is_calibrated else {}
+            keywords["convert_options"] = {**manifest.drawn_options, **calibration}
         item = ModelItem.from_parent(self, name="parity")
-        item.add_marker(pytest.mark.onnx2tf(model, inputs=inputs, baseline=False, **manifest.check))
+        item.add_marker(pytest.mark.onnx2tf(model, baseline=False, **keywords))
         if manifest.expected_to_fail:
             item.add_marker(pytest.mark.xfail(reason=manifest.expected_to_fail, strict=True, raises=AssertionError))
         yield item
@@ -73,9 +88,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture
 def onnx2tf_fuzz(request: pytest.FixtureRequest) -> Callable[..., None]:
-    """Run a campaign with this run's settings, and fail on its findings. Each test draws graphs of its own."""
+    """Run a campaign with this run's settings, and fail on its findings. Each test draws graphs of its own.
+
+    Given a model, it cuts the graphs from that.
+    """
 
     def fuzz(
+        model: ModelLike | None = None,
         *,
         examples: int | None = None,
         seconds: float | None = None,
@@ -88,17 +107,19 @@ def onnx2tf_fuzz(request: pytest.FixtureRequest) -> Callable[..., None]:
 
         settings = _settings(request.config) | options
         run_seed = campaign.fresh_seed() if settings.get("seed") is None else settings["seed"]
-        plan = campaign.make_plan(
-            run_seed << 32 | zlib.crc32(node_id(request.node).partition("@")[0].encode()),
-            {name: value for name, value in settings.items() if name in campaign.CHECK_KEYWORDS},
-            {name: value for name, value in options.items() if name not in (*campaign.CHECK_KEYWORDS, "seed")},
-            strict,
-        )
-        report = campaign.run_campaign(plan, campaign.Budget(examples, seconds), request.config.rootpath / findings)
-        if report.interrupted:
-            raise KeyboardInterrupt
-        if not report.passed:
-            raise CheckFailed(f"{report}\n\nTo repeat this campaign, add --onnx2tf-seed={run_seed}.")
-        print(report)
+        test_seed = run_seed << 32 | zlib.crc32(node_id(request.node).partition("@")[0].encode())
+        keywords = {name: value for name, value in settings.items() if name in campaign.CHECK_KEYWORDS}
+        restrictions = {name: value for name, value in options.items() if name not in (*keywords, "seed")}
+        source = locate(os.fspath(model), bases(request.node)) if isinstance(model, str | os.PathLike) else model
+        root = request.config.rootpath
+        for variant in fan_out(keywords, root):
+            plan = campaign.make_plan(test_seed, variant.keywords, restrictions, strict, source)
+            report = campaign.run_campaign(plan, campaign.Budget(examples, seconds), root / findings)
+            if report.interrupted:
+                raise KeyboardInterrupt
+            text = f"On {variant.label}: {report}" if variant.label else str(report)
+            if not report.passed:
+                raise CheckFailed(f"{text}\n\nTo repeat this campaign, add --onnx2tf-seed={run_seed}.")
+            print(text)
 
     return fuzz

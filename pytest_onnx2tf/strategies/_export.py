@@ -7,15 +7,19 @@ how a failing graph shrinks to the nodes that matter while those keep their shap
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from onnx2tf_fixtures import Case
+from pytest_onnx2tf._source.model import Sample
 from pytest_onnx2tf.strategies._schema import CONTRIB_DOMAIN, CONTRIB_OPERATORS
 from pytest_onnx2tf.strategies._sketch import Body, Node
+from pytest_onnx2tf.strategies._space import Space
 from pytest_onnx2tf.strategies._tensor import DrawnTensor, Symbolic
 
 # Before version 4, every initializer must also be an input.
@@ -30,11 +34,8 @@ def element_type(dtype: str) -> int:
 
 def export(nodes: Sequence[Node], opset: int, left_out: Sequence[Node] = ()) -> Case:
     produced = [output for node in nodes for output in node.outputs]
-    read = dict.fromkeys(tensor for node in nodes for tensor in node.reads())
-    # A shape that a left-out node computed must keep its value, which only a constant makes known to a converter.
-    folded = {output for node in left_out for output in node.outputs if output.value is not None}
-    sources = [tensor for tensor in read if tensor not in produced]
-    inputs = [tensor for tensor in sources if not tensor.constant and tensor not in folded]
+    read = {tensor for node in nodes for tensor in node.reads()}
+    inputs, constants = _sources(nodes, left_out)
     # Some intermediates are outputs too. Ordering by seed keeps the outputs out of graph order and of name order.
     outputs = [tensor for tensor in produced if tensor not in read or tensor.exposed]
     outputs.sort(key=lambda tensor: tensor.seed)
@@ -44,10 +45,37 @@ def export(nodes: Sequence[Node], opset: int, left_out: Sequence[Node] = ()) -> 
     if _has_contrib(nodes):
         model.opset_import.add(domain=CONTRIB_DOMAIN, version=1)
     _write_graph(model.graph, "fuzzed", Body(inputs, list(nodes), outputs), _symbol_names(inputs))
-    for tensor in sources:
-        if tensor not in inputs:
-            model.graph.initializer.append(_stored(tensor))
+    model.graph.initializer.extend(map(_stored, constants))
     return Case(model, {tensor.name: tensor.data() for tensor in inputs})
+
+
+def second_sample(nodes: Sequence[Node], space: Space) -> Sample | None:
+    """Inputs in which the open sizes are larger, or None if none of them can be.
+
+    A size stays as it is if another input's size is computed from it, since the two must then fit.
+    """
+    inputs, _ = _sources(nodes, ())
+    symbols = {id(size): size for tensor in inputs for size in tensor.shape if isinstance(size, Symbolic)}
+    users = Counter(root for size in symbols.values() for root in {id(root) for root in size.roots()})
+    larger = {
+        key: min(size + 1 + index % 3, space.longest_side)
+        for index, (key, size) in enumerate(symbols.items())
+        if size < space.longest_side and all(users[id(root)] == 1 and not root.pinned for root in size.roots())
+    }
+    grown = [replace(tensor, shape=tuple(larger.get(id(size), size) for size in tensor.shape)) for tensor in inputs]
+    if not larger or any(tensor.size > space.most_elements for tensor in grown):
+        return None
+    return {tensor.name: tensor.data() for tensor in grown}
+
+
+def _sources(nodes: Sequence[Node], left_out: Sequence[Node]) -> tuple[list[DrawnTensor], list[DrawnTensor]]:
+    """The inputs and the constants of these nodes."""
+    produced = {output for node in nodes for output in node.outputs}
+    read = dict.fromkeys(tensor for node in nodes for tensor in node.reads() if tensor not in produced)
+    # A shape that a left-out node computed must keep its value, which only a constant makes known to a converter.
+    folded = {output for node in left_out for output in node.outputs if output.value is not None}
+    constants = [tensor for tensor in read if tensor.constant or tensor in folded]
+    return [tensor for tensor in read if tensor not in constants], constants
 
 
 def _has_contrib(nodes: Sequence[Node]) -> bool:

@@ -9,19 +9,26 @@ from dataclasses import replace
 from typing import Any
 
 from hypothesis import strategies as st
-from hypothesis.errors import InvalidArgument
 
 from onnx2tf_fixtures import Case
 from pytest_onnx2tf.strategies._operators.table import OP_TYPES
 from pytest_onnx2tf.strategies._recipe import Recipe, grow
 from pytest_onnx2tf.strategies._schema import CONTRIB_OPERATORS
-from pytest_onnx2tf.strategies._space import Focus, Space, among, known_dtypes, known_opsets, known_ranks, listed
+from pytest_onnx2tf.strategies._space import (
+    Focus,
+    Space,
+    allowed_operators,
+    among,
+    known_dtypes,
+    known_opsets,
+    known_ranks,
+)
 
 _STANDARD = frozenset(OP_TYPES) - CONTRIB_OPERATORS
 OPERATORS: tuple[str, ...] = OP_TYPES
 """The operators that can be drawn."""
 
-_SEED_BYTES = 6
+SEED_BYTES = 6
 _SHRUNK_SIDES = (1, 2, 3, 4, 5, 6, 7, 8, 32, 300)
 
 
@@ -65,15 +72,12 @@ def make_space(**restrictions: Any) -> Space:
     if restrictions:
         among("the restrictions", restrictions, defaults)
     given = defaults | restrictions
-    allowed = set(_STANDARD if given["operators"] is None else among("operators", given["operators"], OPERATORS))
-    if unwanted := listed(given.pop("exclude")):
-        allowed -= set(among("exclude", unwanted, OPERATORS))
-    if not allowed:
-        raise InvalidArgument("exclude leaves no operator to draw.")
+    named = _STANDARD if given["operators"] is None else given["operators"]
+    allowed = allowed_operators(named, given.pop("exclude"), OPERATORS)
     if given["focus"] == "transposes":
-        allowed.add("Transpose")
+        allowed |= {"Transpose"}
     given.update(
-        operators=frozenset(allowed),
+        operators=allowed,
         ranks=known_ranks(given["ranks"]),
         dtypes=known_dtypes(given["dtypes"]),
         opsets=known_opsets(given["opsets"]),
@@ -94,14 +98,14 @@ def single_operators(*operators: str, **restrictions: Any) -> st.SearchStrategy[
 def _cases(space: Space) -> st.SearchStrategy[Case]:
     # One draw of bytes. From many small draws, Hypothesis would make most examples by copying parts of an earlier one,
     # and a thousand of them would hold few distinct graphs. It shrinks the bytes one by one, from the left.
-    size = space.max_nodes + 2 + _SEED_BYTES
+    size = space.max_nodes + 2 + SEED_BYTES
     return st.binary(min_size=size, max_size=size).map(functools.partial(_decode, space))
 
 
 def _decode(space: Space, data: bytes) -> Case:
     """A byte for each node, where 0 leaves it out; one that caps sizes; one that allows symbols; and a seed."""
-    *keeps, side, symbolic = data[:-_SEED_BYTES]
-    recipe = Recipe.sample(space, random.Random(data[-_SEED_BYTES:]))
+    *keeps, side, symbolic = data[:-SEED_BYTES]
+    recipe = Recipe.sample(space, random.Random(data[-SEED_BYTES:]))
     max_side = min(_SHRUNK_SIDES[side], recipe.max_side) if side < len(_SHRUNK_SIDES) else recipe.max_side
     grown = grow(space, replace(recipe, max_side=max_side, symbolic=recipe.symbolic and symbolic > 0))
     by_need = sorted(range(len(grown.nodes)), key=lambda position: not keeps[position])

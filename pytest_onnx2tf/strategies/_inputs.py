@@ -45,10 +45,22 @@ def model_inputs(model: ModelLike, *, max_side: int = 64) -> st.SearchStrategy[S
     return st.builds(sizer.sample, wishes.map(functools.cache(sizer.nearest)), st.integers(0, 2**16))
 
 
+def first_accepted(model: Model) -> tuple[Reference, Sample]:
+    """A reference that runs the model, and a generated sample on which it does."""
+    options = Options(samples=1)
+    try:
+        start = SampleGenerator(model, options).start
+        with as_usage_errors(), Worker(options.timeout) as worker, expect(worker, model, start) as known:
+            assert known.reference is not None
+            return known.reference, known.samples.first[0].sample.arrays
+    except NoReference as error:
+        raise UsageError(f"Cannot draw inputs for {model.label}. {error}") from None
+
+
 class _Sizer:
     def __init__(self, model: ModelLike) -> None:
         self._model, self._options = Model(model), Options(samples=1)
-        self._reference, known = self._first_accepted()
+        self._reference, known = first_accepted(self._model)
         self._known_shapes = {name: array.shape for name, array in known.items()}
         # Unnamed sizes that the known sample ties together stay tied, as tokens and their mask must.
         self._open: dict[Hashable, list[tuple[str, int]]] = {}
@@ -60,19 +72,6 @@ class _Sizer:
         self._known = tuple(self._known_shapes[name][axis] for (name, axis), *_ in self._open.values())
         self.is_batch = [size == 1 for size in self._known]
         self._verdicts = {self._known: True}
-
-    def _first_accepted(self) -> tuple[Reference, Sample]:
-        try:
-            start = SampleGenerator(self._model, self._options).start
-            with (
-                as_usage_errors(),
-                Worker(self._options.timeout) as worker,
-                expect(worker, self._model, start) as known,
-            ):
-                assert known.reference is not None
-                return known.reference, known.samples.first[0].sample.arrays
-        except NoReference as error:
-            raise UsageError(f"Cannot draw inputs for {self._model.label}. {error}") from None
 
     def sample(self, sizes: Sizes, seed: int) -> Sample:
         return generate(self._model, self._shapes(sizes), seed, [seed % _STYLES], {})[0]

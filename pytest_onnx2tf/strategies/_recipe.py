@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from hypothesis.errors import InvalidArgument
 
 from onnx2tf_fixtures import Case
+from pytest_onnx2tf._source.model import Sample
 from pytest_onnx2tf.strategies._blocks.table import add_block
-from pytest_onnx2tf.strategies._export import export
+from pytest_onnx2tf.strategies._export import export, second_sample
 from pytest_onnx2tf.strategies._extremes import add_extreme
 from pytest_onnx2tf.strategies._operators import movement, table
 from pytest_onnx2tf.strategies._sketch import Node, Sketch
@@ -23,11 +24,11 @@ from pytest_onnx2tf.strategies._space import Space
 from pytest_onnx2tf.strategies._tensor import DrawnTensor, require
 
 _ATTEMPTS = 24
-_ATTEMPTS_FOR_FIRST_NODE = 400
+_ATTEMPTS_FOR_FIRST_NODE, _ATTEMPTS_FOR_A_PAIR = 400, 8
 # The mean number of steps, as a share of the range that is allowed. Some steps add several nodes.
 _MEAN_SHARE = 0.29
 # The shares of steps that add a block, and an operator on an extreme input. The rest add an operator anywhere.
-_BLOCKS, _EXTREMES = 0.25, 0.17
+_BLOCKS, _EXTREMES = 0.28, 0.17
 # Ranks with a layout to lose come up most.
 _INPUT_RANKS = (4, 4, 4, 4, 4, 4, 4, 4, 3, 3, 3, 3, 5, 5, 5, 5, 2, 2, 1, 6, 0)
 
@@ -42,6 +43,8 @@ class Recipe:
     """Of the first input. Casts, comparisons and indices bring in others."""
     max_side: int
     symbolic: bool
+    wishes: tuple[tuple[str, str], ...] = ()
+    """Pairs of operators. The last steps try to add them, the second reading the first."""
 
     @classmethod
     def sample(cls, space: Space, rng: random.Random) -> Recipe:
@@ -61,13 +64,24 @@ class Grown:
 
     nodes: tuple[Node, ...]
     opset: int
+    space: Space
+
+    def __len__(self) -> int:
+        return len(self.nodes)
 
     def case(self, kept: Collection[int] | None = None) -> Case:
         """The graph of the nodes at the positions `kept`, or of all."""
         if kept is None:
-            return export(self.nodes, self.opset)
+            return self._whole
         left_out = [node for position, node in enumerate(self.nodes) if position not in kept]
         return export([self.nodes[position] for position in sorted(kept)], self.opset, left_out)
+
+    def second_sample(self) -> Sample | None:
+        return second_sample(self.nodes, self.space)
+
+    @functools.cached_property
+    def _whole(self) -> Case:
+        return export(self.nodes, self.opset)
 
 
 def grow(space: Space, recipe: Recipe) -> Grown:
@@ -77,12 +91,14 @@ def grow(space: Space, recipe: Recipe) -> Grown:
         for step in range(recipe.steps):
             # Afresh for each step, so that smaller sizes in one leave the choices of the next alone.
             g.rng.seed(recipe.seed + step)
-            _add_step(g)
+            wish = recipe.wishes[recipe.steps - 1 - step :][:1]
+            if not any(_add_pair(g, *pair) for pair in wish):
+                _add_step(g)
             if not 0 < len(g.nodes) < space.max_nodes:
                 break
         if len(g.nodes) >= space.min_nodes:
             # Whatever is left of a graph when its last nodes go is still a graph.
-            return Grown(tuple(g.nodes[: space.max_nodes]), opset)
+            return Grown(tuple(g.nodes[: space.max_nodes]), opset, space)
     raise InvalidArgument(
         f"No graph of {', '.join(sorted(space.operators)[:8])} fits ranks={space.ranks}, dtypes={space.dtypes}, "
         f"opsets={space.opsets}, max_side={space.usual_side} and max_elements={space.usual_elements}. "
@@ -101,12 +117,28 @@ def _add_step(g: Sketch) -> None:
             return
 
 
+def _add_pair(g: Sketch, first: str, second: str) -> bool:
+    def build() -> DrawnTensor:
+        dtype = g.dtype if g.chance(0.6) else g.one_of(g.space.dtypes)
+        operator = table.named(first, g, None, dtype)
+        x = g.existing(lambda y: y.dtype == dtype and y.rank in operator.ranks)
+        y = operator.generate(g, x if x and g.chance(0.5) else _input_for(g, operator, dtype))
+        require(y in g.pool)
+        return table.apply(second, g, y)
+
+    return any(g.attempt(build) for _ in range(_ATTEMPTS_FOR_A_PAIR))
+
+
+def _input_for(g: Sketch, operator: table.OperatorGenerator, dtype: str) -> DrawnTensor:
+    rank = g.one_of([rank for rank in _INPUT_RANKS if rank in operator.ranks and rank in g.space.ranks])
+    return g.input(g.new_shape(rank), dtype)
+
+
 def _start(g: Sketch, attempt: int) -> DrawnTensor:
     """Begin a branch at a new input."""
     dtype = g.dtype if attempt < _ATTEMPTS // 2 else g.one_of(g.space.dtypes)
     operator = table.draw(g, None, dtype, table.Moment.FIRST)
-    rank = g.one_of([rank for rank in _INPUT_RANKS if rank in operator.ranks and rank in g.space.ranks])
-    return _apply(g, operator, g.input(g.new_shape(rank), dtype))
+    return _apply(g, operator, _input_for(g, operator, dtype))
 
 
 def _extend(g: Sketch, attempt: int) -> DrawnTensor:

@@ -40,12 +40,9 @@ class Space:
     focus: Focus
 
     def __post_init__(self) -> None:
-        for name in ("min_nodes", "max_nodes", "max_side", "max_elements"):
-            value = getattr(self, name)
-            if value is None and name in ("max_side", "max_elements"):
-                continue
-            if not isinstance(value, int) or value < 1:
-                raise InvalidArgument(f"{name}={value!r} must be an integer of 1 or more.")
+        limits = {"max_side": self.max_side, "max_elements": self.max_elements}
+        given = {name: value for name, value in limits.items() if value is not None}
+        check_counts(min_nodes=self.min_nodes, max_nodes=self.max_nodes, **given)
         if self.min_nodes > self.max_nodes:
             raise InvalidArgument(f"min_nodes={self.min_nodes} is above max_nodes={self.max_nodes}.")
         among("focus", [self.focus], get_args(Focus))
@@ -75,6 +72,23 @@ class Space:
     @functools.cached_property
     def dtype_menu(self) -> tuple[str, ...]:
         return (*(dtype for dtype in ("float32",) * 48 + ("int64", "float16") if dtype in self.dtypes), *self.dtypes)
+
+
+def check_counts(**counts: object) -> None:
+    for name, value in counts.items():
+        if not isinstance(value, int) or value < 1:
+            raise InvalidArgument(f"{name}={value!r} must be an integer of 1 or more.")
+
+
+def allowed_operators(
+    operators: Iterable[str] | None, exclude: Iterable[str], known: Collection[str]
+) -> frozenset[str]:
+    allowed = frozenset(known if operators is None else among("operators", operators, known))
+    if unwanted := listed(exclude):
+        allowed -= set(among("exclude", unwanted, known))
+    if not allowed:
+        raise InvalidArgument("exclude leaves no operator to draw.")
+    return allowed
 
 
 def among(name: str, given: Iterable[Any], known: Collection[Any]) -> tuple[Any, ...]:

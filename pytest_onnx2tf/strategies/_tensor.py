@@ -63,6 +63,14 @@ class Symbolic(int):
     Two of them are the same dimension only if they are the same object.
     """
 
+    sources: tuple[Symbolic, ...] = ()
+    """The open sizes from which it is computed."""
+    pinned = False
+    """At another value, a node would meet a case that the spec leaves open."""
+
+    def roots(self) -> list[Symbolic]:
+        return [root for source in self.sources for root in source.roots()] or [self]
+
 
 def is_static(*sizes: int) -> bool:
     return not any(isinstance(size, Symbolic) for size in sizes)
@@ -70,7 +78,18 @@ def is_static(*sizes: int) -> bool:
 
 def derived(value: int, *sources: int) -> int:
     """A size computed from `sources`, which is symbolic if any of them is."""
-    return int(value) if is_static(*sources) else Symbolic(value)
+    if is_static(*sources):
+        return int(value)
+    size = Symbolic(value)
+    size.sources = tuple(source for source in sources if isinstance(source, Symbolic))
+    return size
+
+
+def pin(*sizes: int) -> None:
+    """Keep these sizes as they are when the graph is run at a second size."""
+    for size in sizes:
+        for root in size.roots() if isinstance(size, Symbolic) else ():
+            root.pinned = True
 
 
 def product(sizes: Sequence[int]) -> int:

@@ -1,4 +1,5 @@
 import json
+import random
 
 import onnx
 import pytest
@@ -6,26 +7,24 @@ import pytest
 from pytest_onnx2tf._cli import main
 from pytest_onnx2tf._fuzz import campaign
 from pytest_onnx2tf._fuzz.cause import Cause
+from pytest_onnx2tf._fuzz.steering import Steering, pairs_of
 from pytest_onnx2tf._record.record import Comparison, Record
 
 SMALL = ("--operators", "Add,Tanh,Neg,Erf,Transpose", "--dtypes", "float32", "--examples", "50", "--max-nodes", "5")
 
 
-def fuzz(project, *arguments):
-    code = main(["fuzz", "--json", "report.json", *arguments])
-    return code, json.loads((project.path / "report.json").read_text())
-
-
-def test_the_bundled_converter_survives_a_short_campaign(project):
-    code, report = fuzz(project, "--seed", "0", "--examples", "200")
+def test_the_bundled_converter_survives_a_short_campaign(fuzz, project):
+    code, report = fuzz("--seed", "0", "--examples", "150")
     assert (code, report["findings"]) == (0, [])
-    assert report["outcomes"]["pass"] >= 196
+    assert report["outcomes"]["pass"] >= 147
+    varied = {name.partition("=")[0] for name in report["options"]}
+    assert varied >= {"io_layout", "disable", "preset", "max_rank", "avoid", "quantize", "second size"}
     assert ["Conv", "Reshape"] in report["pairs"]
     assert not (project.path / "onnx2tf-findings").exists()
 
 
-def test_a_campaign_goes_on_groups_by_cause_and_shrinks(project, capsys):
-    code, report = fuzz(project, "--converter", "faulty:several", "--seed", "1", *SMALL)
+def test_a_campaign_goes_on_groups_by_cause_and_shrinks(fuzz, project, capsys):
+    code, report = fuzz("--converter", "faulty:several", "--seed", "1", *SMALL)
     assert (code, report["examples"]) == (1, 50)
     found = {finding["kind"]: finding for finding in report["findings"]}
     assert len(report["findings"]) == 2
@@ -42,34 +41,34 @@ def test_a_campaign_goes_on_groups_by_cause_and_shrinks(project, capsys):
     assert "onnxruntime" in json.loads((folder / "onnx2tf-finding.json").read_text())["versions"]
 
 
-def test_two_faults_in_one_message_are_not_a_third(project):
-    _, report = fuzz(project, "--converter", "faulty:lists_all", "--seed", "1", *SMALL)
+def test_two_faults_in_one_message_are_not_a_third(fuzz):
+    _, report = fuzz("--converter", "faulty:lists_all", "--seed", "1", *SMALL)
     assert sorted(finding["operators"] for finding in report["findings"]) == [["Erf"], ["Neg"]]
 
 
-def test_a_seed_gives_the_same_graphs_with_any_number_of_workers(project):
-    one, two = (fuzz(project, "--converter", "faulty:several", "--seed", "2", "-j", n, *SMALL)[1] for n in "12")
-    assert (one["outcomes"], one["operators"], one["pairs"]) == (two["outcomes"], two["operators"], two["pairs"])
+def test_a_seed_gives_the_same_graphs_with_any_number_of_workers(fuzz):
+    one, two = (fuzz("--converter", "faulty:several", "--seed", "2", "-j", n, *SMALL)[1] for n in "12")
+    assert one | {"seconds": 0} == two | {"seconds": 0}
 
 
-def test_runs_without_a_seed_differ_even_in_ci(project, monkeypatch):
+def test_runs_without_a_seed_differ_even_in_ci(fuzz, monkeypatch):
     monkeypatch.setenv("CI", "true")
-    assert len({fuzz(project, "--converter", "faulty:same", "--examples", "1")[1]["seed"] for _ in range(2)}) == 2
+    assert len({fuzz("--converter", "faulty:same", "--examples", "1")[1]["seed"] for _ in range(2)}) == 2
 
 
-def test_a_time_budget_ends_the_campaign(project):
-    _, report = fuzz(project, "--converter", "faulty:same", "--seed", "0", "--time", "0.001s")
+def test_a_time_budget_ends_the_campaign(fuzz):
+    _, report = fuzz("--converter", "faulty:same", "--seed", "0", "--time", "0.001s")
     assert 1 <= report["examples"] < 10
 
 
-def test_a_campaign_that_checked_nothing_does_not_pass(project, capsys):
-    code, report = fuzz(project, "--converter", "faulty:refuses", "--seed", "0", "--examples", "3")
+def test_a_campaign_that_checked_nothing_does_not_pass(fuzz, capsys):
+    code, report = fuzz("--converter", "faulty:refuses", "--seed", "0", "--examples", "3")
     assert (code, report["findings"]) == (1, [])
     assert "shows nothing" in capsys.readouterr().out
 
 
-def test_strict_makes_a_refusal_a_finding(project):
-    _, report = fuzz(project, "--converter", "faulty:several", "--seed", "1", "--strict", *SMALL)
+def test_strict_makes_a_refusal_a_finding(fuzz):
+    _, report = fuzz("--converter", "faulty:several", "--seed", "1", "--strict", *SMALL)
     assert [finding["operators"] for finding in report["findings"] if finding["kind"] == "refused"] == [["Erf"]]
 
 
@@ -116,3 +115,63 @@ def test_a_failure_without_a_telling_message_is_known_by_its_operators():
     wrong = Cause.of(Record("mismatch", outputs=(Comparison("y", False, (2,), (2,)),)))
     for cause in (crash, wrong):
         assert cause.located(["Conv", "Add"]) == cause.located(["Add", "Conv"]) != cause.located(["Add"])
+
+
+def test_a_fault_that_needs_some_neighbour_counts_once_whichever_it_is(fuzz):
+    operators = "Tanh,Transpose,Softmax,Abs,Pad,Concat"
+    _, report = fuzz("--converter", "faulty:wrong_after_any_node", "--seed", "0", *SMALL, "--operators", operators)
+    (finding,) = report["findings"]
+    assert (finding["operators"][1:], finding["count"] > 2) == (["Tanh"], True)
+
+
+def test_a_node_that_only_supplies_the_values_is_left_out(fuzz):
+    only = ("--operators", "Abs,Exp,Mul,Tile", "--dtypes", "float32", "--opsets", "17", "--max-nodes", "4")
+    _, report = fuzz("--converter", "faulty:wrong_on_large_values", "--seed", "0", "--examples", "40", *only)
+    assert [finding["operators"] for finding in report["findings"]] == [["Abs"]]
+
+
+def test_neighbours_of_one_role_and_both_kinds_of_wrong_result_are_one_fault():
+    values, shape = (Cause.of(Record("mismatch", outputs=(Comparison("y", False, (2,), (n,)),))) for n in (2, 3))
+    assert values.located(["Conv", "Add"]) == shape.located(["MaxPool", "Mul"]) != values.located(["Conv", "Split"])
+    assert values.located(["Add"]) != values.located(["Mul"])
+
+
+def test_a_finding_of_the_first_release_is_known_as_the_same_fault():
+    stored = Cause("mismatch", "wrong shape", ("Add", "Conv")).digest
+    wrong = Cause("mismatch", "wrong values")
+    assert wrong.located(["MaxPool", "Mul"]).was_stored_as(stored, ["Conv", "Add"])
+    assert not wrong.located(["Conv", "Split"]).was_stored_as(stored, ["Conv", "Add"])
+
+
+def test_calling_a_drawn_graph_invalid_is_a_fault(fuzz):
+    code, report = fuzz("--converter", "faulty:calls_it_invalid", "--seed", "0", "--examples", "1")
+    assert (code, [finding["kind"] for finding in report["findings"]]) == (1, ["conversion_error"])
+
+
+@pytest.mark.parametrize("given", [("--convert-option", "grouped_conv=true"), ("--max-rank", "9"), ("--atol", "1")])
+def test_settings_that_the_user_gives_are_not_varied(fuzz, given):
+    _, report = fuzz("--seed", "0", "--examples", "12", "--operators", "Relu", "--static", *given)
+    assert set(report["options"]) == {"io_layout=onnx", "io_layout=channels_last"}
+
+
+def test_steering_compares_more_pairs_than_chance_does():
+    source = campaign.make_plan(0, {}, {"max_nodes": 12}).source
+    steering, rng, steered, by_chance = Steering(source, 0), random.Random(0), set(), set()
+    for number in range(150):
+        steered |= pairs_of(source.nodes(steering.choose(number)))
+        steering.record(number, compared=True, failed=False)
+        by_chance |= pairs_of(source.nodes(source.recipe(rng)))
+    assert len(steered) > 1.15 * len(by_chance)
+
+
+def test_graphs_get_smaller_while_most_of_them_fail():
+    source = campaign.make_plan(0, {}, {}).source
+
+    def nodes_drawn(failed):
+        steering, total = Steering(source, 0), 0
+        for number in range(40):
+            total += len(source.nodes(steering.choose(number)))
+            steering.record(number, compared=not failed, failed=failed)
+        return total
+
+    assert nodes_drawn(failed=True) < nodes_drawn(failed=False) / 2

@@ -38,7 +38,7 @@ def written(block, seed, miss=None):
     g.rng.seed(seed)
     x, writer = g.input((2, 4, 4, 4), "float32"), Writer(g, miss)
     y = block(writer, x)
-    case = Grown(tuple(g.nodes), 18).case()
+    case = Grown(tuple(g.nodes), 18, g.space).case()
     return writer, x.data(), ONNXRUNTIME.evaluate(case.model, case.inputs)[y.name]
 
 

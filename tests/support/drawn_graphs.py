@@ -27,7 +27,7 @@ def single_steps(add, row, count, opset=18):
         g = Sketch(space, opset, "float32", space.longest_side, symbolic=seed % 5 == 4)
         g.rng.seed(seed)
         if g.attempt(lambda g=g: add(g, row)):
-            found.append(Grown(tuple(g.nodes), opset))
+            found.append(Grown(tuple(g.nodes), opset, space))
     return found
 
 
@@ -36,7 +36,7 @@ def assert_as_foretold(grown, kept=None):
 
     Some bounds follow from a block as a whole, so those of a part of a graph are not held.
     """
-    case = grown.case(kept)
+    case = grown.case(range(len(grown)) if kept is None else kept)
     onnx.checker.check_model(case.model, full_check=True)
     nodes = [node for position, node in enumerate(grown.nodes) if kept is None or position in kept]
     del case.model.graph.output[:]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from pytest_onnx2tf.strategies._blocks.entry import Block
 from pytest_onnx2tf.strategies._blocks.writer import Miss, Writer
-from pytest_onnx2tf.strategies._operators import binary, movement, shape_arithmetic, table, unary
+from pytest_onnx2tf.strategies._operators import binary, convolution, movement, shape_arithmetic, table, unary
 from pytest_onnx2tf.strategies._tensor import DrawnTensor, is_static, require, resized, same_shape
 
 _ANY_RANK = (4, 4, 4, 3, 3, 2, 5)
@@ -23,6 +25,10 @@ _NEIGHBOURS = (
     *(("Mul", "MaxPool"), ("Add", "Relu"), ("Sub", "Clip"), ("Mul", "Clip"), ("Div", "Relu"), ("Mul", "Softmax")),
     *(("Add", "Softmax"), ("Neg", "ReduceMax"), ("Abs", "ReduceSum"), ("Pow", "Sqrt"), ("Exp", "Log")),
     *(("Sqrt", "Reciprocal"), ("ReduceMean", "Unsqueeze"), ("Shape", "Gather"), ("Pad", "ReduceMean")),
+)
+_NAMING_AXES = (
+    *("Split", "Split", "Gather", "Gather", "Slice", "Concat", "Pad", "Tile", "Softmax", "ArgMax", "TopK", "CumSum"),
+    *("ReduceMean", "ReduceMax", "Flatten", "Squeeze", "Unsqueeze", "Expand", "PRelu", "Add", "LayerNormalization"),
 )
 _FOLDED = (
     *("Div", "Div", "Div", "Mod", "Mod", "Cast", "Cast", "Round", "Floor", "Pow", "Sub", "Mul", "Where", "Slice"),
@@ -90,6 +96,15 @@ def neighbours(b: Writer, x: DrawnTensor) -> DrawnTensor:
     """Two operators that cancel, merge or commute at some of their attributes."""
     first, second = b.g.one_of(_NEIGHBOURS)
     return table.apply(second, b.g, table.apply(first, b.g, x))
+
+
+def in_another_layout(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """An operator that names an axis, where a converter holds the axes in another order or wants to."""
+    g = b.g
+    generate = functools.partial(table.apply, g.one_of(_NAMING_AXES))
+    if g.chance(0.3):
+        return movement.between_transposes(g, x, generate)
+    return generate(g, convolution.conv(g, x))
 
 
 def cast_and_back(b: Writer, x: DrawnTensor) -> DrawnTensor:
@@ -181,6 +196,7 @@ BLOCKS = [
     Block(constant_chain, weight=3),
     Block(repeated_operator, _ANY_RANK, 11),
     Block(neighbours, _ANY_RANK, 9),
+    Block(in_another_layout, (4, 4, 4, 3, 5), 14),
     Block(cast_and_back, weight=2),
     Block(split_and_join, weight=2),
     Block(reshape_and_back, _ANY_RANK, 1.5),

@@ -17,6 +17,7 @@ from pytest_onnx2tf.strategies._tensor import (
     around_zero,
     derived,
     is_static,
+    pin,
     require,
     resized,
     span,
@@ -177,6 +178,8 @@ def pool(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     ceil_mode = g.maybe(1, 1, 0, since=ceil_since) if frame.auto_pad is None else None
     output = frame.output(sides, bool(ceil_mode))
     require(frame.auto_pad in _SAME or frame.always_meets_data(sides, output))
+    if ceil_mode or max(frame.dilations) > 1:
+        pin(*sides)
     shape, attributes = (*x.shape[:2], *output), frame.attributes(ceil_mode=ceil_mode)
     if op_type == "MaxPool" and g.opset >= 8 and x.exact and x.spread and x.dtype == "float32" and g.chance(0.1):
         indices = DrawnTensor(shape, "int64", (0, x.size - 1))

@@ -19,6 +19,7 @@ from pytest_onnx2tf.strategies._tensor import (
     derived,
     is_one,
     is_static,
+    pin,
     product,
     require,
     resized,
@@ -189,6 +190,8 @@ def slice_(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     starts, ends, steps = map(list, zip(*(_slice_of(g, x.shape[axis]) for axis in axes)))
     shape = list(x.shape)
     for axis, start, end, step in zip(axes, starts, ends, steps):
+        if step < 0 or start < 0 <= end < _FAR:
+            pin(shape[axis])  # On a longer axis, this slice might be empty.
         shape[axis] = derived(len(range(shape[axis])[start:end:step]), shape[axis])
     return g.op(
         "Slice",

@@ -14,6 +14,7 @@ from pytest_onnx2tf.strategies._tensor import (
     around_zero,
     derived,
     is_static,
+    pin,
     require,
     scaled,
     span,
@@ -85,6 +86,8 @@ def resize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(not by_sizes or named or is_static(*x.shape[:2]))
     sizes, scales = _new_sides(g, x.shape[2:], by_sizes)
     for old, new, scale in zip(x.shape[2:], sizes, scales):
+        if by_sizes or scale not in (1, 2, 4, 8):
+            pin(old)
         # The references disagree on whether these modes use the rounded or the exact new length.
         require(new == old * scale or coordinates not in ("align_corners", "pytorch_half_pixel"))
         require(mode != "nearest" or _rounds_alike(coordinates or "half_pixel", nearest, old, new, scale))

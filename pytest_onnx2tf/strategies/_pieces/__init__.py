@@ -1,0 +1,1 @@
+"""Small connected pieces of a user's model, with its weights, at other sizes."""
