@@ -79,7 +79,7 @@ class Domains:
             return
         seen.add(value)
         for node, position in self._graph.consumers.get(value, ()):
-            if found := parameter(node, position, self._shape):
+            if found := parameter(self._graph, node, position, self._shape):
                 yield Domain("required", found.low, found.high, found.examples)
                 continue
             if domain := (self._real_constraint if real else self._integer_constraint)(node, position):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from onnx import NodeProto
 
 from pytest_onnx2tf._record.record import Shape
-from pytest_onnx2tf._source.graph import attribute
+from pytest_onnx2tf._source.graph import Graph, attribute
 
 ShapeOf = Callable[[str], Shape | None]
 """A value's shape, if all of it is known."""
@@ -28,6 +28,7 @@ class Parameter:
 @dataclass(frozen=True)
 class _Use:
     node: NodeProto
+    graph: Graph
     shape_of: ShapeOf
     length: int
     """How many entries the parameter has, or 0 if that is unknown."""
@@ -44,7 +45,7 @@ class _Use:
         return self.data[axis] if -len(self.data) <= axis < len(self.data) else 1
 
 
-def parameter(node: NodeProto, position: int, shape_of: ShapeOf) -> Parameter | None:
+def parameter(graph: Graph, node: NodeProto, position: int, shape_of: ShapeOf) -> Parameter | None:
     """What the node takes at this input, if it is a parameter."""
     op = "Reduce" if node.op_type.startswith("Reduce") else node.op_type
     if op == "Resize" and len(node.input) == 2:  # Opset 10 has no region of interest.
@@ -53,7 +54,7 @@ def parameter(node: NodeProto, position: int, shape_of: ShapeOf) -> Parameter | 
     if found is None or isinstance(found, Parameter):
         return found
     shape = shape_of(node.input[position])
-    return found(_Use(node, shape_of, 0 if shape is None else math.prod(shape)))
+    return found(_Use(node, graph, shape_of, 0 if shape is None else math.prod(shape)))
 
 
 def _sizes(use: _Use, *shapes: Sequence[int]) -> Parameter:
@@ -136,6 +137,15 @@ def _grid_size(use: _Use) -> Parameter:
     return Parameter(1, 3, _examples([[*use.data[:1], *range(2, use.length + 1)]]))
 
 
+def _range_start(use: _Use) -> Parameter:
+    """A few steps before a constant limit, so that the range is not empty."""
+    limit, step = (use.graph.small_constant(name) for name in use.node.input[1:])
+    if limit is None or step is None:
+        return Parameter(-2, 0)
+    low, high = sorted(float(limit.item() - steps * step.item()) for steps in (1, 4))
+    return Parameter(low, high)
+
+
 def _frame_length(use: _Use) -> Parameter:
     window = use.shape_of(use.node.input[2])
     return Parameter(window[0], window[0]) if window else Parameter(4, 8)
@@ -160,11 +170,11 @@ _PARAMETERS: Mapping[tuple[str, int], Parameter | Callable[[_Use], Parameter]] =
     ("Slice", 1): Parameter(0, 1),
     ("Slice", 2): Parameter(2, 8),
     ("Slice", 4): Parameter(1, 2),
-    ("Range", 0): Parameter(-2, 0),
+    ("Range", 0): _range_start,
     ("Range", 1): Parameter(1, 8),
     **dict.fromkeys([("Range", 2), ("Tile", 1), ("Loop", 0), ("STFT", 1)], _COUNT),
     ("TopK", 1): lambda use: Parameter(1, min(3, use.axis_size)),
-    ("OneHot", 1): Parameter(2, 8),
+    ("OneHot", 1): Parameter(2, 8, ((7,), (3,), (2,))),
     ("DFT", 1): Parameter(4, 8),
     ("DFT", 2): Parameter(-2, -2),
     ("STFT", 3): _frame_length,

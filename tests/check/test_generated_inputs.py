@@ -42,6 +42,7 @@ STEERED = {
     "split": lambda g, x: g.Split(x, g.input(whole(2)), axis=3, outputs=2)[1],
     "k": lambda g, x: g.TopK(g.Slice(x, [0], [2], [3]), g.input(whole(1)), outputs=2)[0],
     "range": lambda g, x: g.Range(g.input(normal()), g.input(normal()), g.input(normal())),
+    "falling range": lambda g, x: g.Range(g.input(whole()), 6, -3),
     "labels": lambda g, x: g.SoftmaxCrossEntropyLoss(x, g.input(whole(1, 4, 5))),
 }
 
