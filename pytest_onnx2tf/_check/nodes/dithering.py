@@ -16,7 +16,9 @@ from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.trials import Traits
 from pytest_onnx2tf._source.model import Array, Sample
 
-_DITHERS = 4
+_DITHERS, _MOST_DITHERS = 4, 32
+_PLAINLY = 10
+"""An error this many times the bound needs no better estimate of the bound."""
 _FAR = 3
 """Steps: ten standard deviations of the rounding error."""
 
@@ -41,9 +43,16 @@ class Dithering:
     def confirmed(self, kind: Kind, feeds: Sequence[Sample], actual: Array, found: bounds.Errors) -> Array | None:
         """The errors, if they are still too large when the bound comes from several dithers and not from one."""
         found = replace(found, error=self._away_from_kinks(found.error, feeds, actual))
-        movements = (self._moved(Form.DITHERED, Dither(seed), feeds, actual) for seed in range(_DITHERS))
-        dither = sum(map(np.square, movements), np.zeros_like(found.error)) / _DITHERS
-        return found.error if self.exceeds(kind, found, dither) else None
+        total = np.zeros_like(found.error)
+        for count in range(1, _MOST_DITHERS + 1):
+            total += np.square(self._moved(Form.DITHERED, Dither(count), feeds, actual))
+            if count % _DITHERS:
+                continue
+            if not self.exceeds(kind, found, total / count):
+                return None
+            if self.exceeds(kind, found, _PLAINLY**2 * total / count):
+                break
+        return found.error
 
     def is_wrong_on(self, kind: Kind, feeds: Sequence[Sample]) -> bool:
         """Run both sides on further values."""
