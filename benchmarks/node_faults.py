@@ -6,26 +6,25 @@ MODELS holds folders in ONNX's backend-test layout. The file is the bundled conv
 converter's NAME_float32.tflite. A fault changes the weights, a bias, a scale, a zero point or an option of one
 operator. It counts if it changes that operator's result on the stored input by 5% or more, as a whole or in one
 channel, measured without the check's code. The right node is one that the operator was made from: by the file's record,
-or in a foreign file by the name of the tensor that it writes, with the nodes that only scale, shift or clamp its result.
+or in a foreign file by its weights. A bias or an activation may also be that of a node folded into it.
 """
 
 import argparse
 import collections
 import itertools
-import re
 from pathlib import Path
 
 import flatbuffers
 import numpy as np
 import onnx
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from precisions import stored_inputs
 
 from onnx2tf_converter import convert
 from onnx2tf_converter._origins import read_origins
 from pytest_onnx2tf import check_parity
-from pytest_onnx2tf._source.graph import Graph, name_of
+from pytest_onnx2tf._source.graph import Graph, attribute, name_of
 
 NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 DTYPES = {getattr(schema.TensorType, name.upper()): name for name in ("float32", "float16", "int8", "int32", "int64")}
@@ -51,10 +50,13 @@ class Site:
         tensor = self.tensors[index if writer is None else writer.inputs[0]]
         return tensor if self.model.buffers[tensor.buffer].data is not None and tensor.type in DTYPES else None
 
+    def values(self, tensor):
+        return self.model.buffers[tensor.buffer].data.view(DTYPES[tensor.type]).reshape(tensor.shape).copy()
+
     def rewrite(self, slot, change):
         tensor = self.stored(slot)
         if tensor is not None:
-            values = self.model.buffers[tensor.buffer].data.view(DTYPES[tensor.type]).reshape(tensor.shape).copy()
+            values = self.values(tensor)
             changed = np.ascontiguousarray(change(values), values.dtype)
             tensor.buffer = len(self.model.buffers)  # Equal constants share a buffer.
             self.model.buffers.append(schema.BufferT(data=changed.ravel().view(np.uint8)))
@@ -120,7 +122,10 @@ FAULTS = {
 def result_of(data, sample, index):
     """One tensor's real values on the sample, or None if the file does not run."""
     try:
-        lite = Interpreter(model_content=data, num_threads=1, experimental_preserve_all_tensors=True)
+        plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        lite = Interpreter(
+            model_content=data, experimental_op_resolver_type=plain, experimental_preserve_all_tensors=True
+        )
         lite.allocate_tensors()
         for port, array in zip(lite.get_input_details(), sample.values()):
             array = sample.get(port["name"], array)
@@ -142,14 +147,32 @@ def matters(right, wrong):
     return error.sum() > 0.05**2 * signal.sum() or (error > 0.05**2 * np.maximum(signal, 16 * signal.mean())).any()
 
 
+def first_channel(weights, axis):
+    """The weights of one output channel, whatever their order and scale."""
+    ordered = np.sort(np.abs(np.take(weights, 0, axis).astype(float)), None)
+    return ordered / (np.linalg.norm(ordered) or 1)
+
+
+def node_with_weights(graph, site):
+    tensor = site.stored(1)
+    if tensor is None:
+        return None
+    ours = first_channel(site.values(tensor), channel_axis(site))
+    stored = graph.initializers | {n.output[0]: n.attribute[0].t for n in graph.nodes if n.op_type == "Constant"}
+    found = []
+    for node in graph.nodes:
+        if node.op_type in ("Conv", "Gemm", "MatMul") and node.input[1] in stored:
+            by_column = node.op_type != "Conv" and not attribute(node, "transB")
+            theirs = first_channel(onnx.numpy_helper.to_array(stored[node.input[1]]), -1 if by_column else 0)
+            found += [node] if theirs.shape == ours.shape and np.allclose(theirs, ours, atol=1e-4) else []
+    return found[0] if len(found) == 1 else None
+
+
 def right_nodes(graph, data, site, position):
-    plain = lambda name: re.sub(r"[\W_]", "", name)  # noqa: E731
-    origins, tensor = read_origins(data), plain(site.tensors[site.operator.outputs[0]].name.decode())
-    if origins:
+    if origins := read_origins(data):
         node = next(node for node in graph.nodes if name_of(node) == origins.operators[position])
     else:
-        named = [node for node in graph.nodes if tensor.startswith(plain(node.output[0]))]
-        node = max(named, key=lambda node: len(node.output[0]), default=None)
+        node = node_with_weights(graph, site)
     while node is not None and node.op_type in FOLDED:
         node = graph.node_behind(next(name for name in node.input if name in graph.live))
     chain = [] if node is None else [node]
@@ -165,9 +188,9 @@ def faults(data, sample, graph, rng):
     while True:
         position, how = rng.choice(positions), rng.choice(list(FAULTS))
         site = Site(data, position)
-        before = site.bytes
+        before, nodes = site.bytes, right_nodes(graph, data, site, position)
         FAULTS[how](site, rng)
-        faulty, nodes, index = site.bytes, right_nodes(graph, data, site, position), site.operator.outputs[0]
+        faulty, index = site.bytes, site.operator.outputs[0]
         if nodes and faulty != before and matters(result_of(data, sample, index), result_of(faulty, sample, index)):
             # Only a bias or an activation can have come from a node after the first.
             yield faulty, f"{kinds[position]} {how}", nodes if how.startswith(("bias", "activation")) else nodes[:1]

@@ -132,7 +132,8 @@ def test_a_foreign_file_that_seems_wrong_behind_a_weak_output_does_not_pass(name
     file = Editable.of(model).foreign(names=names)
     assert assert_parity(model, tflite=file.bytes).warnings[0].endswith("agrees.")
     file.constant(file.operators("FULLY_CONNECTED")[0], 1)[...] *= 1.2
-    record = check_parity(model, tflite=file.bytes)
+    assert check_parity(model, tflite=file.bytes).outcome == "mismatch"
+    record = check_parity(model, tflite=file.bytes, depth="outputs")
     assert (record.outcome, record.passed) == ("inconclusive", False)
     assert "seems to hold 'softmax1_0'" in record.message
     assert_parity(model, tflite=file.bytes, atol=1e-3)

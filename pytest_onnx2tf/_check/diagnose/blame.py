@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Container, Sequence
 from dataclasses import replace
@@ -10,7 +9,8 @@ from dataclasses import replace
 from onnx import NodeProto
 
 from pytest_onnx2tf._check.diagnose.causes import likely_cause
-from pytest_onnx2tf._check.diagnose.fused import CLAMPS, Span, findings
+from pytest_onnx2tf._check.diagnose.fused import CLAMPS, Explanation, Span, findings, without_effect
+from pytest_onnx2tf._check.diagnose.rescaled import wrong_layer, wrong_normalization
 from pytest_onnx2tf._check.nodes.judging import Evidence
 from pytest_onnx2tf._check.nodes.operators import CONTROL_FLOW, WEIGHTED
 from pytest_onnx2tf._check.nodes.pieces import Piece
@@ -27,6 +27,7 @@ _GUESTS |= {"QuantizeLinear", "DequantizeLinear"}
 """What converters fold into a neighbouring operator."""
 _SIZED_BY_DATA = frozenset({"NonMaxSuppression", "NonZero", "Compress", "Unique"})
 _MOST_EXAMINED = 16
+_RESIDUAL, _RESIDUAL_IF_NARROW = 0.01, 0.15
 
 
 def diagnose(
@@ -37,11 +38,13 @@ def diagnose(
     steps = [step for step in piece.model.steps if model.flow.is_live(step)]
     nodes = [model.graph.nodes[step] for step in steps]
     suspects = [node for step, node in zip(steps, nodes) if step not in cleared] or nodes
-    node, cause = _by_evidence(subject, piece, nodes, evidence)
-    if not recorded and not _is_fused(subject, suspects):
-        node = None
-    elif node is None:
-        node = _by_structure(subject, piece, suspects, evidence)
+    span = _span(subject, piece, nodes, evidence)
+    node, cause = None, ""
+    if span is not None and (skipped := without_effect(span, model.reference)):
+        node, cause = skipped
+    elif recorded or _is_fused(subject, suspects):
+        found = None if span is None or evidence is None else _by_pattern(subject, piece, span, evidence.feed)
+        node, cause = found or (_by_structure(subject, piece, suspects, evidence), "")
     diagnosis = Diagnosis(
         node=None if node is None else name_of(node),
         op_type="" if node is None else node.op_type,
@@ -52,30 +55,36 @@ def diagnose(
     )
     if evidence is None:
         return diagnosis
-    actual_shape = None if evidence.actual is None else evidence.actual.shape
-    return replace(diagnosis, expected_shape=evidence.expected.shape, actual_shape=actual_shape)
+    diagnosis = replace(diagnosis, expected_shape=evidence.expected.shape)
+    if evidence.actual is None:
+        return diagnosis
+    operands = [] if span is None else [span.values.get(name) for name in nodes[-1].input]
+    cause = cause or likely_cause(evidence.expected, evidence.actual, nodes[-1].op_type, operands)
+    return replace(diagnosis, actual_shape=evidence.actual.shape, cause=cause)
 
 
-def _by_evidence(
-    subject: Subject, piece: Piece, nodes: Sequence[NodeProto], evidence: Evidence | None
-) -> tuple[NodeProto | None, str]:
-    """The node that the pattern of the errors points to, if any, and the likely cause."""
-    if evidence is None or evidence.actual is None:
-        return None, ""
-    graph, reference = subject.model.graph, subject.model.reference
-    values: Sample = {}
-    with contextlib.suppress(ReferenceFailed):
-        if len(nodes) <= _MOST_EXAMINED:
-            wanted = sorted(
-                {name for node in nodes for name in (*node.input, *node.output) if name} - evidence.feed.keys()
-            )
-            values = evidence.feed | reference.evaluate(graph.cut(evidence.feed, wanted), evidence.feed)
-            span = Span(graph, nodes, values, piece.output.value, evidence.actual)
-            partial = functools.partial(_last_tensor_of, subject, piece, evidence.feed)
-            for node, cause in findings(span, reference, partial) if piece.output.value in values else ():
-                return node, cause
-    operands = [values.get(name) for name in nodes[-1].input]
-    return None, likely_cause(evidence.expected, evidence.actual, nodes[-1].op_type, operands)
+def _span(subject: Subject, piece: Piece, nodes: Sequence[NodeProto], evidence: Evidence | None) -> Span | None:
+    """The piece with every value inside it, unless it is too large to examine."""
+    if evidence is None or evidence.actual is None or len(nodes) > _MOST_EXAMINED:
+        return None
+    graph, feed, file = subject.model.graph, evidence.feed, subject.file.graph
+    wanted = {name for node in nodes for name in (*node.input, *node.output) if name} - feed.keys()
+    try:
+        values = feed | subject.model.reference.evaluate(graph.cut(feed, sorted(wanted)), feed)
+    except ReferenceFailed:
+        return None
+    narrow = any(map(file.is_narrow, file.tensors_of(piece.file.steps)))
+    return Span(graph, nodes, values, piece.output.value, evidence.actual, _RESIDUAL_IF_NARROW if narrow else _RESIDUAL)
+
+
+def _by_pattern(subject: Subject, piece: Piece, span: Span, feed: Sample) -> Explanation | None:
+    last_tensor_of = functools.partial(_last_tensor_of, subject, piece, feed)
+    if found := wrong_normalization(span, last_tensor_of) or wrong_layer(span, last_tensor_of):
+        return found
+    try:
+        return next(findings(span, subject.model.reference), None)
+    except ReferenceFailed:
+        return None
 
 
 def _authors(subject: Subject, piece: Piece) -> dict[int, str]:
@@ -89,11 +98,13 @@ def _last_tensor_of(subject: Subject, piece: Piece, feed: Sample, node: str) -> 
     """The last tensor that the node's own operators write."""
     file = subject.file
     steps = [step for step, author in _authors(subject, piece).items() if author == node]
-    if not steps or piece.file.frozen:
+    if not steps:
         return None
-    tensor = file.flow.steps[steps[-1]].writes[0]
+    region = file.flow.region(file.flow.steps[steps[-1]].writes[0], piece.file.inputs)
+    if region.frozen:
+        return None
     try:
-        return file.evaluate(replace(piece.file, outputs=(tensor,)), piece.to_file(feed, {}, file))[tensor]
+        return file.evaluate(region, replace(piece, file=region).to_file(feed, {}, file))[region.outputs[0]]
     except CannotRun:
         return None
 

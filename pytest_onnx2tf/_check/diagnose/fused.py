@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, helper
 
 from pytest_onnx2tf._check.diagnose.causes import alike
-from pytest_onnx2tf._check.nodes.matching import fitting_permutations
 from pytest_onnx2tf._check.nodes.operators import WEIGHTED
-from pytest_onnx2tf._source.graph import RESHAPING, Graph, name_of
+from pytest_onnx2tf._source.graph import RESHAPING, Graph
 from pytest_onnx2tf._source.model import Array, Sample
-from pytest_onnx2tf._source.references import Reference
+from pytest_onnx2tf._source.references import Reference, ReferenceFailed
 
 CLAMPS = frozenset({"Relu", "Clip", "HardSigmoid"})
 _ACTIVATIONS = CLAMPS | {"LeakyRelu", "Tanh", "Sigmoid"}
 _NUDGE = 0.25
-_RESIDUAL, _ROUNDING = 0.01, 1e-4
-_NORMALIZATIONS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization")
+_IN_VIEW = 0.01
 _POINTS_PER_FIT, _POINTS_PER_CURVE = 4, 100
 
 Explanation = tuple[NodeProto, str]
 """A node, and the evidence against it."""
-LastTensor = Callable[[str], Array | None]
-"""Gives the last tensor that the operators of the node of this name write, if the file tells."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,15 @@ class Span:
     values: Sample
     result: str
     actual: Array
+    residual: float
+    """The share of the error that an explanation may leave over."""
+
+    @property
+    def feeds(self) -> Sample:
+        """What the nodes read from outside, their constants included."""
+        made = {name for node in self.nodes for name in node.output}
+        read = (name for node in self.nodes for name in node.input)
+        return {name: self.values[name] for name in read if name in self.values and name not in made}
 
     @property
     def expected(self) -> Array:
@@ -50,22 +57,21 @@ class Span:
 
 @dataclass(frozen=True)
 class _Effect:
-    """How the result moves when one constant of one node is changed, at the places where no clamp hides it."""
+    """How the result moves when one constant or attribute of one node is changed, where no clamp hides it."""
 
     node: NodeProto
     constant: str
+    size: int
     change: Array
     visible: Array
 
 
-def findings(span: Span, reference: Reference, last_tensor_of: LastTensor) -> Iterator[Explanation]:
+def findings(span: Span, reference: Reference) -> Iterator[Explanation]:
     """The explanations that fit the error, the most specific first."""
     actual = span.actual
     if actual.shape != span.expected.shape or actual.dtype.kind != "f" or not np.isfinite(actual - span.expected).all():
         return
-    yield from _without_effect(span)
     if len(span.nodes) > 1:
-        yield from _wrong_normalization(span, last_tensor_of)
         effects = list(_effects(span, reference))
         yield from _explaining(span, effects, None)
         yield from _wrong_activation(span)
@@ -74,35 +80,32 @@ def findings(span: Span, reference: Reference, last_tensor_of: LastTensor) -> It
             yield from _explaining(span, effects, 1 if convolves else actual.ndim - 1)
 
 
-def _without_effect(span: Span) -> Iterator[Explanation]:
+def without_effect(span: Span, reference: Reference) -> Explanation | None:
+    """The last node that the file seems to have left out: without it, the model gives what the file does."""
+    if span.actual.shape != span.expected.shape or not span.actual.size or span.actual.min() == span.actual.max():
+        return None
     for node in reversed(span.nodes):
-        before = span.data_of(node)
-        if before is None or node.op_type in RESHAPING or not before.size or before.min() == before.max():
-            return
-        if alike(before, span.actual):
-            yield node, "the node has no effect: the value is what goes into it"
-
-
-def _wrong_normalization(span: Span, last_tensor_of: LastTensor) -> Iterator[Explanation]:
-    """A normalization keeps its operators when its scale and bias move into the next weights, so they can be read."""
-    for node in (node for node in span.nodes[:-1] if node.op_type in _NORMALIZATIONS):
-        value, partial = span.values[node.output[0]], last_tensor_of(name_of(node))
-        if partial is None or partial.size != value.size:
+        result = span.values.get(node.output[0])
+        if result is None or node.op_type in RESHAPING:
             continue
-        layouts = [value.transpose(perm) for perm in fitting_permutations(value.shape, partial.shape)]
-        if not any(_same_but_for_scale(array, partial) for array in layouts or [value.reshape(partial.shape)]):
-            yield node, "the normalized values are wrong, whatever their scale and bias"
+        for data in (name for name in node.input if name in span.graph.live and name in span.values):
+            if (span.values[data].shape, span.values[data].dtype) != (result.shape, result.dtype):
+                continue
+            bypass = helper.make_node("Identity", [data], node.output[:1])
+            nodes = [bypass if other is node else other for other in span.nodes]
+            model = span.graph.build(nodes, span.feeds, [span.result])
+            with contextlib.suppress(ReferenceFailed):
+                if _explains(span, reference.evaluate(model, span.feeds)[span.result]):
+                    return node, "the node has no effect: the result is what it would be without it"
+    return None
 
 
-def _same_but_for_scale(expected: Array, actual: Array) -> bool:
-    """Whether one is the other times a factor plus an offset, both of which may change along one axis."""
-    for channel in range(actual.ndim):
-        axes = tuple(axis for axis in range(actual.ndim) if axis != channel)
-        ours, theirs = (array - array.mean(axes, keepdims=True, dtype=float) for array in (expected, actual))
-        factor = (ours * theirs).sum(axes, keepdims=True) / ((theirs * theirs).sum(axes, keepdims=True) + 1e-300)
-        if np.linalg.norm(ours - factor * theirs) <= _ROUNDING * np.linalg.norm(expected):
-            return True
-    return False
+def _explains(span: Span, result: Array) -> bool:
+    """Whether little is left of the error. In a quantized file, the rounding of the weights always is."""
+    if result.shape != span.actual.shape:
+        return False
+    left, whole = (np.linalg.norm(span.actual.astype(float) - array) for array in (result, span.expected))
+    return bool(left < span.residual * whole)
 
 
 def _wrong_activation(span: Span) -> Iterator[Explanation]:
@@ -128,10 +131,8 @@ def _wrong_activation(span: Span) -> Iterator[Explanation]:
 
 
 def _effects(span: Span, reference: Reference) -> Iterator[_Effect]:
-    made = {name for node in span.nodes for name in node.output}
-    feeds = {name: span.values[name] for node in span.nodes for name in node.input if name and name not in made}
+    feeds = span.feeds
     evaluate = reference.load(span.graph.build(span.nodes, feeds, [span.result]).SerializeToString())
-    clamped = span.nodes[-1].op_type in CLAMPS
     # A wrong factor before the weights looks just like wrong weights, which are by far the likelier.
     host = next((index for index, node in enumerate(span.nodes) if node.op_type in WEIGHTED), 0)
     for node in (node for node in span.nodes[host:] if node.op_type not in RESHAPING | CLAMPS | {"Resize"}):
@@ -139,10 +140,20 @@ def _effects(span: Span, reference: Reference) -> Iterator[_Effect]:
             constant = feeds[name]
             for changed in (constant * (1 + _NUDGE), constant + _NUDGE) if constant.dtype.kind == "f" else ():
                 moved = evaluate(feeds | {name: np.asarray(changed, constant.dtype)})[span.result]
-                visible = np.isfinite(moved)
-                for array in (span.expected, span.actual, moved) if clamped else ():
-                    visible = visible & (array > array.min()) & (array < array.max())
-                yield _Effect(node, name, moved - span.expected, visible)
+                yield _effect(span, node, name, constant.size, moved)
+    for node in span.nodes[host:]:
+        for position in (position for position, entry in enumerate(node.attribute) if entry.HasField("f")):
+            changed = copy.deepcopy(node)
+            changed.attribute[position].f *= 1 + _NUDGE
+            model = span.graph.build([changed if n is node else n for n in span.nodes], feeds, [span.result])
+            yield _effect(span, node, node.attribute[position].name, 1, reference.evaluate(model, feeds)[span.result])
+
+
+def _effect(span: Span, node: NodeProto, constant: str, size: int, moved: Array) -> _Effect:
+    visible = np.isfinite(moved)
+    for array in (span.expected, span.actual, moved) if span.nodes[-1].op_type in CLAMPS else ():
+        visible = visible & (array > array.min()) & (array < array.max())
+    return _Effect(node, constant, size, moved - span.expected, visible)
 
 
 def _explaining(span: Span, effects: Sequence[_Effect], channel: int | None) -> Iterator[Explanation]:
@@ -150,13 +161,13 @@ def _explaining(span: Span, effects: Sequence[_Effect], channel: int | None) -> 
     axes = tuple(axis for axis in range(span.actual.ndim) if axis != channel)
     fits = 1 if channel is None else span.actual.shape[channel]
     for effect in effects:
-        if span.values[effect.constant].size < fits or np.count_nonzero(effect.visible) < _POINTS_PER_FIT * fits:
+        if effect.size < fits or np.count_nonzero(effect.visible) < _POINTS_PER_FIT * fits:
             continue
         error, change = (
             np.where(effect.visible, a, 0).astype(float) for a in (span.actual - span.expected, effect.change)
         )
         factor = (error * change).sum(axes, keepdims=True) / ((change * change).sum(axes, keepdims=True) + 1e-300)
         # Most of the error must be in view, or rounding noise alone would be fitted.
-        in_view = np.linalg.norm(error) > _RESIDUAL * np.linalg.norm(span.actual - span.expected)
-        if in_view and np.linalg.norm(error - factor * change) < _RESIDUAL * np.linalg.norm(error):
+        in_view = np.linalg.norm(error) > _IN_VIEW * np.linalg.norm(span.actual - span.expected)
+        if in_view and np.linalg.norm(error - factor * change) < span.residual * np.linalg.norm(error):
             yield effect.node, f"the error is just what wrong values in {effect.constant!r} would give"

@@ -110,8 +110,7 @@ class _Runs:
             if (grid := self._file.grid(cut.tensor)) and self._sample[cut.value].dtype.kind == "f":
                 self._sample[cut.value] = grid.snapped(self._sample[cut.value])
         frozen = Values(self._file, subject.interface.feed(self._sample, self._file))
-        frozen.fetch(index for piece in pieces for index in piece.file.frozen)
-        self._frozen: Tensors = frozen.known
+        self._frozen: Tensors = frozen.fetch(index for piece in pieces for index in piece.file.frozen)
 
     def evidence(self, pieces: Sequence[Piece]) -> Iterator[tuple[Piece, Evidence]]:
         values = Values(self._subject.model, self._sample)
@@ -141,6 +140,4 @@ class _Runs:
             return None
 
     def model_gives(self, wanted: Sequence[str], forced: dict[str, Array]) -> Sample:
-        values = Values(self._subject.model, self._sample | forced)
-        values.fetch(wanted)
-        return {name: values.known[name] for name in wanted}
+        return Values(self._subject.model, self._sample | forced).fetch(wanted)

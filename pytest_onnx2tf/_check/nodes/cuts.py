@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+import functools
+import itertools
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pytest_onnx2tf._candidate.interface import Link, unpermuted
+from pytest_onnx2tf._candidate.tflite_file import text
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.file_side import FileSide, Tensors
 from pytest_onnx2tf._check.nodes.grids import shape_of
+from pytest_onnx2tf._options.layout import channels_last, identity
+from pytest_onnx2tf._record.record import Shape
 from pytest_onnx2tf._source.model import Array, Sample
+
+_MOST_PERMUTATIONS = 24
 
 
 @dataclass(frozen=True)
@@ -86,6 +94,38 @@ def recorded_cuts(file: FileSide, values: Collection[str]) -> list[Cut] | None:
     return (
         list(first_copies.values()) if 2 * len(first_copies) >= len({origins.tensors[t][0] for t in tensors}) else None
     )
+
+
+@functools.lru_cache(1024)
+def fitting_permutations(source: Shape, target: Shape) -> tuple[Shape, ...]:
+    """The orders of the axes that turn one shape into the other, the usual ones first."""
+    if sorted(source) != sorted(target):
+        return ()
+    rank = len(source)
+    others = itertools.permutations(range(rank)) if rank <= 6 else ()
+    # Moving an axis of size 1 changes nothing.
+    distinct: dict[Shape, Shape] = {}
+    for perm in (identity(rank), channels_last(rank), *others):
+        if tuple(source[axis] for axis in perm) == target:
+            distinct.setdefault(tuple(axis for axis in perm if source[axis] > 1), perm)
+    return tuple(distinct.values())[:_MOST_PERMUTATIONS]
+
+
+def named_cuts(file: FileSide, values: Sample) -> Iterator[Cut]:
+    """The tensors that are named after these values. A name may survive a fusion, so it proves little."""
+    by_name = {_plain(value): value for value in values}
+    for index in sorted(file.readable()):
+        tensor = file.graph.tensors[index]
+        value = by_name.get(_plain(text(tensor.name)))
+        if value is not None:
+            shape, sizes = values[value].shape, shape_of(tensor)
+            # An open batch is stored as 1.
+            perms = fitting_permutations(shape, sizes) or fitting_permutations((1, *shape[1:]), sizes)
+            yield from (Cut(value, index, perm, guessed=True) for perm in perms[:1])
+
+
+def _plain(name: str) -> str:
+    return re.sub(r":\d+$|[\W_]", "", name) or name
 
 
 def inner_cuts(cuts: Iterable[Cut], interface: Interface) -> list[Cut]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import bisect
 import functools
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,39 +14,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_onnx2tf._check.nodes.cuts import Cut
+from pytest_onnx2tf._check.nodes.cuts import Cut, fitting_permutations
 from pytest_onnx2tf._check.nodes.flow import Flow, V
-from pytest_onnx2tf._options.layout import channels_last, identity
+from pytest_onnx2tf._record.record import Shape
 from pytest_onnx2tf._source.model import Array
-
-Shape = tuple[int, ...]
 
 _PROBES = 128
 _NEIGHBOURS = 24
 _EQUAL, _PROVEN, _SIMILAR = 1e-5, 1e-3, 0.6
 _AS_NEAR = 1.02
 _FEWEST_FOR_SIMILAR = 16
-_MOST_PERMUTATIONS = 24
 _FILL = 1e6
-
-
-def fitting_permutations(source: Shape, target: Shape) -> list[Shape]:
-    """The orders of the axes that turn one shape into the other, the usual ones first."""
-    return list(_permutations(source, target))
-
-
-@functools.lru_cache(1024)
-def _permutations(source: Shape, target: Shape) -> tuple[Shape, ...]:
-    if sorted(source) != sorted(target):
-        return ()
-    rank = len(source)
-    others = itertools.permutations(range(rank)) if rank <= 6 else ()
-    # Moving an axis of size 1 changes nothing.
-    distinct: dict[Shape, Shape] = {}
-    for perm in (identity(rank), channels_last(rank), *others):
-        if tuple(source[axis] for axis in perm) == target:
-            distinct.setdefault(tuple(axis for axis in perm if source[axis] > 1), perm)
-    return tuple(distinct.values())[:_MOST_PERMUTATIONS]
 
 
 @functools.lru_cache(256)
@@ -153,7 +130,7 @@ def _matches(values: Iterable[tuple[str, Array]], tensors: Iterable[tuple[int, A
             continue
         level, limit = _level(array), _SIMILAR if array.size >= _FEWEST_FOR_SIMILAR else _PROVEN
         for shape, shelf in fitting.items():
-            for perm in _permutations(array.shape, shape):
+            for perm in fitting_permutations(array.shape, shape):
                 probes = _telling_probes(array.transpose(perm))
                 for tensor, distance in () if probes is None else shelf.near(level, probes, limit):
                     if tensor not in matches[value] or distance < matches[value][tensor].distance:
@@ -166,7 +143,7 @@ def _telling_probes(array: Array) -> Array | None:
     if not array.size:
         return None
     probes = _probes(array)
-    telling = probes.min() != probes.max() if array.size > 1 else probes[0] not in (0, 1)
+    telling = np.ptp(probes) > 10 * _EQUAL * np.abs(probes).max() if array.size > 1 else probes[0] not in (0, 1)
     return probes if telling else None
 
 

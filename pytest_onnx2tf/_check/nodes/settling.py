@@ -6,11 +6,11 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from pytest_onnx2tf._check.nodes.cuts import Cut, inner_cuts, recorded_cuts
+from pytest_onnx2tf._check.nodes.cuts import Cut, fitting_permutations, inner_cuts, recorded_cuts
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.hard_values import Kind
 from pytest_onnx2tf._check.nodes.judging import Finding, Status
-from pytest_onnx2tf._check.nodes.matching import fitting_permutations, matched_cuts
+from pytest_onnx2tf._check.nodes.matching import matched_cuts
 from pytest_onnx2tf._check.nodes.pieces import Piece, Splitter, split
 from pytest_onnx2tf._check.nodes.running import run_pieces
 from pytest_onnx2tf._check.nodes.subject import Subject

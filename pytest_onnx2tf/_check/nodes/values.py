@@ -50,12 +50,15 @@ class Values(Generic[V]):
         self._sample: Mapping[V, Array] = sample
         self.known: dict[V, Array] = dict(sample)
 
-    def fetch(self, wanted: Iterable[V]) -> None:
-        """Add to ``known``. What is no array stays out."""
+    def fetch(self, wanted: Iterable[V]) -> dict[V, Array]:
+        """Those of the values that are arrays. They stay in ``known``."""
+        values = list(dict.fromkeys(wanted))
+        if missing := [value for value in values if value not in self.known]:
+            self._compute(missing)
+        return {value: self.known[value] for value in values if value in self.known}
+
+    def _compute(self, outputs: list[V]) -> None:
         flow = self._side.flow
-        outputs = [value for value in dict.fromkeys(wanted) if value not in self.known]
-        if not outputs:
-            return
         steps, inputs = flow.behind(outputs, self.known)
         # Sizes are taken now, so that nothing has to be computed again just to be measured.
         written = [value for index in steps for value in flow.steps[index].writes]

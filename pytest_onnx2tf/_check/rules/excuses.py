@@ -1,6 +1,7 @@
 """Before a converter is blamed: could the difference have another cause?
 
-Each excuse needs positive evidence for every wrong value, and yields ``inconclusive``, never a pass.
+Each excuse needs positive evidence for every wrong value, and yields ``inconclusive``. Only amplified rounding can
+yield a pass, once the nodes have been shown right.
 """
 
 from __future__ import annotations
@@ -17,9 +18,10 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._check.compared import ComparedValue
 from pytest_onnx2tf._check.observations import Observations
+from pytest_onnx2tf._check.rules.nodes import nodes_are_right
 from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._compare.criteria import ABSOLUTE_ERROR_OPS
-from pytest_onnx2tf._compare.measures import NEGLIGIBLE_LOGIT_ERROR, Difference, LogitCriterion, compare
+from pytest_onnx2tf._compare.measures import NEGLIGIBLE_LOGIT_ERROR, Criterion, Difference, LogitCriterion, compare
 from pytest_onnx2tf._source.graph import SELECTING, Graph, walk
 from pytest_onnx2tf._source.model import Array, Sample, StoredModel
 from pytest_onnx2tf._source.references import ONNX_REFERENCE, ONNXRUNTIME, Reference, ReferenceFailed
@@ -46,12 +48,25 @@ _RANDOM_RUNS = 4
 _RUNS, _RUNS_IF_LARGE = 24, 4
 _LARGE_BYTES = 1 << 20
 _SECOND_OPINION_SECONDS = 20
+_ROUNDING = (
+    "Rounding alone explains the difference: errors in the last bits of the model's own arithmetic move the "
+    "same values as far. Use inputs that keep away from ties and cancellation, or set a tolerance."
+)
 
 
 def excuse_what_is_not_the_files_doing(observed: Observations, verdict: Verdict) -> Verdict:
-    if not verdict.failures or observed.reference is None:
+    if not verdict.failures or verdict.fault or observed.reference is None:
         return verdict
-    return replace(verdict, doubt=_excuse(observed, observed.reference, verdict.failures) or "")
+    excuse = _excuse(observed, observed.reference, verdict.failures) or ""
+    if excuse != _ROUNDING or not nodes_are_right(observed, verdict):
+        return replace(verdict, doubt=excuse)
+    for value in verdict.failures:
+        accepted = value.held_to(Criterion(over_data_set=("within what the model's own rounding does",)))
+        verdict = verdict.with_value(accepted).with_warning(
+            f"The file's nodes are right, but the model amplifies rounding in {value.name!r}: "
+            f"{value.worst.problems[0]}. Errors in the last bits of its own arithmetic move those values as far."
+        )
+    return verdict
 
 
 def _excuse(observed: Observations, reference: Reference, failures: Sequence[ComparedValue]) -> str | None:
@@ -138,10 +153,7 @@ def _rounding(observed: Observations, wrong: Sequence[ComparedValue], number: in
         difference = Difference(expected[compared.name], actual, compared.keep[number])
         if not _within(spreads[compared.name], difference, compared):
             return None
-    return (
-        "Rounding alone explains the difference: errors in the last bits of the model's own arithmetic move the "
-        "same values as far. Use inputs that keep away from ties and cancellation, or set a tolerance."
-    )
+    return _ROUNDING
 
 
 def _within(spread: Array, difference: Difference, compared: ComparedValue) -> bool:

@@ -13,6 +13,7 @@ from pytest_onnx2tf._source.model import Sample
 from pytest_onnx2tf._worker.client import TaskFailed
 
 _RUNNING_PIECES = ("xnnpack", "builtin")
+_ENOUGH_COVERAGE = 0.95
 
 
 def check_node_by_node(observed: Observations, verdict: Verdict) -> Verdict:
@@ -33,6 +34,14 @@ def check_node_by_node(observed: Observations, verdict: Verdict) -> Verdict:
             "pieces, only the outputs were compared."
         )
     return _with_faults(observed, verdict, inspection)
+
+
+def nodes_are_right(observed: Observations, verdict: Verdict) -> bool:
+    """Nodes are checked on this machine's LiteRT and one step at a time, so they vouch for nothing else."""
+    if observed.options.runtime not in _RUNNING_PIECES or observed.options.feedback or verdict.inspection is None:
+        return False
+    inspection = verdict.inspection
+    return not inspection.faults and not inspection.refusal and inspection.coverage.share >= _ENOUGH_COVERAGE
 
 
 def _why_not(observed: Observations) -> str:

@@ -8,21 +8,20 @@ from __future__ import annotations
 
 import math
 
-from pytest_onnx2tf._candidate.runtimes import RUNTIMES
 from pytest_onnx2tf._check.compared import ComparedValue
 from pytest_onnx2tf._check.observations import Observations
+from pytest_onnx2tf._check.rules.nodes import nodes_are_right
 from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._compare.measures import Criterion
 from pytest_onnx2tf._compare.precision import Precision
 from pytest_onnx2tf._source.model import is_float
 
-_LEAST_COVERAGE = 0.95
 _LEAST_EQUAL = 0.5
 _ADVICE = "Judge it on real inputs by a criterion such as min_agreement or metric, or keep its worst layers in float."
 
 
 def accept_what_rounding_costs(observed: Observations, verdict: Verdict) -> Verdict:
-    if not verdict.failures or not _is_this_model(observed, verdict):
+    if not verdict.failures or not nodes_are_right(observed, verdict):
         return verdict
     for value in verdict.failures:
         precision = observed.precision_of(value.name)
@@ -40,13 +39,6 @@ def accept_what_rounding_costs(observed: Observations, verdict: Verdict) -> Verd
             f"{worst.problems[0]}. {_ADVICE}"
         )
     return verdict
-
-
-def _is_this_model(observed: Observations, verdict: Verdict) -> bool:
-    """Nodes are checked on this machine's LiteRT and one step at a time, so they vouch for nothing else."""
-    if observed.runtime not in (RUNTIMES["xnnpack"], RUNTIMES["builtin"]) or observed.options.feedback:
-        return False
-    return not verdict.fault and verdict.coverage is not None and verdict.coverage.share >= _LEAST_COVERAGE
 
 
 def is_lost(observed: Observations, value: ComparedValue) -> bool:

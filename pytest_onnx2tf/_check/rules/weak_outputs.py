@@ -8,10 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._check.compared import ComparedValue
-from pytest_onnx2tf._check.diagnose.pairing import matched_pairs, recorded_pairs
-from pytest_onnx2tf._check.diagnose.trace import Probe, probes
+from pytest_onnx2tf._check.nodes.cuts import named_cuts
+from pytest_onnx2tf._check.nodes.excerpt import Form
+from pytest_onnx2tf._check.nodes.settling import find_cuts
+from pytest_onnx2tf._check.nodes.subject import Request
+from pytest_onnx2tf._check.nodes.values import Values
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._compare.criteria import default_criterion
@@ -104,9 +106,9 @@ def _stand_ins(observed: Observations, output: str) -> tuple[list[ComparedValue]
     graph, precision = observed.model.graph, observed.precisions[output]
     if observed.candidate.artifact.kind != "tflite" or observed.reference is None or output not in graph.producer:
         return [], False
-    numbers = range(min(len(observed.samples), _MOST_SAMPLES))
+    samples = observed.samples[:_MOST_SAMPLES]
     try:
-        found, recorded = observed.worker.call(_last_informative, probes(observed, numbers), output)
+        found, recorded = observed.worker.call(_last_informative, Request.of(observed), samples, output)
     except TaskFailed:
         return [], False
     compared = []
@@ -118,31 +120,30 @@ def _stand_ins(observed: Observations, output: str) -> tuple[list[ComparedValue]
     return compared, recorded
 
 
-def _last_informative(probes: Sequence[Probe], output: str) -> tuple[dict[str, tuple[list[Array], list[Array]]], bool]:
+def _last_informative(
+    request: Request, samples: Sequence[Sample], output: str
+) -> tuple[dict[str, tuple[list[Array], list[Array]]], bool]:
     """For the worker: the nearest values before ``output`` that the file holds and that respond to the input."""
-    graph = Graph(load_model(probes[0].source))
-    near = [
-        name for i in graph.upstream([output], live_only=True)[-_LOOK_BACK:] for name in graph.nodes[i].output if name
-    ]
-    values = [probe.reference.evaluate(graph.cut(probe.sample, near), probe.sample) for probe in probes]
-    vary = _inputs_vary([probe.sample for probe in probes])
-    insides = probes[0].insides()
-    recorded = recorded_pairs(insides, graph)
-    # The weak values stay out of the matching, where one that agrees would vouch for all that comes before it.
+    subject = request.open(samples[0])
+    graph, file = subject.model.graph, subject.file.in_form(Form.REAL)
+    last_nodes = graph.upstream([output], live_only=True)[-_LOOK_BACK:]
+    near = {name for index in last_nodes for name in graph.nodes[index].output} & subject.model.readable()
+    values = [Values(subject.model, sample).fetch(sorted(near)) for sample in samples]
+    vary = _inputs_vary(samples)
     informative = {
         name: first
         for name, first in values[0].items()
-        if is_float(first.dtype) and not weakness(graph, name, [v[name] for v in values], vary)
+        if is_float(first.dtype) and not weakness(graph, name, [each[name] for each in values], vary)
     }
-    pairs = {pair.value: pair for pair in recorded or matched_pairs(insides, graph, informative)}
-    usable = informative.keys() & pairs.keys()
-    behind = graph.upstream([output], usable | (graph.live - set(near)), live_only=True)
-    names = [name for index in behind for name in reads(graph.nodes[index]) if name in usable]
-    actual: dict[str, list[Array]] = {name: [] for name in names}
-    for probe, expected in zip(probes, values) if names else ():
-        insides = insides if probe is probes[0] else probe.insides()
-        for name, arrays in actual.items():
-            if (array := insides.as_value(pairs[name], expected[name])) is not None:
-                arrays.append(array)
-    complete = (name for name in actual if len(actual[name]) == len(values))
-    return {name: ([v[name] for v in values], actual[name]) for name in complete}, recorded is not None
+    found, recorded = find_cuts(subject, samples[0])
+    # A tensor that is plainly wrong matches nothing, so only its name can tell what it holds.
+    named = [] if recorded else named_cuts(file, informative)
+    cuts = {cut.value: cut for cut in (*named, *found, *subject.interface.outputs) if cut.value in informative}
+    behind = graph.upstream([output], cuts.keys() | (graph.live - near), live_only=True)
+    chosen = {name: cuts[name] for index in behind for name in reads(graph.nodes[index]) if name in cuts}
+    actual: dict[str, list[Array]] = {name: [] for name in chosen}
+    for sample, expected in zip(samples, values):
+        tensors = Values(file, subject.interface.feed(sample, file)).fetch(cut.tensor for cut in chosen.values())
+        for name, cut in chosen.items():
+            actual[name].append(cut.from_file(tensors[cut.tensor], expected[name], file))
+    return {name: ([each[name] for each in values], actual[name]) for name in chosen}, recorded
