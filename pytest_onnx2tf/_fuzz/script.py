@@ -84,7 +84,7 @@ def _ports(model: Model, candidate: Candidate, options: Options, trial: Trial, r
         # Of two layouts that fit, the record has the one that the check settled on, if it got that far.
         inputs = {
             x.spec.name: (x.position, facts.inputs[x.position].layout if record.outputs else layout_name(x.perm))
-            for x in Binding(model, candidate, options.layout, trial.case.inputs).inputs
+            for x in Binding(model, candidate, options.layout, trial.samples).inputs
         }
     except InterfaceMismatch:
         inputs = {name: (position, "onnx") for position, name in enumerate(list(model.inputs)[: len(facts.inputs)])}
