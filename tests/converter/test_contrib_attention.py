@@ -163,6 +163,19 @@ def test_group_query_attention_with_positions_a_bias_and_sinks(step):
     g.check(*grouped(g, step, extra=extra, do_rotary=1))
 
 
+def test_group_query_attention_normalizes_its_queries_and_keys():
+    """ONNX Runtime does so only on GPUs, so it gets them normalized."""
+    plain, g = Graph(13), Graph(13)
+    weights = normal(16), normal(16, seed=1)
+    model = plain.model(*grouped(plain, "next_token"))
+    for name, weight, epsilon in zip(["x0", "x1"], weights, [0.5, 0.1]):
+        heads = plain.feeds[name].reshape(-1, 16)
+        normalized = heads / np.sqrt((heads**2).mean(1, keepdims=True) + epsilon) * weight
+        plain.feeds[name] = normalized.reshape(plain.feeds[name].shape)
+    results = grouped(g, "next_token", extra=[*[None] * 7, *weights], qk_norm_epsilon=0.5, k_norm_epsilon=0.1)
+    g.check(*results, expected=run_onnx(model, plain.feeds))
+
+
 @pytest.mark.skipif(ORT_VERSION < (1, 32), reason="ONNX Runtime lacks these attributes")
 @pytest.mark.parametrize("step", ["padded_prompt", "next_chunk"])
 def test_group_query_attention_in_both_directions(step):
@@ -175,7 +188,12 @@ def test_group_query_attention_in_both_directions(step):
 @pytest.mark.parametrize("positions", [[2], [[0, 4, 1], [5, 5, 2]]], ids=["offset", "each"])
 @pytest.mark.parametrize(
     ("shape", "pairs", "attributes"),
-    [((2, 3, 16), 4, {}), ((2, 2, 3, 8), 4, {}), ((2, 3, 16), 2, {"num_heads": 2, "rotary_embedding_dim": 4})],
+    [
+        ((2, 3, 16), 4, {}),
+        ((2, 2, 3, 8), 4, {}),
+        ((2, 3, 16), 2, {"num_heads": 2, "rotary_embedding_dim": 4}),
+        ((2, 3, 16), 4, {"num_heads": 2, "rotary_embedding_dim": 4, "scale": 0.5}),
+    ],
 )
 def test_rotary_embedding(shape, pairs, attributes, positions, interleaved, dynamic):
     g = Graph(13)

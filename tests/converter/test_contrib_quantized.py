@@ -33,10 +33,11 @@ def test_binary(op_type, other, with_zeros, dtype):
 
 
 @signed_or_not
-def test_sums_halfway_between_two_levels_round_as_in_onnx_runtime(dtype):
+@pytest.mark.parametrize("op_type", ["QLinearAdd", "QLinearMul"])
+def test_results_halfway_between_two_levels_round_as_in_onnx_runtime(op_type, dtype):
     g = Graph(13)
     a, b = (g.input(levels(dtype, 512, seed=seed)) for seed in range(2))
-    g.check(g.contrib("QLinearAdd", a, 0.1, zero(dtype, 0), b, 0.1, zero(dtype, 2), 0.2, zero(dtype, 1)))
+    g.check(g.contrib(op_type, a, 0.1, zero(dtype, 0), b, 0.1, zero(dtype, 2), 0.2, zero(dtype, 1)))
 
 
 @signed_or_not
@@ -63,11 +64,11 @@ def test_unary(op_type, y_scale, attributes, dtype):
 
 
 @signed_or_not
-@pytest.mark.parametrize(("opset", "axis"), [(13, -1), (13, 1), (11, 1)])
-def test_softmax(opset, axis, dtype):
+@pytest.mark.parametrize(("opset", "axis", "step"), [(13, -1, 1 / 256), (13, 1, 0.013), (11, 1, 1 / 255)])
+def test_softmax(opset, axis, step, dtype):
     g = Graph(13)
     x = g.input(levels(dtype, 2, 4, 5))
-    g.check(g.contrib("QLinearSoftmax", x, 0.0213, zero(dtype, 3), 1 / 256, zero(dtype, -128), opset=opset, axis=axis))
+    g.check(g.contrib("QLinearSoftmax", x, 0.0213, zero(dtype, 3), step, zero(dtype, -128), opset=opset, axis=axis))
 
 
 @signed_or_not

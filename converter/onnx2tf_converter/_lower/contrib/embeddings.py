@@ -78,6 +78,11 @@ def QEmbedLayerNormalization(
     return [normalized, _lengths(ids, mask)]
 
 
+def _as_rows(table: Tensor, width: int) -> Tensor:
+    rows = c.with_shape(table, [None, None], "cos_cache or sin_cache").shape[0]
+    return table if table.shape[1] == width else c.reshape(c.flatten(table)[: rows * width], [rows, width])
+
+
 def RotaryEmbedding(
     x: Tensor,
     position_ids: Tensor,
@@ -90,10 +95,13 @@ def RotaryEmbedding(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
 ) -> Tensor:
-    """A single position is that of the first token."""
-    refuse_features(is_packed_batching=is_packed_batching, scale=scale != 1)
+    """A single position is that of the first token. ONNX Runtime's kernels do not read `scale`."""
+    refuse_features(is_packed_batching=is_packed_batching)
     if x.rank not in (3, 4) or cos.rank != 2 or cos.shape[1] == 0:
         raise InvalidModelError(f"it cannot rotate {x} by a cos_cache of shape {list(cos.shape)}")
+    if rotary_embedding_dim:
+        # Tables may be as wide as a whole head. The kernel then still reads them as rows of the width that it needs.
+        cos, sin = (_as_rows(table, rotary_embedding_dim // 2) for table in (cos, sin))
     if position_ids.rank < 2:
         position_ids = c.cast(c.reshape(position_ids, [1, 1]), c.I32) + c.arange(x.shape[-2])
     if x.rank == 3 and not rotary_embedding_dim:

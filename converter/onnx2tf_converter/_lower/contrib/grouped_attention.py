@@ -38,12 +38,11 @@ def _present(past: Tensor | None, new: Tensor, filled: Tensor, total: c.Dim) -> 
     return c.gather(rows, c.reshape(starts + picked, [batch, heads, capacity]), 0)
 
 
-def _positions(given: Tensor | None, filled: Tensor, length: c.Dim, total: c.Dim) -> Tensor:
+def _positions(given: Tensor | None, filled: Tensor, length: c.Dim, is_first_prompt: Tensor) -> Tensor:
     """Of the new tokens. In a first prompt, all sequences count on from the first position that is given."""
     if given is None:
         return filled + c.arange(length)
     ids = c.cast(c.with_shape(given, [None, None], "position_ids"), c.I32)
-    is_first_prompt = c.equal(c.as_tensor(total, c.I32), length)
     return c.where(is_first_prompt, ids[:1, :1] + c.arange(length), ids)
 
 
@@ -103,11 +102,12 @@ def GroupQueryAttention(
 
     total = c.dim_of(total_sequence_length, "total_sequence_length")
     ends = c.reshape(c.cast(seqlens_k, c.I32), [batch, 1, 1]) + 1
-    filled = c.maximum(ends - length, 0)
+    is_first_prompt = c.equal(c.as_tensor(total, c.I32), length)
+    filled = c.where(is_first_prompt, 0, c.maximum(ends - length, 0))
     if do_rotary:
         if cos_cache is None or sin_cache is None:
             raise InvalidModelError("do_rotary needs cos_cache and sin_cache")
-        positions = _positions(position_ids, filled[:, 0], length, total)
+        positions = _positions(position_ids, filled[:, 0], length, is_first_prompt)
         cos, sin = (attention.at_positions(cache, positions)[:, None] for cache in (cos_cache, sin_cache))
         queries, keys = (attention.rotate(x, cos, sin, rotary_interleaved) for x in (queries, keys))
     keys, values = _present(past_key, keys, filled, total), _present(past_value, values, filled, total)

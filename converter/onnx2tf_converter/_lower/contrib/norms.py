@@ -27,11 +27,11 @@ def SkipLayerNormalization(
 
 def SkipSimplifiedLayerNormalization(
     x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
-) -> list[Tensor | None]:
-    """It has no mean to give as its second output."""
+) -> list[Tensor]:
+    """Its second output is the mean that it subtracts, which is 0."""
     total = plus_bias(x, bias) + skip
     normalized, inverse = legacy.SimplifiedLayerNormalization(total, gamma, epsilon=epsilon)
-    return [normalized, None, inverse, total]
+    return [normalized, c.full(inverse.shape, 0), inverse, total]
 
 
 def GroupNorm(

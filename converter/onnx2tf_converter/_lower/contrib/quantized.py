@@ -1,7 +1,8 @@
 """What ONNX Runtime's 8-bit quantizers write.
 
-Most are a float operator between DequantizeLinear and QuantizeLinear, and are lowered as just that. So
-`quantize="int8"` makes integer kernels of them as it does of any such pair.
+Most are a float operator between DequantizeLinear and QuantizeLinear. For a quantized file they are lowered as just
+that, so they become integer kernels as any such pair does. A float32 file follows the order of ONNX Runtime's own
+arithmetic, which decides ties.
 """
 
 from __future__ import annotations
@@ -27,6 +28,15 @@ def _quantized_like(like: Tensor, x: Tensor, scale: Tensor, zero_point: Tensor |
     return QuantizeLinear(x, scale, c.constant(0, like.dtype) if zero_point is None else zero_point)
 
 
+def _rounded_last(like: Tensor, steps: Tensor, zero_point: Tensor | None) -> Tensor:
+    """Quantize a number of steps with the zero point added before the rounding, as several of the kernels do.
+
+    Scales in a simple ratio put many results halfway between two levels, and there the order decides.
+    """
+    shifted = steps if zero_point is None else steps + c.cast(c.reshape(zero_point, []), c.F32)
+    return _quantized_like(like, shifted, c.constant(1.0), None)
+
+
 def QLinearAdd(
     a: Tensor,
     a_scale: Tensor,
@@ -40,10 +50,8 @@ def QLinearAdd(
     if c.current().target.requantizes:
         total = DequantizeLinear(a, a_scale, a_zero) + DequantizeLinear(b, b_scale, b_zero)
         return _quantized_like(a, total, y_scale, y_zero)
-    # Scales in a simple ratio put many sums halfway between two levels. These steps round them as ONNX Runtime does.
     total = DequantizeLinear(a, a_scale / y_scale, a_zero) + DequantizeLinear(b, b_scale / y_scale, b_zero)
-    shifted = total if y_zero is None else total + c.cast(c.reshape(y_zero, []), c.F32)
-    return _quantized_like(a, shifted, c.constant(1.0), None)
+    return _rounded_last(a, total, y_zero)
 
 
 def QLinearMul(
@@ -56,8 +64,11 @@ def QLinearMul(
     y_scale: Tensor,
     y_zero: Tensor | None = None,
 ) -> Tensor:
-    product = DequantizeLinear(a, a_scale, a_zero) * DequantizeLinear(b, b_scale, b_zero)
-    return _quantized_like(a, product, y_scale, y_zero)
+    if c.current().target.requantizes:
+        product = DequantizeLinear(a, a_scale, a_zero) * DequantizeLinear(b, b_scale, b_zero)
+        return _quantized_like(a, product, y_scale, y_zero)
+    product = DequantizeLinear(a, c.constant(1.0), a_zero) * DequantizeLinear(b, c.constant(1.0), b_zero)
+    return _rounded_last(a, product * c.reshape(a_scale * b_scale / y_scale, []), y_zero)
 
 
 def QLinearSigmoid(
@@ -83,7 +94,10 @@ def QLinearSoftmax(
 ) -> Tensor:
     """`opset` is an attribute here: that of the Softmax which the node replaced."""
     weights = activations.Softmax(DequantizeLinear(x, x_scale, x_zero), axis=axis, opset=opset)
-    return QuantizeLinear(weights, y_scale, y_zero)
+    if c.current().target.requantizes:
+        return QuantizeLinear(weights, y_scale, y_zero)
+    # The kernel takes a whole number of steps to stand for 1.
+    return QuantizeLinear(weights * c.floor(1 / c.reshape(y_scale, [])), c.constant(1.0), y_zero)
 
 
 def QLinearGlobalAveragePool(
@@ -111,7 +125,9 @@ def QLinearAveragePool(
 ) -> Tensor:
     real = DequantizeLinear(x, x_scale, x_zero)
     pooled = on_channels(real, channels_last, lambda image: pooling.AveragePool(image, **window))
-    return _quantized_like(x, pooled, y_scale, y_zero)
+    if c.current().target.requantizes:
+        return _quantized_like(x, pooled, y_scale, y_zero)
+    return _rounded_last(x, pooled / c.reshape(y_scale, []), y_zero)
 
 
 def NhwcMaxPool(x: Tensor, **window: Any) -> Tensor:
