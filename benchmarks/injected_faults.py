@@ -12,8 +12,6 @@ the operator, or for a fused bias or activation, a node fused into it. --bare dr
 import argparse
 import collections
 import itertools
-import multiprocessing
-import os
 from pathlib import Path
 
 import flatbuffers
@@ -21,7 +19,8 @@ import numpy as np
 import onnx
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
-from precisions import stored_inputs
+from bare import ChildError, in_child
+from case_folders import stored_inputs
 
 from onnx2tf_converter import convert
 from onnx2tf_converter._origins import read_origins
@@ -113,22 +112,11 @@ def inject(data, rng, bare):
 
 
 def outputs(data, sample):
-    """In a child process, since a faulty file may abort. None if it does not run."""
-
-    def child(pipe):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        pipe.send(Interpreter(model_content=data, num_threads=1).get_signature_runner()(**sample))
-
-    ours, theirs = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.get_context("fork").Process(target=child, args=(theirs,))
-    process.start()
-    theirs.close()
+    """None if the file does not run."""
     try:
-        return ours.recv()
-    except EOFError:
+        return in_child(lambda: Interpreter(model_content=data, num_threads=1).get_signature_runner()(**sample))
+    except ChildError:
         return None
-    finally:
-        process.join()
 
 
 def moved(right, wrong):

@@ -19,7 +19,7 @@ import numpy as np
 import onnx
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from precisions import stored_inputs
+from case_folders import stored_inputs
 
 from onnx2tf_converter import convert
 from onnx2tf_converter._origins import read_origins

@@ -18,6 +18,7 @@ import hypothesis
 import numpy as np
 import onnx
 import onnxruntime as ort
+from bare import count_transposes, onnx_session
 from tf2onnx.graph import GraphUtil
 from tqdm import tqdm
 
@@ -25,27 +26,15 @@ from onnx2tf_converter import optimize
 from pytest_onnx2tf.strategies import graphs
 
 
-def session(model, level=ort.GraphOptimizationLevel.ORT_DISABLE_ALL, save_to=""):
-    options = ort.SessionOptions()
-    options.graph_optimization_level, options.optimized_model_filepath = level, save_to
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return ort.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
-
-
 def by_onnxruntime(model):
     """At the basic level, which has the transpose optimizer and writes standard operators."""
     with tempfile.TemporaryDirectory() as folder:
-        session(model, ort.GraphOptimizationLevel.ORT_ENABLE_BASIC, str(Path(folder, "model.onnx")))
+        onnx_session(model, ort.GraphOptimizationLevel.ORT_ENABLE_BASIC, str(Path(folder, "model.onnx")))
         return onnx.load(Path(folder, "model.onnx"))
 
 
 def by_tf2onnx(model):
     return GraphUtil.optimize_model_proto(onnx.ModelProto.FromString(model.SerializeToString()), catch_errors=False)
-
-
-def transposes(graph):
-    nested = sum(transposes(a.g) for node in graph.node for a in node.attribute if a.HasField("g"))
-    return nested + sum(node.op_type == "Transpose" for node in graph.node)
 
 
 def same(got, wanted):
@@ -67,12 +56,12 @@ def transposes_after(optimizer, case, expected):
     signal.setitimer(signal.ITIMER_REAL, 10, 1)
     try:
         model = optimizer(case.model)
-        results = session(model).run([output.name for output in case.model.graph.output], dict(case.inputs))
+        results = onnx_session(model).run([output.name for output in case.model.graph.output], dict(case.inputs))
     except Exception:  # Any optimizer may fail in any way: that is what is counted.
         return None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-    return transposes(model.graph) if all(map(same, results, expected)) else None
+    return count_transposes(model.graph) if all(map(same, results, expected)) else None
 
 
 def main():
@@ -94,11 +83,11 @@ def main():
         counts["graphs"] += 1
         progress.update()
         try:
-            expected = session(case.model).run(None, dict(case.inputs))
+            expected = onnx_session(case.model).run(None, dict(case.inputs))
         except Exception:  # ONNX Runtime's errors have no common base class.
             counts["with no reference"] += 1
             return
-        before, ours = transposes(case.model.graph), transposes_after(optimize, case, expected)
+        before, ours = count_transposes(case.model.graph), transposes_after(optimize, case, expected)
         if ours is None or ours > before:
             counts["FAILED"] += 1
             if args.save:

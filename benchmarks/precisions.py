@@ -8,18 +8,11 @@ MODELS holds folders in ONNX's backend-test layout. The stored inputs also calib
 import argparse
 from pathlib import Path
 
-import onnx
+from case_folders import stored_inputs
 
 from onnx2tf_converter import convert
 from onnx2tf_converter._quantize import MODES
 from pytest_onnx2tf import check_parity
-
-
-def stored_inputs(case: Path) -> dict:
-    graph = onnx.load(case / "model.onnx", load_external_data=False).graph
-    names = [info.name for info in graph.input if info.name not in {tensor.name for tensor in graph.initializer}]
-    files = (case / "test_data_set_0" / f"input_{number}.pb" for number in range(len(names)))
-    return {name: onnx.numpy_helper.to_array(onnx.load_tensor(file)) for name, file in zip(names, files)}
 
 
 def main() -> None:

@@ -9,14 +9,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnx
+from case_folders import find_cases, graph_of, stored_inputs, true_inputs
 
 from pytest_onnx2tf import check_parity
 
 
-def samples(case, infos):
-    files = (case / "test_data_set_0" / f"input_{index}.pb" for index in range(len(infos)))
-    stored = {info.name: onnx.numpy_helper.to_array(onnx.load_tensor(file)) for info, file in zip(infos, files)}
+def samples(case):
+    stored, infos = stored_inputs(case), true_inputs(graph_of(case))
     dynamic = {info.name: [dim.dim_value <= 0 for dim in info.type.tensor_type.shape.dim] for info in infos}
 
     def doubled(batch):
@@ -33,13 +32,11 @@ def samples(case, infos):
 
 
 def main(models):
-    for file in sorted(models.glob("*/model.onnx")):
-        graph = onnx.load(file).graph
-        infos = [info for info in graph.input if info.name not in {tensor.name for tensor in graph.initializer}]
-        for label, inputs in samples(file.parent, infos).items():
-            record = check_parity(file, inputs=inputs)
+    for case in find_cases(models):
+        for label, inputs in samples(case).items():
+            record = check_parity(case / "model.onnx", inputs=inputs)
             print(
-                file.parent.name,
+                case.name,
                 label,
                 [list(array.shape) for array in inputs.values()],
                 record.outcome,

@@ -13,33 +13,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnx
-import onnxruntime as ort
+from bare import is_close, run_onnx
+from case_folders import data_sets, find_cases, tolerance_of
 
 from onnx2tf_converter import ConversionError, convert, from_tensorflow
 from onnx2tf_converter._tf import quiet, tf
-
-
-def read(folder, kind):
-    files = sorted(folder.glob(f"{kind}_*.pb"), key=lambda file: int(file.stem.split("_")[1]))
-    return [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
-
-
-def run_onnx(model, feeds):
-    options = ort.SessionOptions()
-    options.graph_optimization_level, options.log_severity_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
-    session = ort.InferenceSession(model, options)
-    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds)))
-
-
-def is_close(actual, expected, share):
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return False
-    if expected.dtype.kind != "f":
-        return np.array_equal(actual, expected)
-    share = max(share, 1e-2) if expected.dtype == np.float16 else share
-    scale = np.abs(expected[np.isfinite(expected)].astype(np.float64)).max(initial=0)
-    return np.allclose(actual, expected, rtol=1e-3, atol=share * scale + 1e-7, equal_nan=True)
 
 
 def runner(folder, round_trip):
@@ -56,16 +34,15 @@ def agrees(case, args):
 
     layout = "channels_last" if args.channels_last else "onnx"
     conversion = convert(case / "model.onnx", target="saved_model", io_layout=layout)
-    share = float((case / "tolerance").read_text()) if (case / "tolerance").exists() else 1e-4
+    share = tolerance_of(case)
     with tempfile.TemporaryDirectory() as folder, quiet():
         conversion.save(folder)
         run = runner(folder, args.round_trip)
-        for data in sorted(case.glob("test_data_set_*")):
-            feeds = dict(zip(conversion.input_names, read(data, "input")))
-            stored = dict(zip(conversion.output_names, read(data, "output")))
+        for feeds, stored in data_sets(case):
             actual = run({name: laid_out(array) for name, array in feeds.items()})
             for name, expected in (stored or run_onnx(case / "model.onnx", feeds)).items():
-                if not is_close(np.asarray(actual[name]), laid_out(expected), share):
+                result = np.asarray(actual[name])
+                if result.dtype != expected.dtype or not is_close(result, laid_out(expected), share):
                     return False
     return True
 
@@ -88,7 +65,7 @@ def main():
     failed = False
     for folder in args.cases:
         counts = collections.Counter(dict.fromkeys(("pass", "refused", "crash", "wrong"), 0))
-        for case in sorted(file.parent for file in folder.glob("*/model.onnx")):
+        for case in find_cases(folder):
             outcome, reason = verdict(case, args)
             counts[outcome] += 1
             if outcome != "pass":

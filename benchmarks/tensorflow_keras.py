@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from tensorflow_cases import run_onnx
+from bare import count_transposes, run_onnx
 
 from onnx2tf_converter import from_tensorflow
 from onnx2tf_converter._tf import tf
@@ -80,11 +80,6 @@ def prepared(name):
     return model, np.ascontiguousarray(data[:2])
 
 
-def transposes(graph):
-    inner = (attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g"))
-    return sum(node.op_type == "Transpose" for node in graph.node) + sum(map(transposes, inner))
-
-
 def error(model, data, expected):
     (actual,) = run_onnx(model.SerializeToString(), {model.graph.input[0].name: data}).values()
     return float(np.abs(actual - expected).max() / np.abs(expected).max())
@@ -96,7 +91,7 @@ def by_tf2onnx(model, data, expected):
             model.export(folder, verbose=False)
             converted = onnx.load_from_string(resolve("tf2onnx").convert(Path(folder)).data)
         onnx.checker.check_model(converted)
-        return transposes(converted.graph), f"error {error(converted, data, expected):.0e}"
+        return count_transposes(converted.graph), f"error {error(converted, data, expected):.0e}"
     except Exception as failure:  # Another project's converter, and then its model.
         return None, f"fails: {' '.join(str(failure).split())[:70]}"
 
@@ -113,7 +108,7 @@ def main():
         expected = np.asarray(model(data, training=False))
         response = np.abs(expected[0] - expected[1]).max() / np.abs(expected).max()
         imported = from_tensorflow(model)
-        ours, wrong_by = transposes(imported.graph), error(imported, data, expected)
+        ours, wrong_by = count_transposes(imported.graph), error(imported, data, expected)
         theirs, remark = by_tf2onnx(model, data, expected)
         line = f"{name}: response {response:.2f}, error {wrong_by:.0e}, {ours} transposes; tf2onnx {theirs} ({remark})"
         print(line, flush=True)

@@ -18,8 +18,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-import onnx
 from ai_edge_litert.interpreter import Interpreter
+from case_folders import graph_of, stored_inputs, true_inputs
 
 # Each converter's fastest way for a small graph, in a process that has converted it before.
 WARM = """
@@ -58,11 +58,7 @@ def last_line(command, folder, python):
 
 
 def read_inputs(case):
-    graph = onnx.load(case / "model.onnx").graph
-    stored = {tensor.name for tensor in graph.initializer}
-    infos = [info for info in graph.input if info.name not in stored]
-    files = (case / "test_data_set_0" / f"input_{index}.pb" for index in range(len(infos)))
-    feeds = {info.name: onnx.numpy_helper.to_array(onnx.load_tensor(file)) for info, file in zip(infos, files)}
+    feeds, infos = stored_inputs(case), true_inputs(graph_of(case))
     dynamic = any(dim.dim_value <= 0 for info in infos for dim in info.type.tensor_type.shape.dim)
     return feeds, [f"{name}:{','.join(map(str, a.shape))}" for name, a in feeds.items() if dynamic and a.ndim]
 
