@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, overload
+from pathlib import Path
+from typing import Any, Literal, overload
 
 import onnx
 import onnx_ir as ir
@@ -81,6 +82,7 @@ def convert(
     preset: str | None = ...,
     quantize: str | None = ...,
     calibration: object = ...,
+    preprocess: Callable[[Path], Any] | None = ...,
     io_dtype: IoDtype | None = ...,
     keep_float: str | Iterable[str] = ...,
     min_snr: float | None = ...,
@@ -111,6 +113,7 @@ def convert(
     preset: str | None = None,
     quantize: str | None = None,
     calibration: object = None,
+    preprocess: Callable[[Path], Any] | None = None,
     io_dtype: IoDtype | None = None,
     keep_float: str | Iterable[str] = (),
     min_snr: float | None = None,
@@ -133,6 +136,7 @@ def convert(
         quantize: "float16", "dynamic_int8" or "dynamic_int4" for the weights; "int8" or "int16" for activations too.
         calibration: Real inputs in ONNX's axis order, in any form that a check's `inputs` takes. "int8" and "int16"
             need them unless the model is quantized itself, and so does `min_snr`.
+        preprocess: Turns the path of each file of `calibration`, such as a photo, into a sample.
         io_dtype: "int8" (the default of "int8"), "uint8" or "float32" for the real inputs and outputs, and "int32"
             for the int64 ones. A list gives one of each kind, and a mapping sets single tensors by name.
         keep_float: ONNX nodes to leave in float32: their names, globs of names, or operator types.
@@ -140,7 +144,7 @@ def convert(
         per_channel: False gives each layer's weights one scale, for accelerators that take no more.
     """
     disabled = _passes.checked_names(disable)
-    request = _quantize.read_request(quantize, calibration, keep_float, min_snr, per_channel)
+    request = _quantize.read_request(quantize, calibration, preprocess, keep_float, min_snr, per_channel)
     if target == "saved_model":
         for name, value in {
             "max_rank": max_rank,

@@ -12,7 +12,7 @@ from onnx2tf_converter._from_tensorflow.formats import tensorflow_format
 from onnx2tf_converter._interface import input_sizes, io_permutations
 from onnx2tf_converter._load import external_files, load_model
 from onnx2tf_converter._origins import read_origins
-from onnx2tf_converter._samples.calibration import read_calibration
+from onnx2tf_converter._samples.calibration import calibration_samples, read_calibration
 from onnx2tf_converter._samples.declaration import Declaration, Dimension, declared_inputs, is_float, with_fixed_batches
 from onnx2tf_converter._samples.reader import DEFAULT_SAMPLES, NamedSample, SampleReader, as_array, takes_generator
 from onnx2tf_converter._samples.sources import read_whole
@@ -35,6 +35,7 @@ __all__ = [
     "SampleReader",
     "Traced",
     "as_array",
+    "calibration_samples",
     "check_size",
     "count_operators",
     "declared_inputs",

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx2tf_converter._for_plugin import SampleReader, with_fixed_batches
+from onnx2tf_converter._for_plugin import calibration_samples, with_fixed_batches
 from pytest_onnx2tf._candidate.candidate import Candidate
 from pytest_onnx2tf._converters import Converter
 from pytest_onnx2tf._converters.bundled import Bundled
@@ -35,16 +35,12 @@ def _convert_options(converter: Converter, model: Model, options: Options) -> It
     if not isinstance(converter, Bundled) or keywords.get("calibration") is None:
         yield keywords
         return
-    preprocess = options.preprocess and local_function(options.preprocess, "preprocess")
+    keywords = dict(keywords)
+    named = keywords.pop("preprocess", None) or options.preprocess
+    preprocess = None if named is None else local_function(named, "preprocess")
     inputs = with_fixed_batches(model.inputs, options.input_shapes)
-    samples = SampleReader(
-        keywords["calibration"],
-        inputs,
-        "calibration",
-        preprocess or None,
-        options.seed,
-        outputs=model.outputs,
-        not_samples=options.label_files,
+    samples = calibration_samples(
+        keywords["calibration"], inputs, model.outputs, preprocess, options.seed, options.label_files
     )
     with tempfile.TemporaryDirectory(prefix="pytest-onnx2tf-") as folder:
         for number, sample in enumerate(samples):

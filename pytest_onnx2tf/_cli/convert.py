@@ -12,6 +12,7 @@ from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._files import write_file
 from pytest_onnx2tf._options.paths import is_tensorflow_path
 from pytest_onnx2tf._options.text_forms import read_layout, read_names, read_shapes
+from pytest_onnx2tf._worker.functions import local_function
 
 _TARGETS = {"tflite": ".tflite", "saved_model": "", "onnx": ".onnx"}
 _PRECISIONS = ("float16", "dynamic_int8", "dynamic_int4", "int8", "int16")
@@ -42,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("precision and passes").add_argument
     add("--quantize", choices=_PRECISIONS, help="reduce the precision")
-    add("--calibration", type=Path, metavar="PATH", help="real inputs for int8: .npy, .npz, .pb or a folder of them")
+    add("--calibration", type=Path, metavar="PATH", help="real inputs for int8: .npy, .npz, .pb, a folder or a glob")
+    add("--preprocess", metavar="MODULE:FUNCTION", help="turns each file of the calibration into a sample")
     add("--keep-float", action="append", metavar="NODE[,NODE]", help="node names, globs or operators to leave in float")
     add("--min-snr", type=float, metavar="DB", help="leave the fewest layers in float that bring each output to this")
     add("--per-tensor", action="store_true", help="give each layer's weights one scale, and not one for each channel")
@@ -128,6 +130,7 @@ def _keywords(args: argparse.Namespace) -> dict[str, Any]:
         "avoid": args.avoid and read_names(args.avoid),
         "quantize": args.quantize,
         "calibration": args.calibration,
+        "preprocess": args.preprocess and local_function(args.preprocess, "preprocess"),
         "io_dtype": args.io_dtype and _io_dtypes(args.io_dtype),
         "keep_float": args.keep_float and read_names(args.keep_float),
         "min_snr": args.min_snr,

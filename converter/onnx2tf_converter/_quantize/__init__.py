@@ -17,7 +17,7 @@ from onnx2tf_converter._errors import OptionError
 from onnx2tf_converter._io_dtypes import IoDtypes
 from onnx2tf_converter._lower.model import CoreModel
 from onnx2tf_converter._quantize import report, search
-from onnx2tf_converter._quantize.calibration import Calibration, channel_statistics, first_samples
+from onnx2tf_converter._quantize.calibration import Calibration, channel_statistics, file_samples, first_samples
 from onnx2tf_converter._quantize.dynamic_scales import cancel_dynamic_scales
 from onnx2tf_converter._quantize.equalizing import equalize, find_stretches
 from onnx2tf_converter._quantize.forms import use_integer_forms
@@ -26,7 +26,6 @@ from onnx2tf_converter._quantize.quantizer import Quantizer
 from onnx2tf_converter._quantize.report import FloatOperator, LayerRounding
 from onnx2tf_converter._quantize.request import MODES, Request, read_request
 from onnx2tf_converter._quantize.running import Sample
-from onnx2tf_converter._quantize.samples import calibration_samples
 from onnx2tf_converter._quantize.selection import named_nodes
 from onnx2tf_converter._quantize.small_weights import handle_small_weights
 
@@ -59,7 +58,7 @@ def quantize(core: CoreModel, builder: Builder, request: Request, io_dtypes: IoD
     kept = named_nodes(core, request.keep_float)
     calibration = None
     if request.calibration is not None:
-        samples = calibration_samples(request.calibration, core)
+        samples = file_samples(request, core)
         if request.activations is not None and not builder.model_quantizes:
             samples = _equalize(core, samples, request.activations)
         calibration = Calibration(core, with_statistics=request.activations is not None)

@@ -8,15 +8,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from onnx2tf_converter._core import Target
 from onnx2tf_converter._errors import OptionError
-from onnx2tf_converter._graph import Array
+from onnx2tf_converter._graph import Array, inverse, permuted, shape_of
 from onnx2tf_converter._lower.model import CoreModel
 from onnx2tf_converter._quantize.nodes import is_real, readers, real_results, weights_of
+from onnx2tf_converter._quantize.request import Request
 from onnx2tf_converter._quantize.running import LoadedFile, RunFailure, Sample, with_progress
 from onnx2tf_converter._quantize.statistics import ChannelStatistics, Statistics
+from onnx2tf_converter._samples.calibration import calibration_samples
+from onnx2tf_converter._samples.declaration import Declaration
 from onnx2tf_converter._tflite.kernels import KERNELS
 from onnx2tf_converter._tflite.model import write_tflite
 
@@ -115,6 +119,27 @@ class Calibration:
         for value, array in arrays:
             if value in self.statistics:
                 self.statistics[value].add(array)
+
+
+def file_samples(request: Request, core: CoreModel) -> Iterator[tuple[str, Sample]]:
+    """The user's samples, one at a time, each with its label and in the file's layout."""
+    inputs = {name: _declared(name, value, core) for name, value in zip(core.input_names, core.graph.inputs)}
+    outputs = {name: _declared(name, value, core) for name, value in zip(core.output_names, core.graph.outputs)}
+    for sample in calibration_samples(request.calibration, inputs, outputs, request.preprocess):
+        if request.preprocess is not None and sample.path is None:
+            raise OptionError(
+                f"preprocess reads files, and {sample.name} is none",
+                hint="Give a folder, a glob or a list of paths, or leave preprocess out.",
+            )
+        arrays = {name: np.array(sample.arrays[name].transpose(core.layouts[name]), order="C") for name in inputs}
+        yield sample.name, arrays
+
+
+def _declared(name: str, value: ir.Value, core: CoreModel) -> Declaration:
+    """In ONNX's axis order, with the sizes that `input_shapes` fixed."""
+    assert value.dtype is not None
+    sizes = permuted(shape_of(value), inverse(core.layouts[name]))
+    return Declaration(name, value.dtype.numpy(), tuple(size if isinstance(size, int) else None for size in sizes))
 
 
 def channel_statistics(

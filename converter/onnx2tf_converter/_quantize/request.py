@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 from onnx2tf_converter._core import I8, I16, DType, Target
 from onnx2tf_converter._errors import OptionError, suggest
@@ -18,6 +20,7 @@ _ACTIVATIONS = {"int8": I8, "int16": I16}
 class Request:
     mode: str
     calibration: object
+    preprocess: Callable[[Path], Any] | None
     keep_float: tuple[str, ...]
     min_snr: float | None
     per_channel: bool
@@ -34,12 +37,21 @@ class Request:
 
 
 def read_request(
-    mode: str | None, calibration: object, keep_float: str | Iterable[str], min_snr: float | None, per_channel: bool
+    mode: str | None,
+    calibration: object,
+    preprocess: Callable[[Path], Any] | None,
+    keep_float: str | Iterable[str],
+    min_snr: float | None,
+    per_channel: bool,
 ) -> Request | None:
     """None if the file is to stay in float32."""
     patterns = _patterns(keep_float)
     if not isinstance(per_channel, bool):
         raise OptionError(f"per_channel must be True or False, not {per_channel!r}")
+    if preprocess is not None and not callable(preprocess):
+        raise OptionError(f"preprocess must be a function that takes a file's path, not {preprocess!r:.60}")
+    if preprocess is not None and calibration is None:
+        raise OptionError("preprocess needs calibration: the folder or the glob of the files to read")
     if mode is None:
         _refuse_without_mode(calibration, patterns, min_snr, per_channel)
         return None
@@ -53,7 +65,7 @@ def read_request(
         )
     if not per_channel and mode in ("float16", "dynamic_int4"):
         raise OptionError(f"{mode} has no scales by channel to do without", hint="Leave per_channel out.")
-    return Request(mode, calibration, patterns, min_snr, per_channel)
+    return Request(mode, calibration, preprocess, patterns, min_snr, per_channel)
 
 
 def _patterns(keep_float: str | Iterable[str]) -> tuple[str, ...]:
