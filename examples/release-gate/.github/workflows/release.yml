@@ -19,11 +19,14 @@ jobs:
         with:
           python-version: "3.12"
       - name: Install
-        run: pip install pytest-onnx2tf
+        run: pip install pillow "pytest-onnx2tf @ git+$SOURCE"
+        env:
+          # The package is on no index. Set this repository variable to its git URL and a commit: https://...@COMMIT
+          SOURCE: ${{ vars.PYTEST_ONNX2TF_SOURCE }}
       - name: Export
         run: python export.py
       - name: Convert
-        run: pytest-onnx2tf convert models/classifier.onnx -o dist/classifier.tflite --io-layout channels_last
+        run: python convert.py
       - name: Check
         run: pytest --onnx2tf-markdown=reports/summary.md --onnx2tf-html=reports/parity.html --junitxml=reports/junit.xml
       - name: Summarize
