@@ -76,10 +76,25 @@ class JobRunner:
     def _judge(self, job: Job, record: Record) -> Result:
         model, candidate = self._name(job.model), self._name(job.variant.keywords.get("tflite"))
         record = dataclasses.replace(record, model=model or record.model, candidate=candidate or record.candidate)
+        record = _with_samples_named_from(self._store.root, record)
         if job.baseline is None:
             return Result(job.name, record)
         record, status = self._store.judge(record, job.baseline, model=model, test=job.test)
         return Result(job.name, record, baseline=status)
+
+
+def _with_samples_named_from(root: Path, record: Record) -> Record:
+    """Reports then read the same on every machine."""
+
+    def short(name: str) -> str:
+        return name.removeprefix(f"{root}{os.sep}")
+
+    return dataclasses.replace(
+        record,
+        outputs=tuple(dataclasses.replace(each, sample_name=short(each.sample_name)) for each in record.outputs),
+        worst_samples=tuple(dataclasses.replace(each, name=short(each.name)) for each in record.worst_samples),
+        steps=tuple(dataclasses.replace(each, name=short(each.name)) for each in record.steps),
+    )
 
 
 def _check(model: Any, keywords: Mapping[str, Any], conversions: dict[str, Candidate]) -> Record:

@@ -109,7 +109,8 @@ def _layers(record: Record) -> Content:
 def _maps(record: Record) -> Content:
     lossy = record.facts is not None and record.facts.precision != "float32"
     # The rounding noise of a float32 pass makes no picture worth its bytes.
-    mapped = [c for c in record.outputs if c.difference_map and c.difference_map[0] and (lossy or not c.passed)]
+    worth_showing = [output for output in record.outputs if lossy or not output.passed]
+    mapped = [output for output in worth_showing if sum(map(len, output.difference_map or ())) > 1]
     if not mapped:
         return None
     maps = tag("div", map(charts.heat_map, mapped[:_MOST_MAPS]), class_="maps")

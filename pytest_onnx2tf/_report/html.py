@@ -50,7 +50,9 @@ def _overview(results: list[Result]) -> Content:
         row = cells(result)
         link = tag("a", breakable(row["Check"]), href=f"#check-{index}", title=row["Check"])
         node = row["First wrong node"] and tag("code", breakable(row["First wrong node"]))
-        rows.append({**row, "Check": link, "Result": _badge(result), "First wrong node": node})
+        # These come first, since a narrow window cuts the last columns off.
+        leading: dict[str, Content] = {"Check": link, "Result": _badge(result), "First wrong node": node}
+        rows.append(leading | {column: cell for column, cell in row.items() if column not in leading})
     return html_table(rows, NUMERIC) if rows else None
 
 

@@ -53,3 +53,4 @@ def test_the_workflow_passes_and_stops_files_that_no_longer_match(tmp_path):
     assert "Conversion parity: FAILED" in (root / "reports" / "summary.md").read_text()
     checks = json.loads((root / "run.json").read_text())["checks"]
     assert [check["verdict"] for check in checks] == ["mismatch"] * 6
+    assert all(check["record"]["worst_samples"][0]["name"].startswith("data/") for check in checks)
