@@ -69,6 +69,7 @@ def test_the_order_of_a_multipliers_channels_folds_into_the_next_layer():
         ((3, 3), 3, {"strides": [2, 2], "pads": [1] * 4, "output_padding": [1, 1]}),
         ((3, 5), 1, {"strides": [3, 3], "pads": [0, 4, 0, 3], "output_padding": [2, 0]}),
         ((2, 2), 2, {"strides": [2, 2], "pads": [0, 1, 3, 0]}),
+        ((3, 4), 12, {"strides": [1, 2], "pads": [1, 1, 2, 0], "output_padding": [0, 1]}),
     ],
 )
 def test_a_transposed_convolution_is_widened(kernel, outputs, window, dynamic):
@@ -79,7 +80,23 @@ def test_a_transposed_convolution_is_widened(kernel, outputs, window, dynamic):
     assert "TRANSPOSE_CONV" not in g.check(g.Relu(result)).operators
 
 
-@pytest.mark.parametrize(("shape", "strides"), [((8, 9, 3, 3), [2, 2]), ((7, 2, 2, 2), [2, 2]), ((8, 2, 2, 2), [1, 2])])
+@pytest.mark.parametrize("dynamic", [[], [1], [0, 1]])
+@pytest.mark.parametrize(("kernel", "stride", "pads"), [(16, 8, [4, 4]), (4, 4, [0, 0]), (5, 3, [0, 2])])
+def test_a_transposed_convolution_of_a_signal_is_widened_without_transposes(kernel, stride, pads, dynamic):
+    g = Graph()
+    x = g.Transpose(g.input(normal(2, 5, 8), dynamic), perm=[0, 2, 1])
+    result = g.ConvTranspose(x, normal(8, 6, kernel), normal(6), strides=[stride], pads=pads)
+    assert not {"TRANSPOSE_CONV", "TRANSPOSE"} & set(g.check(g.Transpose(result, perm=[0, 2, 1])).operators)
+
+
+def test_convolutions_of_one_volume_share_its_images():
+    g = Graph()
+    x = g.input(normal(1, 2, 4, 5, 6))
+    results = [g.Conv(x, normal(filters, 2, 3, 3, 3), pads=[1] * 6) for filters in (3, 4)]
+    assert g.check(*results).operators["CONCATENATION"] == 1
+
+
+@pytest.mark.parametrize(("shape", "strides"), [((8, 9, 3, 3), [2, 2]), ((7, 2, 2, 2), [2, 2]), ((8, 2, 2, 2), [2, 1])])
 def test_other_transposed_convolutions_stay(shape, strides):
     g = Graph()
     result = g.ConvTranspose(g.input(normal(1, shape[0], 4, 5)), normal(*shape), strides=strides)

@@ -51,6 +51,8 @@ BEFORE_LAYOUT: Sequence[Pass] = (
 # For float32 files on a CPU. Integers would be rounded more often, and an accelerator, which the gpu preset or a list
 # of operators to avoid stands for, has kernels of its own.
 FOR_XNNPACK: Sequence[Pass] = (
+    # 3-D convolutions that read one volume have each cut it into the same images.
+    _DUPLICATES,
     Pass(
         "split_depthwise",
         "Split large depthwise kernels into bands, which run faster on a CPU (`convert` only).",

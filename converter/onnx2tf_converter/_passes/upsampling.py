@@ -4,6 +4,9 @@ XNNPACK runs a transposed convolution as one matrix product for each pixel of a 
 above all where the output has few channels.
 
 ConvTranspose(x, w, strides=[s, s])    ->    Slice(DepthToSpace(Conv(x, w regrouped by pixel), blocksize=s))
+ConvTranspose(x, w, strides=[1, s])    ->    Slice(Reshape(Conv(x, w regrouped by pixel)))
+
+The second form is the 1-D one, which vocoders and audio codecs are built of.
 """
 
 from __future__ import annotations
@@ -35,18 +38,29 @@ def widen_transposed(graph: ir.Graph, dialect: Dialect) -> None:
 
 def _pays(shape: tuple[int, ...], strides: Sequence[int]) -> bool:
     inputs, outputs, *kernel = shape
-    if len(kernel) != 2 or not 1 < strides[0] == strides[1] <= min(kernel) or inputs < _MIN_INPUTS:
+    if len(kernel) != 2 or strides[1] == 1 or strides[0] not in (1, strides[1]) or inputs < _MIN_INPUTS:
         return False
-    return outputs <= _MAX_FILLED_OUTPUTS or all(size % strides[0] == 0 for size in kernel)
+    if any(size < stride for size, stride in zip(kernel, strides)):
+        return False
+    return outputs <= _MAX_FILLED_OUTPUTS or all(size % stride == 0 for size, stride in zip(kernel, strides))
 
 
-def _regrouped(weights: Array, stride: int) -> Array:
-    """From [inputs, outputs, *kernel] to [stride * stride * outputs, inputs, *taps], with the taps reversed."""
+def _regrouped(weights: Array, strides: Sequence[int]) -> Array:
+    """From [inputs, outputs, *kernel] to [pixels of a block * outputs, inputs, *taps], with the taps reversed."""
     inputs, outputs, *kernel = weights.shape
-    rows, columns = (math.ceil(size / stride) for size in kernel)
-    filled = np.pad(weights, [(0, 0), (0, 0), *((0, -size % stride) for size in kernel)])
-    blocks = filled.reshape(inputs, outputs, rows, stride, columns, stride)[:, :, ::-1, :, ::-1]
+    rows, columns = (math.ceil(size / stride) for size, stride in zip(kernel, strides))
+    filled = np.pad(weights, [(0, 0), (0, 0), *((0, -size % stride) for size, stride in zip(kernel, strides))])
+    blocks = filled.reshape(inputs, outputs, rows, strides[0], columns, strides[1])[:, :, ::-1, :, ::-1]
     return blocks.transpose(3, 5, 1, 0, 2, 4).reshape(-1, inputs, rows, columns)
+
+
+def _as_pixels(blocks: Tensor, strides: Sequence[int]) -> Tensor:
+    batch, channels, height, width = blocks.shape
+    shape = [batch, channels // math.prod(strides), height * strides[0], width * strides[1]]
+    if strides[0] > 1:
+        return c.emit("DepthToSpace", [blocks], shape, blocksize=strides[0])
+    # Channels-last, a row's pixels are in order already, so the layout stage removes both transposes.
+    return c.move_axis(c.reshape(c.move_axis(blocks, 1, -1), [batch, *shape[2:], shape[1]]), -1, 1)
 
 
 def _by_blocks(
@@ -58,15 +72,15 @@ def _by_blocks(
     pads: Sequence[int],
     output_padding: Sequence[int],
 ) -> Tensor:
-    stride, kernel = strides[0], weights.shape[2:]
-    filters = _regrouped(weights.require_const("weights"), stride)
+    filters = _regrouped(weights.require_const("weights"), strides)
     taps = filters.shape[2:]
-    # By how much the result, before its first pixels are cropped, is longer than the input times the stride.
-    surplus = [int(size) - stride - after + extra for size, after, extra in zip(kernel, pads[2:], output_padding)]
-    ends = [max(math.ceil(more / stride), 0) for more in surplus]
-    window = Window(taps, (1, 1), (1, 1), tuple((count - 1, end) for count, end in zip(taps, ends)))
-    blocks = conv(x, c.constant(filters), None if bias is None else c.tile(bias, [stride**2]), window)
-    shape = [blocks.shape[0], weights.shape[1], *(size * stride for size in blocks.shape[2:])]
-    pixels = c.emit("DepthToSpace", [blocks], shape, blocksize=stride)
-    crops = [slice(before, more - end * stride or None) for before, more, end in zip(pads[:2], surplus, ends)]
-    return c.slice_axes(pixels, dict(enumerate(crops, 2)))
+    padding, crops = [], {}
+    for axis, stride in enumerate(strides):
+        # By how much the result, before its first pixels are cropped, is longer than the input times the stride.
+        surplus = int(weights.shape[2 + axis]) - stride - pads[2 + axis] + output_padding[axis]
+        end = max(math.ceil(surplus / stride), 0)
+        padding.append((taps[axis] - 1, end))
+        crops[2 + axis] = slice(pads[axis], surplus - end * stride or None)
+    biases = None if bias is None else c.tile(bias, [math.prod(strides)])
+    blocks = conv(x, c.constant(filters), biases, Window(taps, (1, 1), (1, 1), tuple(padding)))
+    return c.slice_axes(_as_pixels(blocks, strides), crops)
