@@ -9,12 +9,18 @@ import contextlib
 import importlib
 import inspect
 import json
+import multiprocessing
 import os
 import queue
+import runpy
 import shutil
+import subprocess
 import sys
+import tempfile
 import threading
 from importlib import metadata
+from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 # onnx2tf 1.x downloads these pictures unless its working directory has them. They only feed its layout guesses.
@@ -28,6 +34,65 @@ def read_requests(requests: queue.Queue[str], folder: str) -> None:
             requests.put(line)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
+
+
+def preload_onnxsim() -> None:
+    """onnx2tf starts the onnxsim command for each model, and its imports take several times as long as the rest.
+
+    So fork the command from a process that has done them. It is still a process of its own, which may crash.
+    """
+    script = Path(sys.executable).with_name("onnxsim")
+    if sys.platform != "linux" or not script.is_file():
+        return
+    ours, theirs = multiprocessing.Pipe()
+    if os.fork() == 0:
+        try:
+            ours.close()
+            serve_onnxsim(script, theirs)
+        finally:
+            os._exit(0)
+    theirs.close()
+    check_output = subprocess.check_output
+
+    def forked_if_onnxsim(command: Any, *more: Any, **keywords: Any) -> Any:
+        if not isinstance(command, list) or command[0] != "onnxsim" or more or set(keywords) - {"stderr"}:
+            return check_output(command, *more, **keywords)
+        try:
+            ours.send((os.getcwd(), command[1:]))
+            code, output, errors = ours.recv()
+        except (EOFError, OSError):  # It could not be imported, so let the real command say why.
+            return check_output(command, **keywords)
+        if code:
+            raise subprocess.CalledProcessError(code, command, output, errors)
+        return output
+
+    subprocess.check_output = forked_if_onnxsim
+
+
+def serve_onnxsim(script: Path, connection: Connection) -> None:
+    """Until the other end closes."""
+    os.dup2(2, 1)
+    importlib.import_module("onnxsim")
+    while True:
+        folder, arguments = connection.recv()
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+            streams = output.fileno(), errors.fileno()
+            child = multiprocessing.get_context("fork").Process(
+                target=run_script, args=(script, arguments, folder, *streams)
+            )
+            child.start()
+            child.join()
+            output.seek(0)
+            errors.seek(0)
+            connection.send((child.exitcode, output.read(), errors.read()))
+
+
+def run_script(script: Path, arguments: list[str], folder: str, output: int, errors: int) -> None:
+    os.chdir(folder)
+    os.dup2(output, 1)
+    os.dup2(errors, 2)
+    sys.argv = [str(script), *arguments]
+    runpy.run_path(str(script), run_name="__main__")
 
 
 def describe(error: BaseException) -> str:
@@ -59,6 +124,7 @@ def convert(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> None:
+    preload_onnxsim()  # It forks, so it comes before any thread.
     requests: queue.Queue[str] = queue.Queue()
     threading.Thread(target=read_requests, args=(requests, os.getcwd()), daemon=True).start()
     with open(os.dup(1), "w", encoding="utf-8") as replies:

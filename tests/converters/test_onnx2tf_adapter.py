@@ -16,7 +16,7 @@ from pytest_onnx2tf._converters import ConverterSpecError, onnx2tf, resolve
 MODEL = prelu().model.SerializeToString()
 
 STAND_IN = """
-import json, os, pathlib, sys
+import json, os, pathlib, subprocess, sys
 
 def convert(input_onnx_file_path, output_folder_path, non_verbose, overwrite_input_shape=None,
             keep_shape_absolutely_input_names=None, habit=None):
@@ -31,10 +31,24 @@ def convert(input_onnx_file_path, output_folder_path, non_verbose, overwrite_inp
         os._exit(9)
     seen = dict(pid=os.getpid(), shapes=overwrite_input_shape, kept=keep_shape_absolutely_input_names,
                 files=os.listdir(), path=os.environ["PATH"])
+    if habit == "simplify":
+        seen["onnxsim"] = [subprocess.check_output(["onnxsim", "0"], stderr=subprocess.PIPE).decode() for _ in "12"]
+        try:
+            subprocess.check_output(["onnxsim", "3"], stderr=subprocess.PIPE)
+        except subprocess.CalledProcessError as error:
+            seen["code"] = error.returncode
     folder = pathlib.Path(output_folder_path)
     folder.mkdir()
     (folder / "model_float16.tflite").write_bytes(b"....TFL3{}")
     (folder / "model_float32.tflite").write_bytes(b"....TFL3" + json.dumps(seen).encode())
+"""
+ONNXSIM = """
+import os, sys
+IMPORTED_BY = os.getpid()
+
+def main():
+    print(IMPORTED_BY, os.getpid())
+    sys.exit(int(sys.argv[1]))
 """
 
 
@@ -49,6 +63,8 @@ def adapter(tmp_path_factory):
     ask = [converter.python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]
     packages = Path(subprocess.check_output(ask, text=True).strip())
     (packages / "onnx2tf.py").write_text(STAND_IN)
+    (packages / "onnxsim.py").write_text(ONNXSIM)
+    Path(converter.python).with_name("onnxsim").write_text("from onnxsim import main; main()")
     (packages / "numpy.pth").write_text(str(Path(np.__file__).parents[1]))
     yield converter
     onnx2tf._servers.pop(converter.python).close()
@@ -72,6 +88,15 @@ def test_it_has_what_it_would_otherwise_download_or_miss(adapter):
     seen = seen_by(adapter)
     assert "calibration_image_sample_data_20x128x128x3_float32.npy" in seen["files"]
     assert seen["path"].startswith(str(Path(adapter.python).parent))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the command is started afresh")
+def test_onnxsim_is_imported_once_and_still_runs_in_a_process_of_its_own(adapter):
+    seen = seen_by(adapter, options={"habit": "simplify"})
+    (importer, first), (same_importer, second) = map(str.split, seen["onnxsim"])
+    assert importer == same_importer
+    assert len({importer, first, second, str(seen["pid"])}) == 4
+    assert seen["code"] == 3
 
 
 def test_layout_and_shapes_become_its_options(adapter):
