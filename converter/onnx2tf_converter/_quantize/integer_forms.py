@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +24,8 @@ from onnx2tf_converter._tflite.quantization import ChannelQuantization, Quantiza
 _MAX_REFINEMENT = 64
 # It also refuses to rescale a layer's sums by less than 2**-32.
 _MIN_MULTIPLIER = 2.0**-30
+# And it leaves a sum to a slow kernel if the steps of a term are 1024 times finer than the result's.
+_MAX_TERM_REFINEMENT = 512
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ class IntegerForms:
         elif rule.scaling is Scaling.PRODUCT:
             result = self._result(node, math.prod(each.scale for each in given) / _MAX_REFINEMENT)
         chosen = dict(zip(positions, given))
+        if node.op_type in ("Add", "Sub") and result is not None:
+            finest = as_scale(result.scale / _MAX_TERM_REFINEMENT)
+            for at in (at for at in positions if const_of(node.inputs[at]) is not None):
+                chosen[at] = replace(chosen[at], scale=max(chosen[at].scale, finest))
         inputs = [
             value and (out.quantized(value, chosen[at]) if at in chosen else out.real(value))
             for at, value in enumerate(node.inputs)
@@ -140,13 +146,26 @@ class IntegerForms:
 
         def summed_over_window() -> Array:
             error = filters.levels * filters.scales - weights
-            return error if node.op_type == "Dense" else error.sum((1, 2))
+            return error if node.op_type == "Dense" else np.einsum("ohwi,h,w->oi", error, *_tap_shares(node))
 
         errors = self.rounding.remembered((node, filters.scales.tobytes()), summed_over_window)
         groups = attr(node, "group", 1)
         errors = errors.T if nodes.filter_axis(node) else errors
         by_group = errors.reshape(groups, -1, errors.shape[1])
         return (by_group @ means.reshape(groups, -1, 1)).reshape(-1)
+
+
+def _tap_shares(conv: ir.Node) -> Iterator[Array]:
+    """For the rows and the columns of a filter: at which share of its places each meets the input, and not padding."""
+    sizes, taps, places = (shape_of(value)[1:3] for value in (conv.inputs[0], conv.inputs[1], conv.outputs[0]))
+    windows = zip(attr(conv, "strides"), attr(conv, "dilations"), attr(conv, "pads", (0, 0)))
+    for size, count, length, (stride, dilation, pad) in zip(sizes, taps, places, windows):
+        assert isinstance(count, int)
+        if isinstance(size, int) and isinstance(length, int) and length:
+            read = np.arange(count)[:, None] * dilation + np.arange(length) * stride - pad
+            yield ((read >= 0) & (read < size)).mean(1, np.float32)
+        else:
+            yield np.ones(count, np.float32)
 
 
 def _widened(quantization: Quantization) -> Quantization:

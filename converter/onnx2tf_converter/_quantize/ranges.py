@@ -105,7 +105,7 @@ def _told_apart(reader: ir.Node, x: ir.Value, telling: Mapping[ir.Value, Range],
         return UNBOUNDED
     after = _union(telling.get(result, UNBOUNDED) for result in reader.outputs)
     low, high = _clamped(after, nodes.bounds_of(reader))
-    if rule.scaling in (Scaling.KEPT, Scaling.SHARED) and rule.clamps_early:
+    if rule.scaling in (Scaling.KEPT, Scaling.SHARED) and rule.clamps_early(reader):
         return low, high
     found = with_constant(reader) if reader.op_type == "Add" else None
     match reader.op_type:

@@ -41,8 +41,10 @@ def covering(span: Range, dtype: DType) -> Quantization:
 
 
 def covering_constant(array: Array, dtype: DType) -> Quantization:
+    """Multiples of one number stay exact."""
     if array.size > 1 and (unit := _common_unit(array)) is not None:
-        return Quantization(dtype, as_scale(unit))
+        parts = np.iinfo(dtype).max // round(float(np.abs(array).max()) / unit)
+        return Quantization(dtype, as_scale(unit / parts))
     return covering((float(array.min(initial=0)), float(array.max(initial=0))), dtype)
 
 
@@ -96,7 +98,7 @@ def _choose_scales(graph: ir.Graph, ranges: Mapping[ir.Value, Range], plan: Inte
         rule = nodes.rule_of(node)
         if node.op_type == "FakeQuantize":
             asked[node] = plan.scales[results[0]] = own_quantization(node)
-        elif node in plan.integer_nodes and rule is not None and rule.clamps_early:
+        elif node in plan.integer_nodes and rule is not None and rule.clamps_early(node):
             scales = {plan.scales.get(value) for value in results}
             shares = rule.scaling is Scaling.SHARED or (rule.scaling is Scaling.KEPT and all(imposed))
             if shares and len(scales) == 1 and (scale := scales.pop()) is not None:
@@ -163,7 +165,7 @@ def _drop_unscaled(graph: ir.Graph, plan: IntegerPlan) -> None:
         assert rule is not None
         results = nodes.real_results(node)
         needed = [value for value in nodes.real_operands(node) if const_of(value) is None]
-        if rule.scaling is not Scaling.KEPT or not rule.clamps_early:
+        if rule.scaling is not Scaling.KEPT or not rule.clamps_early(node):
             needed += results
         if scaled.issuperset(needed):
             scaled.update(results)

@@ -38,7 +38,7 @@ class IntegerRule:
     """Whether the kernel takes int16 as well as int8."""
     rank: int | None = None
     """The highest rank, where that is lower than in float32."""
-    clamps_early: bool = True
+    clamps_early: Callable[[ir.Node], bool] = lambda node: True
     """With a kept or shared scale: whether saturating the operands comes to the same as saturating the result."""
     fixed: Mapping[DType, Quantization] | None = None
     filter_axis: Callable[[ir.Node], int] | None = None
@@ -48,4 +48,5 @@ class IntegerRule:
 
 
 KEEPS_SCALE = IntegerRule(Scaling.KEPT)
+KEEPS_SCALE_UNCLAMPED = IntegerRule(Scaling.KEPT, clamps_early=lambda node: False)
 RESCALES = IntegerRule(Scaling.RESCALED)

@@ -97,12 +97,21 @@ def MatMulInteger(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Te
         return c.squeeze(MatMulInteger(a, b[:, None], a_zero, b_zero), [-1])
     b_zero = None if b_zero is None else _by_column(b_zero)
     left, right = _centred(a, None if a_zero is None else _by_row(a_zero)), _centred(b, b_zero)
-    if right.const is not None and (source := quantization.dynamic_source(a, a_zero)) is not None:
-        return cast_exact(source[0] @ right / source[1], c.I32)
     gain = _gain(b, b_zero, [b.rank - 2])
     if gain is None or 2 * gain > _EXACT:
-        return _in_bands(left, right)
-    return _exactly(lambda x: x @ right, left, gain)
+        sums = _in_bands(left, right)
+    else:
+        sums = _exactly(lambda x: x @ right, left, gain)
+    if right.const is not None:
+        _offer_hybrid(sums, lambda x: x @ right, a, a_zero)
+    return sums
+
+
+def _offer_hybrid(sums: Tensor, product: Callable[[Tensor], Tensor], levels: Tensor, zero_point: Tensor | None) -> None:
+    """Whoever casts the sums to float gets a hybrid kernel's result. As integers they must stay exact."""
+    if (source := quantization.dynamic_source(levels, zero_point)) is not None:
+        reals, scale = source
+        c.current().computed["cast", sums.value, c.F32] = product(reals) / scale
 
 
 def _requantized(sums: Tensor, factor: Tensor, zero_point: Tensor) -> Tensor:
@@ -138,13 +147,18 @@ def ConvInteger(
 ) -> Tensor:
     w_zero = None if w_zero is None else quantization.on_axis(w_zero, weights, 0)
     filters = _centred(weights, w_zero)
-    if filters.const is not None and (source := quantization.dynamic_source(x, x_zero)) is not None:
-        return cast_exact(convolution.Conv(source[0], filters, **window) / source[1], c.I32)
     gain = _gain(weights, w_zero, range(1, weights.rank))
     if gain is None:
         raise ConversionError("the sizes of its weights are known only at run time", hint=c.STATIC_HINT)
     centred = _centred(x, None if x_zero is None else c.reshape(x_zero, []))
-    return _exactly(lambda digit: convolution.Conv(digit, filters, **window), centred, gain)
+
+    def product(operand: Tensor) -> Tensor:
+        return convolution.Conv(operand, filters, **window)
+
+    sums = _exactly(product, centred, gain)
+    if filters.const is not None:
+        _offer_hybrid(sums, product, x, x_zero)
+    return sums
 
 
 def QLinearConv(

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnx2tf_converter._core import F32, I32
 from onnx2tf_converter._graph import attr, const_of, required, shape_of
-from onnx2tf_converter._tflite.integer_rules import IntegerRule, Scaling
+from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE_UNCLAMPED, IntegerRule, Scaling
 from onnx2tf_converter._tflite.kernels.common import ANY_RANK, ARITHMETIC, FLOAT, LOGICAL, Write, direct
 from onnx2tf_converter._tflite.writer import Kernel, KernelInput, SubgraphWriter, options
 
@@ -71,5 +71,5 @@ KERNELS = {
     "SegmentProd": Kernel(_segment("UNSORTED_SEGMENT_PROD"), frozenset({F32, I32}), ANY_RANK),
     "SegmentSum": Kernel(_segment_sum, ARITHMETIC, ANY_RANK),
     "SuppressOverlaps": Kernel(_suppress, FLOAT, 2),
-    "TopK": Kernel(direct("TOPK_V2"), ARITHMETIC, ANY_RANK, IntegerRule(Scaling.KEPT, clamps_early=False)),
+    "TopK": Kernel(direct("TOPK_V2"), ARITHMETIC, ANY_RANK, KEEPS_SCALE_UNCLAMPED),
 }

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx2tf_converter._core import I8, I16, U8, DType
 from onnx2tf_converter._core.spatial import skips_elements
 from onnx2tf_converter._graph import Array, Size, attr, constant, operand, required, shape_of
-from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE, IntegerRule, Scaling
+from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE, KEEPS_SCALE_UNCLAMPED, IntegerRule, Scaling
 from onnx2tf_converter._tflite.kernels.common import ARITHMETIC, FLOAT, Write, activation
 from onnx2tf_converter._tflite.quantization import Quantization, quantization_of, with_quantization
 from onnx2tf_converter._tflite.writer import Kernel, KernelInput, SubgraphWriter, options
@@ -181,19 +181,25 @@ def _filter_axis(node: ir.Node) -> int:
     return 3 if attr(node, "group", 1) > 1 and attr(node, "group") == shape_of(node.inputs[0])[-1] else 0
 
 
+def _picks_pixels(node: ir.Node) -> bool:
+    return bool(attr(node, "mode") == "nearest")
+
+
 def _resize_obstacle(node: ir.Node, dtype: DType) -> str | None:
-    return "the int16 kernel is inexact" if dtype == I16 and attr(node, "mode") != "nearest" else None
+    return "the int16 kernel is inexact" if dtype == I16 and not _picks_pixels(node) else None
 
 
 _CONVOLVES = IntegerRule(Scaling.PRODUCT, rank=4, filter_axis=_filter_axis)
 _MOVES_BLOCKS = IntegerRule(Scaling.KEPT, int16=False)
 
 KERNELS = {
-    "AveragePool": Kernel(_average_pool, FLOAT, 4, IntegerRule(Scaling.KEPT, clamps_early=False)),
+    "AveragePool": Kernel(_average_pool, FLOAT, 4, KEEPS_SCALE_UNCLAMPED),
     "Conv": Kernel(_conv, FLOAT, 5, _CONVOLVES),
     "ConvTranspose": Kernel(_conv_transpose, FLOAT, 5, _CONVOLVES),
     "DepthToSpace": Kernel(_blocks("DEPTH_TO_SPACE"), ARITHMETIC | {I8, U8}, 4, _MOVES_BLOCKS),
     "MaxPool": Kernel(_max_pool, FLOAT, 4, KEEPS_SCALE),
-    "Resize": Kernel(_resize, FLOAT, 4, IntegerRule(Scaling.KEPT, clamps_early=False, obstacle=_resize_obstacle)),
+    "Resize": Kernel(
+        _resize, FLOAT, 4, IntegerRule(Scaling.KEPT, clamps_early=_picks_pixels, obstacle=_resize_obstacle)
+    ),
     "SpaceToDepth": Kernel(_blocks("SPACE_TO_DEPTH"), ARITHMETIC | {I8, U8}, 4, _MOVES_BLOCKS),
 }
