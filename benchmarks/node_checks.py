@@ -14,7 +14,7 @@ import statistics
 import time
 from pathlib import Path
 
-from precisions import stored_inputs
+from case_folders import find_cases, stored_inputs
 
 from onnx2tf_converter import convert
 from pytest_onnx2tf import check_parity
@@ -75,7 +75,7 @@ def main():
     parser.add_argument("--stored", action="store_true")
     parser.add_argument("--verbose", action="store_true", help="explain each failure and each gap in the coverage")
     args = parser.parse_args()
-    cases = [args.models / name for name in args.names] or sorted(f.parent for f in args.models.glob("*/model.onnx"))
+    cases = find_cases(args.models, args.names)
     if args.files:
         cases = [case for case in cases if (args.files / f"{case.name}_float32.tflite").exists()]
     print("| Model | Outcomes | By outputs | Coverage | CPU s | By outputs | Ratio | Peak MB | 500 MB + 6 x size |")

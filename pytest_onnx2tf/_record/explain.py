@@ -127,7 +127,9 @@ def _diagnosis(diagnosis: Diagnosis) -> Iterator[str]:
             yield f"  {how}: {', '.join(names)}"
     else:
         yield f"the fault is among {len(diagnosis.span)} nodes: {', '.join(names)}"
-    if diagnosis.value:
+    if diagnosis.value and diagnosis.actual_shape in (None, diagnosis.expected_shape):
+        yield f"  value {diagnosis.value!r}"
+    elif diagnosis.value:
         yield (
             f"  value {diagnosis.value!r}: {shape_text(diagnosis.expected_shape)} in the model, "
             f"{shape_text(diagnosis.actual_shape)} in the candidate"

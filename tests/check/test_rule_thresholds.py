@@ -10,6 +10,7 @@ from converting import Graph, normal
 from pytest_onnx2tf import assert_parity, check_parity
 from pytest_onnx2tf._candidate.runtimes import RUNTIMES
 from pytest_onnx2tf._check.compared import ComparedValue
+from pytest_onnx2tf._check.diagnose.inspection import Inspection
 from pytest_onnx2tf._check.rules import excuses
 from pytest_onnx2tf._check.rules.rounding_cost import accept_what_rounding_costs
 from pytest_onnx2tf._check.rules.small_parts import judge_small_parts_by_themselves
@@ -45,7 +46,8 @@ def decided(rule, expected, actual, stored="float32", model=None, feeds=None, co
         precision_of=lambda _: precision,
         totals=SimpleNamespace(samples=len(expected), failures_not_kept=0),
     )
-    return rule(observed, Verdict((value,), coverage=coverage and SimpleNamespace(share=coverage)))
+    inspection = coverage and Inspection(SimpleNamespace(share=coverage), (), "", (), recorded=True)
+    return rule(observed, Verdict((value,), inspection=inspection))
 
 
 def costs_pass(errors, stored="int8", coverage=1.0, **given):
@@ -67,6 +69,7 @@ def test_only_the_nodes_can_show_that_rounding_is_the_cause():
     assert not costs_pass([0.3], coverage=0.94)
     assert not costs_pass([0.3], coverage=None)
     assert not costs_pass([0.3], runtime="micro")
+    assert not costs_pass([0.3], feedback={"neg0_0": "x0"})
     assert not costs_pass([0.3], "float32")
     assert not costs_pass([0.3, 0.3, np.nan])
 

@@ -75,4 +75,4 @@ def _worst(evidence: Evidence) -> str:
         return f"its result is {shape_text(actual.shape)}, not {shape_text(expected.shape)}"
     index = np.unravel_index(np.argmax(evidence.excess), expected.shape)
     place = f" at {shape_text(tuple(map(int, index)))}" if index else ""
-    return f"it gives {actual[index].item():.7g}{place}, not {expected[index].item():.7g}"
+    return f"expected {expected[index].item():.7g}{place}, got {actual[index].item():.7g}"

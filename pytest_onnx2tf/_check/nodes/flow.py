@@ -36,7 +36,7 @@ class Region(Generic[V]):
 class Flow(Generic[V]):
     """Steps go by their position, and are in topological order."""
 
-    def __init__(self, steps: Sequence[Step[V]], inputs: Iterable[V]) -> None:
+    def __init__(self, steps: Sequence[Step[V]], inputs: Iterable[V], rounded: Iterable[V] = ()) -> None:
         self.steps: Sequence[Step[V]] = steps
         self.inputs: set[V] = set(inputs)
         self.producer: dict[V, int] = {value: index for index, step in enumerate(steps) for value in step.writes}
@@ -44,6 +44,8 @@ class Flow(Generic[V]):
         """The values that depend on what the inputs hold."""
         self.measured: dict[V, frozenset[V]] = {}
         """For a value that depends on sizes alone, the live values whose sizes those are."""
+        self._rounded: set[V] = set(rounded)
+        """The constants that are stored coarsely, and what follows from them without being live."""
         self.shape_readers: dict[V, list[int]] = defaultdict(list)
         for index, step in enumerate(steps):
             self._classify(index, step)
@@ -53,6 +55,8 @@ class Flow(Generic[V]):
         if step.erratic or (live and not step.reads_shape):
             self.live.update(step.writes)
             return
+        if not step.reads_shape and not self._rounded.isdisjoint(step.reads):
+            self._rounded.update(step.writes)
         for value in live:
             self.shape_readers[value].append(index)
         sources = frozenset(live).union(*(self.measured.get(value, ()) for value in step.reads))
@@ -93,7 +97,9 @@ class Flow(Generic[V]):
             if value in inputs or index in steps:
                 continue
             # A size measured inside the region may change with the inputs' content, as after NonZero.
-            if value in self.live or (value in self.measured and inner.isdisjoint(self.measured[value])):
+            fixed_by_sizes = value in self.measured and inner.isdisjoint(self.measured[value])
+            # The rows of a quantized position table are read inside the region, whose bound must allow for them.
+            if value in self.live or (fixed_by_sizes and value not in self._rounded):
                 frozen.add(value)
             elif index is not None:
                 steps.add(index)

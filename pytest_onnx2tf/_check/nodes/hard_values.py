@@ -27,7 +27,7 @@ _PROBES = 509
 class Kind(enum.Enum):
     """A kind of values, by its name in messages."""
 
-    SAMPLE = "the values that a sample gives it"
+    SAMPLE = "a sample's values"
     PLAIN = "noise of the usual magnitude"
     LOUD = "large values"
     QUIET = "small values"

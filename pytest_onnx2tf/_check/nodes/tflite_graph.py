@@ -40,7 +40,8 @@ class TfliteGraph:
         self.inputs, self.outputs = indices(self.main.inputs), indices(self.main.outputs)
         codes = self.model.operatorCodes or []
         self._kinds = [_OPERATOR_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode), "") for code in codes]
-        self.flow = Flow([self._step(operator) for operator in self.operators], self.inputs)
+        rounded = (index for index, tensor in enumerate(self.tensors) if self.is_narrow(tensor))
+        self.flow = Flow([self._step(operator) for operator in self.operators], self.inputs, rounded)
 
     def _step(self, operator: Any) -> Step[int]:
         read = tuple(index for index in indices(operator.inputs) if index >= 0)

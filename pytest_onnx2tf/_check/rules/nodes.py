@@ -72,9 +72,11 @@ def _with_faults(observed: Observations, verdict: Verdict, inspection: Inspectio
     if inspection.refusal and by_default:
         return replace(verdict, fault=inspection.refusal)
     if message := _sentence(inspection.faults[0]) if inspection.faults else inspection.refusal:
-        return verdict.with_warning(f"{message} Your own criterion decides all the same.")
+        return verdict.with_warning(message if verdict.failures else f"{message} Your own criterion decides.")
     return verdict
 
 
 def _sentence(fault: Fault) -> str:
-    return f"Checked by itself, what computes {fault.diagnosis.value!r} is {fault.description}."
+    node, value = fault.diagnosis.node, fault.diagnosis.value
+    what = f"what computes {value!r}" if node is None else f"the node {node!r}"
+    return f"Checked by itself, {what} is {fault.description}."
