@@ -19,6 +19,7 @@ from onnx2tf_converter._samples.sources import read_whole
 from onnx2tf_converter._samples.stored import check_size
 from onnx2tf_converter._tflite.flatbuffer import serialize
 from onnx2tf_converter._tflite.model import count_operators
+from onnx2tf_converter._tflite.tables import OperatorEntry, TensorEntry
 from onnx2tf_converter._tflite.versions import Requirement, runtime_requirements
 
 if TYPE_CHECKING:
@@ -31,8 +32,10 @@ __all__ = [
     "Declaration",
     "Dimension",
     "NamedSample",
+    "OperatorEntry",
     "Requirement",
     "SampleReader",
+    "TensorEntry",
     "Traced",
     "as_array",
     "calibration_samples",

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_onnx2tf._candidate.tflite_file import dtype_name, io_indices, operator_names, root, text
+from pytest_onnx2tf._candidate.quick_tables import root
+from pytest_onnx2tf._candidate.tflite_file import dtype_name, io_indices, operator_names, text
 
 # A result of these holds the values of any input, or something computed from them.
 _COMBINING = frozenset(

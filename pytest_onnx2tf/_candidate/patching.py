@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
-from pytest_onnx2tf._candidate.tflite_file import root
+from pytest_onnx2tf._candidate.quick_tables import root
 
 # Where the schema's tables keep these fields.
 _MODEL_SUBGRAPHS, _MODEL_SIGNATURES, _SIGNATURE_SUBGRAPH, _SUBGRAPH_OUTPUTS = 8, 18, 12, 8

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from ai_edge_litert import schema_py_generated as schema
 
+from pytest_onnx2tf._candidate.quick_tables import root
+
 Storage = Literal[
     "float32",
     "float16",
@@ -48,7 +50,7 @@ def builtin_code(code: Any) -> int:
 
 def tensor_precisions(data: bytes) -> list[Storage]:
     """For each tensor of the main graph, by index."""
-    return _Reader(schema.Model.GetRootAs(data, 0)).tensors(0)
+    return _Reader(root(data)).tensors(0)
 
 
 class _Reader:

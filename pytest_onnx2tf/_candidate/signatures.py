@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from pytest_onnx2tf._candidate.tflite_file import root, text
+from pytest_onnx2tf._candidate.quick_tables import root
+from pytest_onnx2tf._candidate.tflite_file import text
 from pytest_onnx2tf._errors import UsageError, suggest
 
 DEFAULT_SIGNATURE = "serving_default"

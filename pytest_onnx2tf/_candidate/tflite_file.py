@@ -9,15 +9,11 @@ from typing import Any, NamedTuple
 from ai_edge_litert import schema_py_generated as schema
 
 from pytest_onnx2tf._candidate.precision import Storage, builtin_code, coarsest, tensor_precisions
+from pytest_onnx2tf._candidate.quick_tables import root
 from pytest_onnx2tf._record.record import FileFacts, FilePrecision, Port
 
 _OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _DTYPE_NAMES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
-
-
-def root(data: bytes) -> Any:
-    """The file's model table, which is read lazily."""
-    return schema.Model.GetRootAs(data, 0)
 
 
 def text(name: bytes | None) -> str:

@@ -22,6 +22,22 @@ _OPERATOR_VTABLE_BYTES = 16
 _TABLE_BYTES = 24
 
 
+def _other_defaults(entry: Any, *packed: str) -> list[tuple[str, Any]]:
+    return [(field, default) for field, default in vars(entry).items() if field not in packed]
+
+
+_TENSOR_DEFAULTS = _other_defaults(schema.TensorT(), "shape", "type", "buffer", "name", "shapeSignature", "hasRank")
+_OPERATOR_DEFAULTS = _other_defaults(
+    schema.OperatorT(), "opcodeIndex", "inputs", "outputs", "builtinOptionsType", "builtinOptions"
+)
+
+
+def _has_others(entry: Any, defaults: Sequence[tuple[str, Any]]) -> bool:
+    """Whether a field is set that only the generated code writes."""
+    fields = vars(entry)
+    return any(fields[name] is not None if default is None else fields[name] != default for name, default in defaults)
+
+
 def _vector(numbers: Sequence[int]) -> bytes:
     return struct.pack(f"<I{len(numbers)}i", len(numbers), *numbers)
 
@@ -33,10 +49,10 @@ def _place(builder: Any, block: bytes, vtable_bytes: int) -> int:
 
 class TensorEntry(schema.TensorT):  # type: ignore[misc]
     def Pack(self, builder: Any) -> int:
-        if self.quantization is not None:
+        if self.shape is None or _has_others(self, _TENSOR_DEFAULTS):
             return super().Pack(builder)
-        shape, name = _vector(self.shape), self.name.encode()
-        signature = _vector(self.shapeSignature) if self.shapeSignature else b""
+        shape, name = _vector(self.shape), self.name.encode() if isinstance(self.name, str) else self.name or b""
+        signature = b"" if self.shapeSignature is None else _vector(self.shapeSignature)
         text = struct.pack("<I", len(name)) + name + bytes(4 - len(name) % 4)
         vtable = (22, _TABLE_BYTES, 4, 20, 8, 12, 0, 0, 0, 16 if signature else 0, 21)
         # A reference counts from its own position, and the vectors follow the table.
@@ -52,6 +68,8 @@ class TensorEntry(schema.TensorT):  # type: ignore[misc]
 
 class OperatorEntry(schema.OperatorT):  # type: ignore[misc]
     def Pack(self, builder: Any) -> int:
+        if _has_others(self, _OPERATOR_DEFAULTS):
+            return super().Pack(builder)
         options = 0 if self.builtinOptions is None else self.builtinOptions.Pack(builder)
         inputs, outputs = _vector(self.inputs), _vector(self.outputs)
         builder.Prep(4, 0)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import pytest_onnx2tf._candidate.tflite_file as tflite_file
+from pytest_onnx2tf._candidate.quick_tables import root
 from pytest_onnx2tf._candidate.runtimes.base import RuntimeFailed, RuntimeUnavailable
 from pytest_onnx2tf._candidate.runtimes.limits import FIX_SIZES, require_fixed_sizes
 from pytest_onnx2tf._source.model import Array
@@ -63,7 +64,7 @@ class Micro:
 
 
 def _has_weights_outside(data: bytes) -> bool:
-    model = tflite_file.root(data)
+    model = root(data)
     graphs = map(model.Subgraphs, range(model.SubgraphsLength()))
     tensors = (graph.Tensors(index) for graph in graphs for index in range(graph.TensorsLength()))
     return any(model.Buffers(tensor.Buffer()).Offset() > 1 for tensor in tensors)

@@ -22,6 +22,7 @@ from pytest_onnx2tf._candidate.candidate import content
 from pytest_onnx2tf._candidate.interface import dequantized
 from pytest_onnx2tf._candidate.patching import with_outputs
 from pytest_onnx2tf._candidate.precision import Storage, tensor_precisions
+from pytest_onnx2tf._candidate.quick_tables import root
 from pytest_onnx2tf._candidate.runtimes import Runtime
 from pytest_onnx2tf._compare.criteria import default_criterion
 from pytest_onnx2tf._compare.measures import Difference, compare
@@ -196,7 +197,7 @@ def _arrangements(array: Array, shape: tuple[int, ...]) -> Iterator[Array]:
 
 def _before_decisions(data: bytes) -> list[int]:
     """The real tensors that the file computes shortly before an operator whose result jumps."""
-    model = tflite_file.root(data)
+    model = root(data)
     graph, names = model.Subgraphs(0), tflite_file.operator_names(model)
     reach: dict[int, int] = {}
     found = []

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from onnx2tf_converter._for_plugin import serialize
+from onnx2tf_converter._for_plugin import OperatorEntry, TensorEntry, serialize
 from pytest_onnx2tf._check.nodes.flow import Region
 from pytest_onnx2tf._check.nodes.grids import TYPES, Grid, real_weights
 from pytest_onnx2tf._check.nodes.noise import signs
@@ -126,7 +126,7 @@ class _Copier:
 
     def declare(self, index: int, shape: Sequence[int] | None = None) -> int:
         original = self._source.tensors[index]
-        tensor = copy.copy(original)
+        tensor = _copy_as(TensorEntry, original)
         tensor.name, tensor.buffer = None, self._excerpt.buffer(original, self._source.tensors)
         if shape is not None:
             tensor.shape, tensor.shapeSignature = list(shape), None
@@ -153,7 +153,7 @@ class _Copier:
         if excerpt.form is not Form.REAL and excerpt.file.kind(original) in _CONVERSIONS:
             self._pass_on(inputs[0], outputs[0])
         else:
-            operator = copy.copy(original)
+            operator = _copy_as(OperatorEntry, original)
             operator.opcodeIndex, operator.debugMetadataIndex = excerpt.code(original.opcodeIndex), -1
             operator.inputs, operator.outputs = inputs, [self.declare(index) for index in outputs]
             operator.intermediates = list(map(self.tensor, indices(original.intermediates))) or None
@@ -192,6 +192,12 @@ class _Copier:
         operator = schema.OperatorT()
         operator.opcodeIndex, operator.inputs, operator.outputs = self._excerpt.code(kind), [source], [result]
         self._target.operators.append(operator)
+
+
+def _copy_as(kind: type, original: Any) -> Any:
+    entry = kind()
+    vars(entry).update(vars(original))
+    return entry
 
 
 def _empty_subgraph() -> Any:

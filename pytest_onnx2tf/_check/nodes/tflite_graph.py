@@ -10,6 +10,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from onnx2tf_converter._for_plugin import read_origins
+from pytest_onnx2tf._candidate.quick_tables import root
 from pytest_onnx2tf._check.nodes.flow import Flow, Step
 from pytest_onnx2tf._check.nodes.grids import TYPES, is_quantized
 from pytest_onnx2tf._source.model import Array
@@ -20,6 +21,8 @@ _ERRATIC = ("RANDOM_", "MULTINOMIAL", "STABLEHLO_RNG", "VAR_HANDLE", "HASHTABLE"
 
 def indices(numbers: Iterable[int] | None) -> list[int]:
     """A vector of tensor indices, which the schema gives as an array or as None."""
+    if isinstance(numbers, np.ndarray):
+        return list(numbers.tolist())
     return [] if numbers is None else [int(number) for number in numbers]
 
 
@@ -33,7 +36,7 @@ class TfliteGraph:
 
     def __init__(self, data: bytes) -> None:
         self.data, self.origins = data, read_origins(data)
-        self.model = schema.ModelT.InitFromPackedBuf(data, 0)
+        self.model = schema.ModelT.InitFromObj(root(data))
         self.main = self.model.subgraphs[0]
         self.tensors: list[Any] = self.main.tensors
         self.operators: list[Any] = self.main.operators or []
