@@ -73,6 +73,18 @@ def shapes_of(arrays: dict[str, np.ndarray]) -> dict[str, tuple[int, ...]]:
     return {name: array.shape for name, array in arrays.items()}
 
 
+def shapes_to_fix(case: Path) -> dict[str, tuple[int, ...]]:
+    """The shapes of the stored inputs, or nothing if the model leaves no size open."""
+    dims = [dim for info in true_inputs(graph_of(case)) for dim in info.type.tensor_type.shape.dim]
+    return shapes_of(stored_inputs(case)) if any(dim.dim_value <= 0 for dim in dims) else {}
+
+
 def tolerance_of(case: Path) -> float:
     file = case / "tolerance"
     return float(file.read_text()) if file.exists() else DEFAULT_TOLERANCE
+
+
+def find_file(folder: Path, case: Path) -> Path | None:
+    """The case's file in a folder of another converter's files."""
+    candidates = (folder / f"{case.name}{ending}.tflite" for ending in ("_float32", ""))
+    return next((file for file in candidates if file.exists()), None)
