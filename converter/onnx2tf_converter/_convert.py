@@ -163,7 +163,6 @@ def convert(
     builder = Builder(limits if request is None else request.applied_to(limits))
     with builder.active(), collecting_between_runs():
         core = build_core(model, io_layout, input_shapes, disabled, functions)
-        note_runtime_limits(core.graph)
         expand_operators(core.graph, builder)
         if builder.target.integer_activations is not None:
             # A spelt-out hard-swish ends in a factor, which would cost an operator and a rounding.
@@ -171,6 +170,7 @@ def convert(
             _passes.run(folding, core.graph, _graph.CORE, disabled)
         if request is None and not builder.target.gpu and not builder.target.avoid:
             _passes.run(_passes.FOR_XNNPACK, core.graph, _graph.CORE, disabled)
+        note_runtime_limits(core.graph)
         choose_layouts(core.graph, disabled)
         if builder.target.gpu:
             suit_gpu(core.graph, builder)

@@ -85,7 +85,6 @@ def test_a_tie_in_a_nearest_resize_that_float32_misses(mode, expected):
     ("build", "dynamic", "words"),
     [
         (lambda g, x: g.MaxPool(x, kernel_shape=[2, 2]), [0], "batch must not be empty"),
-        (lambda g, x: g.Pad(x, [0, 0, 1, 1] * 2, mode="reflect"), [0], "batch must not be empty"),
         (lambda g, x: g.AveragePool(x, kernel_shape=[2, 2], strides=[2, 2]), [2], "window must fit"),
         (lambda g, x: g.Resize(x, None, [1.0, 1.0, 2.0, 2.0]), [2], "image must not be empty"),
         (lambda g, x: g.Tan(x), [], "near its poles"),

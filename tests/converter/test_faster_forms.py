@@ -103,6 +103,18 @@ def test_other_transposed_convolutions_stay(shape, strides):
     assert g.check(result).operators["TRANSPOSE_CONV"] == 1
 
 
+@pytest.mark.parametrize("batch", [2, 0])
+@pytest.mark.parametrize("pads", [[0, 0, 1, 1] * 2, [0, 2, 0, 6, 0, 0, 3, 5]])
+def test_reflecting_padding_is_made_of_strips(pads, batch):
+    g = Graph()
+    result = g.Pad(g.input(normal(batch, 3, 4, 7), [0]), pads, mode="reflect")
+    expected = np.pad(g.feeds["x0"], np.reshape(pads, (2, -1)).T, "reflect")
+    conversion = g.check(result, expected=[expected], io_layout="channels_last")
+    assert not {"MIRROR_PAD", "TRANSPOSE"} & set(conversion.operators)
+    assert not conversion.notes
+    assert "must not be empty" in convert(g.model(result), disable=["split_reflection"]).notes[0]
+
+
 def test_each_recorded_origin_still_holds_its_value():
     g = Graph()
     hidden = g.Tanh(depthwise(g, multiplier=2, pads=[3] * 4))

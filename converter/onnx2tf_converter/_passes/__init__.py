@@ -20,6 +20,7 @@ from onnx2tf_converter._passes import (
     depthwise,
     lookup,
     padding,
+    reflection,
     upsampling,
 )
 
@@ -62,6 +63,11 @@ FOR_XNNPACK: Sequence[Pass] = (
         "widen_transposed",
         "Write a strided transposed convolution as a plain one, which runs faster on a CPU (`convert` only).",
         upsampling.widen_transposed,
+    ),
+    Pass(
+        "split_reflection",
+        "Write reflecting padding as slices and a concatenation, which run faster on a CPU (`convert` only).",
+        reflection.split_reflection,
     ),
     _CHANNELS,
 )
