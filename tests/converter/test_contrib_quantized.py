@@ -51,6 +51,11 @@ def test_results_halfway_between_two_levels_round_as_in_onnx_runtime(op_type, dt
         ("QLinearAveragePool", 0.0173, {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], "strides": [2, 1]}),
         ("QLinearAveragePool", 0.0173, {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1, "channels_last": 1}),
         ("QLinearAveragePool", 0.0173, {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": 1}),
+        (
+            "QLinearAveragePool",
+            0.0173,
+            {"kernel_shape": [2, 3], "strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1},
+        ),
     ],
 )
 def test_unary(op_type, y_scale, attributes, dtype):
@@ -120,6 +125,23 @@ def test_quantize_and_dequantize(axis, dtype):
     parameters = abs(normal(*shape)) / np.iinfo(dtype).max, levels(dtype, *shape) // 4
     quantized = g.contrib("QuantizeLinear", g.input(normal(3, 4, 3)), *parameters, axis=axis)
     g.check(quantized, g.contrib("DequantizeLinear", quantized, *parameters, axis=axis))
+
+
+def test_a_fused_bias_may_keep_its_leading_axes():
+    g = Graph(13)
+    x, b = g.input(normal(2, 3, 9)), levels(np.uint8, 9, 5)
+    g.check(g.contrib("DynamicQuantizeMatMul", x, b, 0.01, np.uint8(7), normal(1, 1, 5)))
+
+
+@signed_or_not
+def test_a_linear_resize_of_levels_truncates_and_becomes_an_integer_kernel(dtype):
+    g = Graph(13)
+    own = 0.03, zero(dtype, 5)
+    resized = g.Resize(g.QuantizeLinear(g.input(normal(1, 3, 4, 5)), *own), None, [1.0, 1.0, 2.0, 4.0], mode="linear")
+    result = g.DequantizeLinear(resized, *own)
+    assert [note for note in g.check(result).notes if "truncates" in note]
+    integer = convert(g.model(result), quantize="int8", io_layout="channels_last")
+    assert integer.operators == {"RESIZE_BILINEAR": 1}
 
 
 @pytest.mark.parametrize("per_column", [False, True])

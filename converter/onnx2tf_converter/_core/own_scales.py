@@ -95,6 +95,5 @@ def _real_twin(value: ir.Value, own: OwnScale) -> ir.Value | None:
 
 
 def _only_picks(node: ir.Node, own: OwnScale) -> bool:
-    if node.op_type == "Resize":
-        return _graph.attr(node, "mode") == "nearest"
+    """A linear Resize counts too: its weights sum to 1, so it blends levels as it would their real numbers."""
     return node.op_type in _PICKING and (node.op_type != "Relu" or own.zero_point == 0)

@@ -20,8 +20,11 @@ def refuse_features(**used: object) -> None:
 
 
 def plus_bias(x: Tensor, bias: Tensor | None) -> Tensor:
-    """Add an optional vector along the last axis."""
-    return x if bias is None else x + c.with_shape(bias, [x.shape[x.axis(-1)]], "bias")
+    """Add an optional vector along the last axis. It may keep the leading axes of 1 that it had in a fused Add."""
+    if bias is None:
+        return x
+    leading = [1] * max(bias.rank - 1, 0)
+    return x + c.flatten(c.with_shape(bias, [*leading, x.shape[x.axis(-1)]], "bias"))
 
 
 def on_channels(x: Tensor, channels_last: int, operation: Callable[[Tensor], Tensor]) -> Tensor:

@@ -7,10 +7,12 @@ arithmetic, which decides ties.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from onnx2tf_converter import _core as c
 from onnx2tf_converter._core import Tensor
+from onnx2tf_converter._core.pooling import average_pool
 from onnx2tf_converter._errors import InvalidModelError
 from onnx2tf_converter._lower.contrib.common import on_channels, plus_bias
 from onnx2tf_converter._lower.ops import activations, integer_products, pooling, quantization, recurrent, reductions
@@ -113,6 +115,23 @@ def QLinearGlobalAveragePool(
     return QuantizeLinear(total * c.reshape(factor, []), c.constant(1.0), y_zero)
 
 
+def _average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    """Unlike AveragePool, the quantized kernel also counts the padding that `ceil_mode` adds."""
+    window = pooling.pool_window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = pooling.rounded_up(window, ceil_mode, auto_pad)
+    return average_pool(x, window, window if count_include_pad else window.unpadded())
+
+
 def QLinearAveragePool(
     x: Tensor,
     x_scale: Tensor,
@@ -124,7 +143,7 @@ def QLinearAveragePool(
     **window: Any,
 ) -> Tensor:
     real = DequantizeLinear(x, x_scale, x_zero)
-    pooled = on_channels(real, channels_last, lambda image: pooling.AveragePool(image, **window))
+    pooled = on_channels(real, channels_last, lambda image: _average_pool(image, **window))
     if c.current().target.requantizes:
         return _quantized_like(x, pooled, y_scale, y_zero)
     return _rounded_last(x, pooled / c.reshape(y_scale, []), y_zero)

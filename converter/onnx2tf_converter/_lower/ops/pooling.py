@@ -15,7 +15,7 @@ from onnx2tf_converter._errors import ConversionError, InvalidModelError
 from onnx2tf_converter._lower.ops.windows import resolve_window
 
 
-def _pool_window(
+def pool_window(
     x: Tensor,
     kernel: Sequence[int],
     strides: Sequence[int] | None,
@@ -34,7 +34,7 @@ def _pool_window(
     return window
 
 
-def _rounded_up(window: Window, ceil_mode: int, auto_pad: str) -> Window:
+def rounded_up(window: Window, ceil_mode: int, auto_pad: str) -> Window:
     """ceil_mode as more padding: enough for a last partial window, but not for one that starts past the input."""
     if not ceil_mode or auto_pad.startswith("SAME"):
         return window
@@ -57,7 +57,7 @@ def MaxPool(
     strides: Sequence[int] | None = None,
     outputs: Sequence[bool],
 ) -> list[Tensor]:
-    window = _rounded_up(_pool_window(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
+    window = rounded_up(pool_window(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
     if not x.is_float and x.dtype not in (c.I8, c.U8):
         raise InvalidModelError(f"it is not defined for {x.dtype}")
     values = c.cast(x, c.F32)
@@ -113,9 +113,9 @@ def AveragePool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    window = _pool_window(x, kernel_shape, strides, dilations, pads, auto_pad)
+    window = pool_window(x, kernel_shape, strides, dilations, pads, auto_pad)
     counted = window if count_include_pad else window.unpadded()
-    return pooling.average_pool(x, _rounded_up(window, ceil_mode, auto_pad), counted)
+    return pooling.average_pool(x, rounded_up(window, ceil_mode, auto_pad), counted)
 
 
 def _power(x: Tensor, exponent: float) -> Tensor:
@@ -141,7 +141,7 @@ def LpPool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
-    window = _rounded_up(_pool_window(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
+    window = rounded_up(pool_window(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
     return _root(pooling.padded_mean(_power(abs(x), p), window) * math.prod(kernel_shape), p)
 
 

@@ -127,7 +127,7 @@ def _resize(x: Tensor, plan: dict[int, Axis], method: _Method) -> Tensor:
     if 0 in shape:
         return c.full(shape, 0, x.dtype)
     if plan and method.mode != "nearest" and not x.is_float:
-        raise unrounded(x)
+        return _blend_levels(x, plan, method)
     x, done = _by_builtin(x, plan, method)
     for index, axis in plan.items():
         if index not in done:
@@ -138,6 +138,17 @@ def _resize(x: Tensor, plan: dict[int, Axis], method: _Method) -> Tensor:
             outside = (positions < 0) | (positions > axis.size - 1)
             x = x if c.is_splat(outside, False) else c.where(outside, method.extrapolation, x)
     return x
+
+
+def _blend_levels(x: Tensor, plan: dict[int, Axis], method: _Method) -> Tensor:
+    """ONNX Runtime's quantizer leaves a linear Resize on 8-bit levels, and its kernel truncates the result."""
+    if x.dtype not in (c.I8, c.U8) or method.mode != "linear" or method.antialias:
+        raise unrounded(x)
+    c.note(
+        "ONNX does not say how a linear Resize rounds integers. The file truncates, as ONNX Runtime does, "
+        "and may differ from it by 1."
+    )
+    return c.cast(_resize(c.cast(x, c.F32), plan, method), x.dtype)
 
 
 def _blend(x: Tensor, index: int, axis: Axis, method: _Method) -> Tensor:
