@@ -41,6 +41,13 @@ def test_float16_arithmetic_passes_a_tame_model_at_several_sizes():
 
 
 @needs_compiled_model
+def test_int64_division_stays_exact_beside_float16_arithmetic():
+    g = Graph()
+    model = g.model(g.Div(g.input(np.int64([2**62 + 12345, -700001, 2**63 - 1])), g.input(np.int64([3, 7, -1]))))
+    assert_parity(model, inputs=g.feeds, runtime="fp16")
+
+
+@needs_compiled_model
 @pytest.mark.parametrize("dtype", ["int16", "int64", "uint32", "float64", "bool"])
 def test_float16_arithmetic_takes_every_dtype(dtype):
     g = Graph()

@@ -49,6 +49,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     "Erf": _erf,
     "Exp": np.exp,
     "Floor": np.floor,
+    "FloorDiv": lambda a, b: np.floor(a / b),
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
     "Less": np.less,

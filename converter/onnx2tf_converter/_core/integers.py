@@ -23,11 +23,11 @@ def _divide(a: Tensor, b: Tensor) -> Tensor:
     left = a - _core.where(rounds_up, remainder - b, remainder)
     divisor = _core.cast(b, F32)
     quotient = None
-    # `left` stays a multiple of b. Each estimate is right to 21 bits, and exact below 2**21; the clip keeps
-    # the first one within int64.
+    # `left` stays a multiple of b. Each estimate is right to 22 bits, so the third is at most 1 short and the fourth
+    # exact. An estimate of 2**63 is cast to either end of int64, and both are as good once the products wrap.
     for _ in range(4):
-        estimate = _core.clip(_core.round_even(_core.cast(left, F32) / divisor), -(2.0**63), 2.0**63 - 2.0**39)
-        step = _core.cast(estimate, I64)
+        # XNNPACK has no FloorDiv, so this stays float32 where an app asks for float16.
+        step = _core.cast(_core.elementwise("FloorDiv", _core.cast(left, F32), divisor), I64)
         quotient = step if quotient is None else quotient + step
         left = left - step * b
     assert quotient is not None

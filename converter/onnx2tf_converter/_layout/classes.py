@@ -283,6 +283,7 @@ BROADCASTING = [
     "Max",
     "Mean",
     "Min",
+    "FloorDiv",
     "Mod",
     "Mul",
     "Or",

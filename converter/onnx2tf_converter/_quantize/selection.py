@@ -24,7 +24,7 @@ from onnx2tf_converter._tflite.integer_rules import Scaling
 Reasons: TypeAlias = dict[ir.Node, str]
 
 # These make whole numbers, which rounding beforehand would change by 1.
-_STEPPED = ("Cast", "Ceil", "Floor", "Mod", "Round")
+_STEPPED = ("Cast", "Ceil", "Floor", "FloorDiv", "Mod", "Round")
 # These magnify the error of some of their operand's values.
 _STEEP = ("Cos", "Div", "Log", "Pow", "Sin", "Sqrt")
 # Past this a number stands for infinity, and products of scales overflow.

@@ -1,4 +1,4 @@
-"""Elementwise kernels. The rank of a binary one is its limit where the operands broadcast."""
+"""Elementwise kernels. The rank of a binary one is its limit where the operands broadcast, on tflite-runtime 2.14."""
 
 from __future__ import annotations
 
@@ -141,6 +141,7 @@ KERNELS = {
     "Div": Kernel(_arithmetic("DIV", "Div"), frozenset({F32, I32}), 5),
     "Equal": Kernel(direct("EQUAL"), ARITHMETIC | LOGICAL, 4),
     "Erf": Kernel(_expanded, FLOAT, ANY_RANK),
+    "FloorDiv": Kernel(direct("FLOOR_DIV"), FLOAT, 4),
     "Gelu": Kernel(_gelu, FLOAT, ANY_RANK, _LOOKS_UP),
     "Identity": Kernel(lambda out, node: out.copy(required(node), node.outputs[0]), STORABLE, ANY_RANK, KEEPS_SCALE),
     "InterfaceCast": Kernel(_cast, FLOAT, ANY_RANK),
@@ -148,7 +149,7 @@ KERNELS = {
     "Max": Kernel(_extreme("MAXIMUM", 1), ARITHMETIC, 5, _SELECTS),
     "Min": Kernel(_extreme("MINIMUM", -1), ARITHMETIC, 5, _SELECTS),
     "Mod": Kernel(direct("FLOOR_MOD"), ARITHMETIC, 4),
-    "Mul": Kernel(_arithmetic("MUL", "Mul"), ARITHMETIC, 6, IntegerRule(Scaling.PRODUCT, (0, 1))),
+    "Mul": Kernel(_arithmetic("MUL", "Mul"), ARITHMETIC, 4, IntegerRule(Scaling.PRODUCT, (0, 1))),
     "Neg": Kernel(direct("NEG"), frozenset({F32, I32, I64}), ANY_RANK),
     "Not": Kernel(direct("LOGICAL_NOT"), LOGICAL, ANY_RANK),
     "Or": Kernel(direct("LOGICAL_OR"), LOGICAL, 4),
@@ -157,6 +158,6 @@ KERNELS = {
     "RoundToBfloat": Kernel(_round_to(ir.DataType.BFLOAT16), FLOAT, ANY_RANK),
     "RoundToHalf": Kernel(_round_to(ir.DataType.FLOAT16), FLOAT, ANY_RANK),
     "Sign": Kernel(direct("SIGN"), FLOAT, ANY_RANK),
-    "Sub": Kernel(_arithmetic("SUB", "Sub"), ARITHMETIC, 6, _ADDS),
+    "Sub": Kernel(_arithmetic("SUB", "Sub"), ARITHMETIC, 5, _ADDS),
     "Where": Kernel(direct("SELECT_V2"), STORABLE, 5, IntegerRule(Scaling.SHARED, (1, 2))),
 }
