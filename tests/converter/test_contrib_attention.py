@@ -142,8 +142,9 @@ def grouped(g, step, *, dynamic=False, packed=False, extra=(), **attributes):
         {"packed": True, "do_rotary": 1, "extra": [normal(9, 8), normal(9, 8, seed=1)], "scale": 0.4},
         {"do_rotary": 1, "rotary_interleaved": 1, "extra": [normal(9, 8), normal(9, 8, seed=1)], "softcap": 1.5},
         {"local_window_size": 2, "smooth_softmax": 1},
+        {"local_window_size": 2},
     ],
-    ids=["plain", "packed_rotary", "interleaved_softcap", "window_smooth"],
+    ids=["plain", "packed_rotary", "interleaved_softcap", "window_smooth", "window"],
 )
 def test_group_query_attention(settings, step, dynamic):
     g = Graph(13)
@@ -181,6 +182,23 @@ def test_group_query_attention_normalizes_its_queries_and_keys():
 def test_group_query_attention_in_both_directions(step):
     g = Graph(13)
     g.check(*grouped(g, step, causal=0))
+
+
+def test_rotary_embedding_takes_the_size_of_a_head_from_its_tables():
+    g = Graph(13)
+    g.check(g.contrib("RotaryEmbedding", g.input(normal(2, 3, 16), [0, 1, 2]), [1], normal(6, 4), normal(6, 4, seed=1)))
+
+
+def test_without_segment_ids_every_token_is_in_the_first_segment():
+    g = Graph(13)
+    tables = normal(5, 8), normal(4, 8), normal(2, 8), normal(8), normal(8, seed=1)
+    g.check(g.contrib("EmbedLayerNormalization", g.input(ints([[4, 0, 2]])), None, *tables, outputs=2)[0])
+
+
+def test_an_output_of_no_declared_type_keeps_the_models_float16():
+    g = Graph(13)
+    x = g.input(normal(2, 3, 8).astype(np.float16))
+    g.check(g.contrib("MultiHeadAttention", x, x, x, num_heads=2), tolerance=5e-3)
 
 
 @dynamic_or_not

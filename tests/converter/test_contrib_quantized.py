@@ -232,6 +232,13 @@ def test_gather_block_quantized(dtype, bits, zeros):
     g.check(embedding(g, dtype, bits, zeros))
 
 
+def test_a_gather_along_the_quantized_axis():
+    g = Graph(21)
+    table, zeros = ((levels(np.int8, rows, 6) // 16).astype(ml_dtypes.int4) for rows in (40, 3))
+    operands = table, g.input([[39, 0], [-9, 16]], [0]), normal(3, 6), zeros
+    g.check(g.contrib("GatherBlockQuantized", *operands, block_size=16, quantize_axis=0))
+
+
 @pytest.mark.skipif(ort.__version__.startswith("1.2"), reason="ONNX Runtime reads on across the rows")
 def test_each_row_of_packed_zero_points_starts_a_byte():
     g = Graph(21)

@@ -164,7 +164,11 @@ def _input(info: onnx.ValueInfoProto, sizes: Sequence[int | None], perm: _graph.
 def _output(info: onnx.ValueInfoProto, result: c.Tensor, perm: _graph.Perm) -> ir.Value:
     builder = c.current()
     builder.source = (info.name, "output")
-    dtype = _interface_dtype(info, "output") if info.type.tensor_type.elem_type else result.dtype
+    dtype = result.dtype
+    if info.type.tensor_type.elem_type:
+        dtype = _interface_dtype(info, "output")
+    elif result.declared in halves.HALVES:
+        dtype = INTERFACE_DTYPES[result.declared]
     if dtype != result.dtype and not (result.is_float and "float" in dtype.name):
         raise InvalidModelError(f"output {info.name!r} is declared as {dtype} and computed as {result.dtype}")
     return _graph.local(builder.graph, c.value_of(_cast_at_interface(c.transpose(result, perm), dtype)))

@@ -19,7 +19,8 @@ class _Settings:
     """The attributes that these operators share."""
 
     heads: int
-    causal: int
+    unidirectional: int
+    """Only 1 turns it on."""
     scale: float
     """0 is the usual one."""
     padding_score: float
@@ -34,10 +35,11 @@ class _Settings:
         if mask is not None:
             scores += c.where(_unpadded(mask, batch, length, total), 0, self.padding_score)
         offset: c.Operand = past
-        if self.causal and total != past + length:
+        causal = self.unidirectional == 1
+        if causal and total != past + length:
             # With keys of another length, ONNX Runtime still lets the last query see them all.
             offset = c.where(c.equal(c.arange(length)[:, None], length - 1), c.as_tensor(total, c.I32), past)
-        conditions = attention.within_window(scores, offset, -1, 0 if self.causal else -1)
+        conditions = attention.within_window(scores, offset, -1, 0 if causal else -1)
         weights, factor = attention.Mask(conditions, bias).softmax(
             c.reshape(scores, [batch, self.heads, length, total])
         )

@@ -41,10 +41,11 @@ def EmbedLayerNormalization(
     counted = _positions(ids)
     total = _rows(words, ids, "word_embedding")
     total += _rows(positions, counted if position_ids is None else position_ids, "position_embedding")
-    if (segments is None) != (segment_ids is None):
-        raise InvalidModelError("it needs both of segment_ids and segment_embedding, or neither")
-    if segments is not None and segment_ids is not None:
-        total += _rows(segments, c.with_shape(segment_ids, ids.shape, "segment_ids"), "segment_embedding")
+    if segments is None and segment_ids is not None:
+        raise InvalidModelError("its segment_ids need a segment_embedding")
+    if segments is not None:
+        chosen = c.constant([0], c.I32) if segment_ids is None else c.with_shape(segment_ids, ids.shape, "segment_ids")
+        total += _rows(segments, chosen, "segment_embedding")
     total = c.with_shape(total, [*ids.shape, None], "position_ids")
     return [normalization.LayerNormalization(total, gamma, beta, epsilon=epsilon)[0], _lengths(ids, mask), total]
 
@@ -105,13 +106,17 @@ def RotaryEmbedding(
     if position_ids.rank < 2:
         position_ids = c.cast(c.reshape(position_ids, [1, 1]), c.I32) + c.arange(x.shape[-2])
     if x.rank == 3 and not rotary_embedding_dim:
-        num_heads = int(x.shape[2] // (2 * cos.shape[1]))
+        # Whole heads turn, so the tables give their size, whatever `num_heads` says.
+        size = 2 * cos.shape[1]
+        heads = c.reshape(x, [*x.shape[:2], x.shape[2] // size, size])
+        cos, sin = (attention.at_positions(table, position_ids)[:, :, None] for table in (cos, sin))
+        return c.reshape(attention.rotate(heads, cos, sin, interleaved == 1), x.shape)
     return attention.RotaryEmbedding(
         x,
         cos,
         sin,
         position_ids,
-        interleaved=interleaved,
+        interleaved=interleaved == 1,
         num_heads=num_heads,
         rotary_embedding_dim=rotary_embedding_dim,
     )

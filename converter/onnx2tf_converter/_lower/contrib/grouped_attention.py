@@ -104,25 +104,26 @@ def GroupQueryAttention(
     ends = c.reshape(c.cast(seqlens_k, c.I32), [batch, 1, 1]) + 1
     is_first_prompt = c.equal(c.as_tensor(total, c.I32), length)
     filled = c.where(is_first_prompt, 0, c.maximum(ends - length, 0))
-    if do_rotary:
+    if do_rotary == 1:
         if cos_cache is None or sin_cache is None:
             raise InvalidModelError("do_rotary needs cos_cache and sin_cache")
         positions = _positions(position_ids, filled[:, 0], length, is_first_prompt)
         cos, sin = (attention.at_positions(cache, positions)[:, None] for cache in (cos_cache, sin_cache))
-        queries, keys = (attention.rotate(x, cos, sin, rotary_interleaved) for x in (queries, keys))
+        queries, keys = (attention.rotate(x, cos, sin, rotary_interleaved == 1) for x in (queries, keys))
     keys, values = _present(past_key, keys, filled, total), _present(past_value, values, filled, total)
 
     scores = attention.capped(attention.scaled_scores(queries, keys, scale or None), softcap)
-    # The window counts the query's own token.
-    before = local_window_size - 1 if local_window_size > 0 else -1
-    # Padding sees what the last token sees.
-    offsets = c.minimum(filled, ends - 1 - c.arange(length)[:, None])
-    conditions = attention.within_window(scores, offsets[:, None], before, 0 if causal else -1)
-    conditions.append(c.arange(keys.shape[2]) < ends[:, None])
-    if attention_bias is not None:
-        attention_bias = attention.mask_to_length(attention_bias, keys.shape[2], 0)
     sink = c.constant(0.0) if smooth_softmax == 1 else None
     if head_sink is not None:
         sink = c.with_shape(head_sink, [num_heads], "head_sink")[:, None, None]
+    offsets = filled
+    if sink is not None or softcap:
+        # These take ONNX Runtime to another kernel, in which the window of padding is that of the last token.
+        offsets = c.minimum(filled, ends - 1 - c.arange(length)[:, None])
+    # The window counts the query's own token, so one of size 0 has no key.
+    conditions = attention.within_window(scores, offsets[:, None], local_window_size - 1, 0 if causal else -1)
+    conditions.append(c.arange(keys.shape[2]) < ends[:, None] * int(local_window_size != 0))
+    if attention_bias is not None:
+        attention_bias = attention.mask_to_length(attention_bias, keys.shape[2], 0)
     weights, factor = attention.Mask(conditions, attention_bias).softmax(scores, sink)
     return [attention.merge_heads(attention.blend(weights, factor, values)), keys, values]

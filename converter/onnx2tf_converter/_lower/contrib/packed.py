@@ -143,7 +143,6 @@ def GatherBlockQuantized(
     """Only the slices that are read are unpacked. An index out of range gives zeros."""
     _check_sizes(block_size=block_size)
     gather_axis, quantize_axis = data.axis(gather_axis), data.axis(quantize_axis)
-    refuse_features(quantize_axis=quantize_axis == gather_axis)
     numbers, bits, middle = _unsigned(data, bits, "data")
     shape = list(numbers.shape)
     shape[quantize_axis] = c.ceil_div(shape[quantize_axis], block_size)
@@ -152,18 +151,25 @@ def GatherBlockQuantized(
     count = numbers.shape[gather_axis]
     wrapped = c.wrap_negative(indices, count)
     rows = c.flatten(c.cast(c.clip(wrapped, 0, count - 1), c.I32))
-    blocks = c.arange(numbers.shape[quantize_axis]) / block_size
+    scale_rows = rows / block_size if quantize_axis == gather_axis else rows
+
+    def by_element(table: Tensor) -> Tensor:
+        """From the gathered parameters, which along another axis still have one entry for each block."""
+        if quantize_axis == gather_axis:
+            return table
+        return c.gather(table, c.arange(numbers.shape[quantize_axis]) / block_size, quantize_axis)
+
     levels = _gather_packed(numbers, bits, rows, gather_axis)
     if zero_points is None:
         levels -= middle
     else:
         zeros = _unsigned(zero_points, bits, "zero_points")[0][..., : shape[-1]]
         c.with_shape(c.constant(zeros), shape, "zero_points")
-        levels -= c.gather(_gather_packed(zeros, bits, rows, gather_axis), blocks, quantize_axis)
+        levels -= by_element(_gather_packed(zeros, bits, scale_rows, gather_axis))
     inside = c.reshape(
         c.cast((wrapped >= 0) & (wrapped < count), c.F32), [rows.size, *[1] * (data.rank - gather_axis - 1)]
     )
-    result = levels * c.gather(c.gather(scales, rows, gather_axis) * inside, blocks, quantize_axis)
+    result = levels * by_element(c.gather(scales, scale_rows, gather_axis) * inside)
     return c.reshape(result, [*numbers.shape[:gather_axis], *indices.shape, *numbers.shape[gather_axis + 1 :]])
 
 

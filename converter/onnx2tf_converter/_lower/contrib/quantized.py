@@ -209,6 +209,8 @@ def QGemm(
     transB: int = 0,
 ) -> Tensor:
     """`addend` is in the steps of the sums. Without `y_scale` the result is float."""
+    if (y_scale is None) != (y_zero is None):
+        raise InvalidModelError("it needs both of y_scale and y_zero_point, or neither")
     a, b = c.with_shape(a, [None, None], "A"), c.with_shape(b, [None, None], "B")
     left, right = (1, 0) if transA else (0, 1), (1, 0) if transB else (0, 1)
     step = alpha * c.reshape(a_scale, []) * c.flatten(b_scale)
