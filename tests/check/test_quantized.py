@@ -79,3 +79,32 @@ def test_int8_takes_index_arithmetic_and_divisors_near_zero():
     record = check_parity(model, tflite=file, inputs=g.feeds)
     assert record.outcome != "runtime_error"
     assert record.outputs[1].passed
+
+
+def padded_pool(g, x):
+    return g.MaxPool(g.Conv(x, normal(4, 4, 1, 1)), kernel_shape=[2, 2], pads=[1, 1, 1, 1])
+
+
+def padded_convolution(g, x):
+    return g.Conv(g.Pad(x, [0, 0, 3, 3, 0, 0, 3, 3], 0.0), normal(4, 1, 2, 2), group=4, auto_pad="SAME_LOWER")
+
+
+def distant_bound(g, x):
+    return g.Min(g.Mul(x, normal(8)), np.float32([[-1], [0], [1], [50], [60], [70]]), 80.0)
+
+
+@pytest.mark.parametrize("mode", ["int8", "int16"])
+@pytest.mark.parametrize("build", [padded_pool, padded_convolution, distant_bound])
+def test_corrected_biases_and_saturated_constants_are_no_faults(build, mode):
+    g = Graph()
+    model = g.model(build(g, g.input(normal(1, 4, 6, 8) + 1)))
+    assert_parity(model, inputs=g.feeds, convert_options={"quantize": mode, "calibration": [g.feeds]})
+
+
+def test_a_lost_bias_is_more_than_a_correction():
+    def layer(bias):
+        g = Graph()
+        return g.model(g.Conv(g.input(SAMPLES[0]["x0"]), normal(4, 4, 3, 3) / 6, bias))
+
+    file = convert(layer(np.float32([0, 1, 1, 1])), quantize="int8", calibration=SAMPLES).tflite
+    assert check_parity(layer(np.float32([0.1, 1, 1, 1])), tflite=file, inputs=SAMPLES).culprit == "conv0"

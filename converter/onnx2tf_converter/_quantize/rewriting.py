@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import onnx_ir as ir
@@ -13,6 +14,9 @@ from onnx2tf_converter._tflite.quantization import Quantization, quantization_of
 
 Form: TypeAlias = Callable[["Rewriter", ir.Node], None]
 """Writes one node of the float graph."""
+
+# With a larger ratio of scales, the 32-bit arithmetic of QUANTIZE overflows. Several steps saturate as one would.
+_MAX_GAIN = 2**14
 
 
 def _as_it_is(out: Rewriter, node: ir.Node) -> None:
@@ -69,8 +73,11 @@ class Rewriter:
         return self.requantize(self.counterpart(value), quantization)
 
     def requantize(self, made: ir.Value, quantization: Quantization) -> ir.Value:
-        if quantization_of(made) == quantization:
+        own = quantization_of(made)
+        if own == quantization:
             return made
+        if isinstance(own, Quantization) and own.scale > quantization.scale * _MAX_GAIN:
+            made = self.requantize(made, replace(quantization, scale=quantization.scale * _MAX_GAIN / 2))
         return self.shared((made, quantization), lambda: self.add("Quantize", [made], shape_of(made), quantization))
 
     def dequantize(self, made: ir.Value) -> ir.Value:

@@ -21,6 +21,8 @@ _PLAINLY = 10
 """An error this many times the bound needs no better estimate of the bound."""
 _FAR = 3
 """Steps: ten standard deviations of the rounding error."""
+_LEAST_LEVEL = 1 / 32
+"""The sample may be quieter than those that calibrated the file."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Dithering:
     subject: Subject
     traits: Traits
     frozen: Tensors
+    natural: Sample
+    """The piece's inputs in a whole run."""
 
     def exceeds(self, kind: Kind, found: bounds.Errors, dither: Array) -> bool:
         """``dither`` is the squared movement of the result."""
@@ -43,9 +47,9 @@ class Dithering:
     def confirmed(self, kind: Kind, feeds: Sequence[Sample], actual: Array, found: bounds.Errors) -> Array | None:
         """The errors, if they are still too large when the bound comes from several dithers and not from one."""
         found = replace(found, error=self._away_from_kinks(found.error, feeds, actual))
-        total = np.zeros_like(found.error)
+        total, level = np.zeros_like(found.error), self._level()
         for count in range(1, _MOST_DITHERS + 1):
-            total += np.square(self._moved(Form.DITHERED, Dither(count), feeds, actual))
+            total += np.square(self._moved(Form.DITHERED, Dither(count, level=level), feeds, actual))
             if count % _DITHERS:
                 continue
             if not self.exceeds(kind, found, total / count):
@@ -73,10 +77,20 @@ class Dithering:
         distance = np.abs(other.astype(np.float32, copy=False) - actual.astype(np.float32, copy=False))
         return distance if np.isfinite(distance.max()) else np.nan_to_num(distance, nan=0, posinf=0)
 
+    def _level(self) -> float:
+        """The root mean square of the piece's quantized inputs, as a share of their range."""
+        shares = [_LEAST_LEVEL]
+        for cut in self.piece.inputs:
+            grid, array = self.subject.file.grid(cut.tensor), self.natural[cut.value]
+            if grid is not None and array.size and array.dtype.kind == "f":
+                shares.append(float(np.sqrt(np.square(np.nan_to_num(grid.snapped(array)) / grid.reach).mean())))
+        return max(shares)
+
     def _away_from_kinks(self, error: Array, feeds: Sequence[Sample], actual: Array) -> Array:
         """At a kink or a step, a small dither says nothing of what rounding does. A large one shows what it can."""
         if self.traits.integer_kernels:  # The file may saturate or round inside the piece just where the model does.
             error = np.maximum(error - 1.5 * self._moved(Form.ROUNDED, Dither(), feeds, actual), 0)
+            error = np.where(self._moved(Form.UNSATURATED, Dither(), feeds, actual) > 0, 0, error)
         for seed in () if self.traits.is_linear else range(_DITHERS):
             up, down = (self._moved(Form.DITHERED, Dither(seed, steps), feeds, actual) for steps in (_FAR, -_FAR))
             reach = np.maximum(up, down)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+import pytest_onnx2tf._check.nodes.leeway as leeway
 from onnx2tf_converter._for_plugin import OperatorEntry, TensorEntry, serialize
 from pytest_onnx2tf._check.nodes.flow import Region
 from pytest_onnx2tf._check.nodes.grids import TYPES, Grid, real_weights
@@ -31,6 +32,8 @@ class Form(enum.Enum):
     """The twin with each weight a step up or down, which shows how far rounding the weights moves a result."""
     ROUNDED = enum.auto()
     """The twin with activations rounded and saturated as in the file."""
+    UNSATURATED = enum.auto()
+    """The twin with constants at the end of a range moved far beyond it, which shows the results that they decide."""
 
 
 class Dither(NamedTuple):
@@ -38,6 +41,8 @@ class Dither(NamedTuple):
 
     seed: int = 0
     steps: float = 1
+    level: float = 0
+    """The share of their range at which the inputs of integer layers lie. With it, their biases move too."""
 
 
 class Excerpt:
@@ -51,6 +56,9 @@ class Excerpt:
         self._buffers: dict[object, int] = {}
         self._subgraphs: list[Any] = [_empty_subgraph()]
         self._copied: dict[int, int] = {}
+        self._level = dither.level
+        self._bias_steps: dict[int, Array] = {}
+        self._saturable: set[int] = set()
 
     def add(self, region: Region[int], like: Mapping[int, Array]) -> None:
         """Its inputs and outputs follow those of earlier regions. ``like`` has its inputs and frozen values."""
@@ -61,8 +69,15 @@ class Excerpt:
             frozen = copier.declare(index, like[index].shape)
             main.tensors[frozen].buffer = self._store(np.ascontiguousarray(like[index]))
         for step in region.steps:
+            self._note_leeway(self.file.operators[step])
             copier.operator(self.file.operators[step])
         main.outputs += map(copier.tensor, region.outputs)
+
+    def _note_leeway(self, operator: Any) -> None:
+        if self.form is Form.UNSATURATED:
+            self._saturable.update(map(id, leeway.saturable(self.file, operator)))
+        elif self._level and (found := leeway.corrected_bias(self.file, operator, self._level)) is not None:
+            self._bias_steps[id(found[0])] = found[1]
 
     def to_bytes(self) -> bytes:
         model = schema.ModelT()
@@ -90,7 +105,10 @@ class Excerpt:
 
     def _widened(self, tensor: Any, neighbours: list[Any]) -> Array:
         weights, steps = real_weights(tensor, self.file.content, neighbours)
+        if id(tensor) in self._saturable and (grid := Grid.of(tensor)) is not None:
+            return leeway.unsaturated(weights, grid)
         if self._rng is not None:
+            steps = steps + self._bias_steps.get(id(tensor), 0)
             weights += signs(weights.shape, self._rng) * (self._steps * steps)
         return weights
 

@@ -61,6 +61,10 @@ class Grid:
     def high(self) -> float:
         return (np.iinfo(self.dtype).max - self.zero_point) * self.step
 
+    @property
+    def reach(self) -> float:
+        return max(-self.low, self.high)
+
     def real(self, integers: Array) -> Array:
         """Integers of the other signedness are taken to be shifted by half the range, as converters do."""
         same_width = integers.dtype.itemsize == self.dtype.itemsize

@@ -191,8 +191,13 @@ class Judge:
             return False
         return bounds.beyond_rounding(bounds.errors(second[None], actual[None], self.traits, None), self.traits) is None
 
+    def _clips_each_step(self) -> bool:
+        """Whether it has a recurrent layer with a clip."""
+        nodes = self._subject.model.nodes(self.piece.model)
+        return any(attribute.name == "clip" for node in nodes for attribute in node.attribute)
+
     def _compare_narrow(self, outcome: Outcome, expected: Array, actual: Array, found: bounds.Errors) -> None:
-        kind, dithering = outcome.kind, Dithering(self.piece, self._subject, self.traits, self._frozen)
+        kind, dithering = outcome.kind, Dithering(self.piece, self._subject, self.traits, self._frozen, self.natural)
         dither = np.square(dithering.movement(outcome.dithered, actual))
         if kind is Kind.PLAIN and bounds.drowned(found, dither):
             self._doubt = "its weights are rounded too coarsely to tell right from wrong"
@@ -206,6 +211,9 @@ class Judge:
                 return
         except CannotRun:
             self._doubt = f"the file raises an error on {kind.value}"
+            return
+        if self.traits.integer_kernels and self._clips_each_step():
+            self._doubt = "the file leaves its clip to the ranges of its steps, which hard values exceed"
             return
         worst = int(np.argmax(np.square(error).reshape(len(error), -1).sum(1)))
         self._suspect(kind, outcome.feeds[worst], np.asarray(expected[worst]), np.asarray(actual[worst]), error[worst])
