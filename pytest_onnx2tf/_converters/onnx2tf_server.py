@@ -6,8 +6,10 @@ Each line on standard input is a JSON object of arguments for `onnx2tf.convert`,
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import inspect
+import itertools
 import json
 import multiprocessing
 import os
@@ -73,6 +75,7 @@ def serve_onnxsim(script: Path, connection: Connection) -> None:
     """Until the other end closes."""
     os.dup2(2, 1)
     importlib.import_module("onnxsim")
+    gc.freeze()
     while True:
         folder, arguments = connection.recv()
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
@@ -130,12 +133,17 @@ def main() -> None:
     with open(os.dup(1), "w", encoding="utf-8") as replies:
         os.dup2(2, 1)
         request = None
-        while True:
+        for number in itertools.count():
             try:
                 reply = start() if request is None else convert(json.loads(request))
             except (Exception, SystemExit) as error:  # The boundary to a foreign converter.
                 reply = {"error": describe(error)}
             print(json.dumps(reply), file=replies, flush=True)
+            if number == 1:
+                # onnx2tf has now imported most of itself. It collects garbage twice for each model, and need not look
+                # through its modules each time.
+                gc.collect()
+                gc.freeze()
             request = requests.get()
 
 

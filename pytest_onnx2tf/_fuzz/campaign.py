@@ -122,17 +122,20 @@ def _results(
     steering = Steering(plan.source, plan.seed)
 
     def recorded(result: ExampleResult) -> ExampleResult:
-        steering.record(result.number, compared=result.cause.was_compared, failed=result.cause.kind != "pass")
         # A worker may have shrunk a known failure, not yet knowing it. One worker alone would not have.
-        return replace(result, cause=result.first_cause) if result.first_cause in seen else result
+        if result.first_cause in seen:
+            result = replace(result, cause=result.first_cause)
+        steering.record(result.number, result.cause)
+        return result
 
     if workers == 1:
-        yield from (recorded(run_example(plan, number, steering.choose(number), seen)) for number in numbers)
+        for number in numbers:
+            yield recorded(run_example(plan, number, steering.choose(number), seen, steering.causes))
         return
     pending: deque[futures.Future[ExampleResult]] = deque()
     with process_pool(workers) as submit:
         for number in numbers:
-            pending.append(submit(run_example, plan, number, steering.choose(number), frozenset(seen)))
+            pending.append(submit(run_example, plan, number, steering.choose(number), frozenset(seen), steering.causes))
             # Go on once a worker is about to be free, and steering has the results that it needs.
             while pending:
                 running = [future for future in pending if not future.done()]

@@ -58,8 +58,10 @@ class ExampleResult:
     reproducer: Reproducer | None = None
 
 
-def run_example(plan: Plan, number: int, recipe: Any, seen: Collection[Cause] = ()) -> ExampleResult:
-    """`seen` holds the causes that have a reproducer already."""
+def run_example(
+    plan: Plan, number: int, recipe: Any, seen: Collection[Cause], known: Collection[Cause]
+) -> ExampleResult:
+    """`seen` holds the causes that have a reproducer already. Those that are `known` are the same in every run."""
     rng, drawn = random.Random(f"{plan.seed}/{number}/options"), plan.source.draw(recipe)
     keywords = {**plan.keywords, "io_layout": rng.choice(plan.layouts)}
     options = draw_options(keywords["converter"], rng) if plan.varies_options else {}
@@ -68,7 +70,7 @@ def run_example(plan: Plan, number: int, recipe: Any, seen: Collection[Cause] = 
     reproducer = None
     if plan.is_failure(cause) and cause not in seen:
         shrinker = Shrinker(drawn, trial, record)
-        shrinker.cut_nodes()
+        shrinker.cut_nodes(known)
         cause = shrinker.cause()
         if cause not in seen:
             shrinker.drop_extras()

@@ -9,7 +9,6 @@ from typing import Any
 from pytest_onnx2tf._candidate.candidate import Candidate
 from pytest_onnx2tf._candidate.interface import Binding, InterfaceMismatch
 from pytest_onnx2tf._candidate.naming import pair
-from pytest_onnx2tf._check.conversion import converted
 from pytest_onnx2tf._converters.bundled import Bundled, BundledOptimizer
 from pytest_onnx2tf._converters.command import Command
 from pytest_onnx2tf._converters.function import Function
@@ -20,7 +19,6 @@ from pytest_onnx2tf._options.layout import AS_IN_ONNX, layout_name
 from pytest_onnx2tf._options.options import Options
 from pytest_onnx2tf._record.record import Record
 from pytest_onnx2tf._source.model import Model
-from pytest_onnx2tf._worker.client import TaskFailed, Worker
 from pytest_onnx2tf._worker.functions import ImportedFunction
 
 SCRIPT_NAME = "reproduce.py"
@@ -37,7 +35,7 @@ def standalone_files(trial: Trial, record: Record) -> dict[str, bytes]:
         "xnnpack": options.runtime != "builtin",
     }
     files = {}
-    candidate = _candidate(model, options) if record.facts else None
+    candidate = next(iter(trial.conversions.values()), None) if record.facts else None
     if candidate and isinstance(candidate.artifact.data, bytes) and candidate.artifact.kind in ("tflite", "onnx"):
         finding["file"] = f"converted.{candidate.artifact.kind}"
         finding |= _ports(model, candidate, options, trial, record)
@@ -45,14 +43,6 @@ def standalone_files(trial: Trial, record: Record) -> dict[str, bytes]:
     # Names and messages reach the script only as literals.
     data = f"FINDING: dict[str, Any] = {pprint.pformat(finding, width=110, sort_dicts=False)}"
     return files | {SCRIPT_NAME: _TEMPLATE.read_text(encoding="utf-8").replace(_PLACEHOLDER, data).encode()}
-
-
-def _candidate(model: Model, options: Options) -> Candidate | None:
-    try:
-        with Worker(options.timeout) as worker:
-            return converted(worker, options.converter, model, options)
-    except TaskFailed:
-        return None
 
 
 def _how_to_convert(trial: Trial, options: Options) -> dict[str, Any] | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,7 @@ from pytest_onnx2tf._worker.client import TaskFailed, Worker
 # A hang takes the whole timeout each time that it is tried.
 _MAX_TRIALS, _MAX_TRIALS_OF_A_HANG = 80, 6
 _MOST_NODES_TO_GENERALISE = 3
+_MOST_SUSPECTS = 2
 _NEGATABLE = ("float32", "float16", "float64", "int32", "int64")
 
 
@@ -36,9 +38,11 @@ class Shrinker:
         self._tried: set[tuple[int, ...]] = set()
         self._trials_left = _MAX_TRIALS_OF_A_HANG if "timed out" in record.message else _MAX_TRIALS
 
-    def cut_nodes(self) -> None:
-        """Go on until no single node can be left out."""
-        self._keep(self._behind_a_wrong_output())
+    def cut_nodes(self, known: Collection[Cause] = ()) -> None:
+        """Go on until no single node can be left out. A fault that is `known` is likely to have come again."""
+        behind = self._behind_a_wrong_output()
+        if not any(self._keep((index,)) for index in self._suspects(behind, known)[:_MOST_SUSPECTS]):
+            self._keep(behind)
         while any(self._keep(kept) for kept in _subsets(self._kept)):
             pass
 
@@ -51,6 +55,7 @@ class Shrinker:
 
     def make_smaller(self, source: Source, recipe: Any) -> None:
         """Fix open sizes and make sizes smaller, as long as the same operators come of it."""
+        tried = set()
         for simpler in source.simpler(recipe):
             drawn = source.draw(simpler)
             if len(drawn) <= max(self._kept) or drawn.case(self._kept).operators != self.trial.case.operators:
@@ -58,8 +63,11 @@ class Shrinker:
             second_sample = None if self.trial.second_sample is None else drawn.second_sample()
             values = _all_values(replace(self.trial, case=drawn.case(), second_sample=second_sample))
             trial = self._part(drawn, self._kept, values)
-            if _size(trial.case) < _size(self.trial.case) and self._adopt(trial):
+            size = _size(trial.case)
+            if size < _size(self.trial.case) and size not in tried and self._adopt(trial):
                 self._drawn, self._values = drawn, values
+                return
+            tried.add(size)
 
     def cause(self) -> Cause:
         """A node whose place any other can take says nothing about the fault, so it is not named."""
@@ -71,6 +79,16 @@ class Shrinker:
                 if named > 1 and self._failure(_with_stand_ins(without, self.trial)) is not None:
                     operators[index] = ANY_NODE
         return found.located(operators)
+
+    def _suspects(self, among: tuple[int, ...], known: Collection[Cause]) -> list[int]:
+        """The nodes that the error names, then those of an operator that it names or that has failed like this."""
+        nodes, message = self.trial.case.model.graph.node, self.record.message
+        words, letters = set(re.findall(r"[\w/.]+", message)), message.lower().replace("_", "")
+        kind = Cause.of(self.record).kind
+        faulty = {cause.operators[0] for cause in known if cause.kind == kind and len(cause.operators) == 1}
+        named = [index for index in among if words & {nodes[index].name, *nodes[index].output}]
+        mentioned = [index for index in among if nodes[index].op_type.lower() in letters]
+        return list(dict.fromkeys([*named, *mentioned, *(i for i in among if nodes[i].op_type in faulty)]))
 
     def _behind_a_wrong_output(self) -> tuple[int, ...]:
         graph = Graph(self.trial.case.model)

@@ -19,7 +19,7 @@ from pytest_onnx2tf.strategies._space import Space
 Pair = tuple[str, str]
 """An operator, and one that reads its result."""
 
-_SMALLER_SIDES = (300, 32, 8, 4, 3)
+_SMALLER_SIDES = (3, 4, 8, 32, 300)
 
 
 class Drawn(Protocol):
@@ -48,7 +48,7 @@ class Source(Protocol):
     def draw(self, recipe: Any) -> Drawn: ...
 
     def simpler(self, recipe: Any) -> Iterator[Any]:
-        """Recipes that may give the same nodes at smaller or fixed sizes, each simpler than the one before."""
+        """Recipes that may give the same nodes at smaller or fixed sizes, the simplest first."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,9 @@ class Generated:
         return _grow(self.space, recipe)
 
     def simpler(self, recipe: Recipe) -> Iterator[Recipe]:
-        if recipe.symbolic:
-            yield replace(recipe, symbolic=False)
-        yield from (replace(recipe, max_side=side) for side in _SMALLER_SIDES if side < recipe.max_side)
+        for side in (*(side for side in _SMALLER_SIDES if side < recipe.max_side), recipe.max_side):
+            for symbolic in sorted({False, recipe.symbolic}):
+                yield replace(recipe, max_side=side, symbolic=symbolic)
 
 
 # Steering has just grown the graph that is checked next.

@@ -14,6 +14,7 @@ from typing import Any
 
 import onnx
 
+from pytest_onnx2tf._fuzz.cause import Cause
 from pytest_onnx2tf._fuzz.sources import Pair, Source
 
 Feature = tuple[str, ...]
@@ -52,8 +53,7 @@ def _own_features(node: onnx.NodeProto) -> Iterator[Feature]:
 @dataclass(frozen=True)
 class _Outcome:
     features: frozenset[Feature]
-    compared: bool
-    failed: bool
+    cause: Cause
 
 
 class Steering:
@@ -68,6 +68,8 @@ class Steering:
         self._outcomes: dict[int, _Outcome] = {}
         self._learnt = 0
         """The examples before this one have had their effect."""
+        self.causes: frozenset[Cause] = frozenset()
+        """Of those examples."""
 
     @staticmethod
     def results_needed(number: int) -> int:
@@ -90,18 +92,19 @@ class Steering:
             self._counts[feature] += 1
         return recipe
 
-    def record(self, number: int, *, compared: bool, failed: bool) -> None:
-        self._outcomes[number] = _Outcome(self._features.pop(number), compared, failed)
+    def record(self, number: int, cause: Cause) -> None:
+        self._outcomes[number] = _Outcome(self._features.pop(number), cause)
 
     def _learn(self, outcome: _Outcome) -> None:
         operators = [feature[0] for feature in outcome.features if len(feature) == 1]
         self._tried.update(operators)
-        if outcome.compared:
+        self.causes |= {outcome.cause}
+        if outcome.cause.was_compared:
             self._compared.update(operators)
         else:
             for feature in outcome.features:
                 self._counts[feature] -= 1 - _WORTH_OF_A_TRY
-        scale = self._scale * (_AFTER_A_FAILURE if outcome.failed else _AFTER_A_PASS)
+        scale = self._scale * (_AFTER_A_PASS if outcome.cause.kind == "pass" else _AFTER_A_FAILURE)
         self._scale = min(max(scale, _SMALLEST_SCALE), 1.0)
 
     def _novelty(self, nodes: Sequence[onnx.NodeProto]) -> float:

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import pytest_onnx2tf
 from onnx2tf_fixtures import Case
+from pytest_onnx2tf._candidate.candidate import Candidate
 from pytest_onnx2tf._errors import UsageError
 from pytest_onnx2tf._fuzz.cause import SILENT, WRONG_VALUES, Cause
 from pytest_onnx2tf._fuzz.manifest import CALIBRATED
+from pytest_onnx2tf._gate.parity import run_check
 from pytest_onnx2tf._record.record import Record
 from pytest_onnx2tf._source.model import Sample
 
@@ -23,6 +24,8 @@ class Trial:
     second_sample: Sample | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """Those that the campaign drew for the converter."""
+    conversions: dict[str, Candidate] = field(default_factory=dict, init=False, compare=False)
+    """After the check, what the converter made of the graph, if anything."""
 
     @property
     def samples(self) -> list[Sample]:
@@ -41,7 +44,7 @@ class Trial:
     def check(self) -> Record | None:
         """None if the drawn options do not suit the graph, as calibration does not suit an input that holds NaN."""
         try:
-            return pytest_onnx2tf.check_parity(self.case.model, **self.all_keywords)
+            return run_check(self.case.model, self.all_keywords, self.conversions)
         except UsageError:
             if self.options:
                 return None

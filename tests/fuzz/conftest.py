@@ -28,6 +28,11 @@ def several(model):
             raise ConversionError("Erf is not supported", node=node.name, op_type="Erf")
     return wrong_tanh(model)
 
+def counted(model):
+    with open("nodes.txt", "a") as log:
+        print(len(model.graph.node), file=log)
+    return several(model)
+
 def lists_all(model):
     if missing := sorted({node.op_type for node in model.graph.node} & {"Neg", "Erf"}):
         raise NotImplementedError(", ".join(missing))

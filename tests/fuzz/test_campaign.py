@@ -41,6 +41,15 @@ def test_a_campaign_goes_on_groups_by_cause_and_shrinks(fuzz, project, capsys):
     assert "onnxruntime" in json.loads((folder / "onnx2tf-finding.json").read_text())["versions"]
 
 
+def test_an_error_that_names_its_node_is_shrunk_in_a_few_conversions(fuzz, project):
+    large = ("--operators", "Neg,Abs,Add,Transpose", "--dtypes", "float32", "--static")
+    _, report = fuzz("--converter", "faulty:counted", "--seed", "1", "--examples", "1", *large)
+    first, *shrinking = map(int, (project.path / "nodes.txt").read_text().split())
+    assert [finding["operators"] for finding in report["findings"]] == [["Neg"]]
+    assert first > 2
+    assert shrinking in ([1], [1, 1])
+
+
 def test_two_faults_in_one_message_are_not_a_third(fuzz):
     _, report = fuzz("--converter", "faulty:lists_all", "--seed", "1", *SMALL)
     assert sorted(finding["operators"] for finding in report["findings"]) == [["Erf"], ["Neg"]]
@@ -159,7 +168,7 @@ def test_steering_compares_more_pairs_than_chance_does():
     steering, rng, steered, by_chance = Steering(source, 0), random.Random(0), set(), set()
     for number in range(150):
         steered |= pairs_of(source.nodes(steering.choose(number)))
-        steering.record(number, compared=True, failed=False)
+        steering.record(number, Cause("pass", ""))
         by_chance |= pairs_of(source.nodes(source.recipe(rng)))
     assert len(steered) > 1.15 * len(by_chance)
 
@@ -171,7 +180,7 @@ def test_graphs_get_smaller_while_most_of_them_fail():
         steering, total = Steering(source, 0), 0
         for number in range(40):
             total += len(source.nodes(steering.choose(number)))
-            steering.record(number, compared=not failed, failed=failed)
+            steering.record(number, Cause("runtime_error" if failed else "pass", ""))
         return total
 
     assert nodes_drawn(failed=True) < nodes_drawn(failed=False) / 2

@@ -26,7 +26,7 @@ _TARGET_INPUTS = {"Reshape": 1, "Expand": 1, "Resize": 3}
 # A node with more weights than this, such as a vocabulary's table, is seldom drawn: its piece takes seconds.
 _MANY_WEIGHTS, _ODDS_OF_MANY_WEIGHTS = 3_000_000, 0.05
 _ATTEMPTS = 30
-_SMALLER_SIDES = (4, 2)
+_SMALLER_SIDES = (2, 4)
 
 
 @dataclass(frozen=True)
