@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +24,7 @@ from pytest_onnx2tf.strategies._tensor import DrawnTensor, Symbolic
 
 # Before version 4, every initializer must also be an input.
 _OLDEST_IR_VERSION = 4
+_UNUSED_ONE_IN = 4
 _TYPED_ONE_IN, _LARGEST_TYPED = 8, 256
 
 
@@ -33,11 +34,10 @@ def element_type(dtype: str) -> int:
 
 
 def export(nodes: Sequence[Node], opset: int, left_out: Sequence[Node] = ()) -> Case:
-    produced = [output for node in nodes for output in node.outputs]
-    read = {tensor for node in nodes for tensor in node.reads()}
+    read, read_before = ({tensor for node in some for tensor in node.reads()} for some in (nodes, left_out))
     inputs, constants = _sources(nodes, left_out)
     # Some intermediates are outputs too. Ordering by seed keeps the outputs out of graph order and of name order.
-    outputs = [tensor for tensor in produced if tensor not in read or tensor.exposed]
+    outputs = [tensor for node in nodes for tensor in _outputs(node, read, read_before)]
     outputs.sort(key=lambda tensor: tensor.seed)
 
     model = onnx.ModelProto(ir_version=_ir_version(opset), producer_name="pytest-onnx2tf")
@@ -47,6 +47,13 @@ def export(nodes: Sequence[Node], opset: int, left_out: Sequence[Node] = ()) -> 
     _write_graph(model.graph, "fuzzed", Body(inputs, list(nodes), outputs), _symbol_names(inputs))
     model.graph.initializer.extend(map(_stored, constants))
     return Case(model, {tensor.name: tensor.data() for tensor in inputs})
+
+
+def _outputs(node: Node, read: Collection[DrawnTensor], read_before: Collection[DrawnTensor]) -> list[DrawnTensor]:
+    """The results that the graph gives. Of several, a model may need only some, as only the indices of a TopK."""
+    given = [tensor for tensor in node.outputs if tensor not in read or tensor.exposed]
+    needed = [tensor for tensor in given if tensor.seed % _UNUSED_ONE_IN != 1 or tensor in read_before]
+    return needed if needed or len(given) < len(node.outputs) else given[-1:]
 
 
 def second_sample(nodes: Sequence[Node], space: Space) -> Sample | None:

@@ -28,10 +28,13 @@ _RANKING = "ArgMax ArgMin TopK Hardmax"
 _NORMS = "LayerNormalization InstanceNormalization RMSNormalization GroupNormalization LpNormalization ReduceL2"
 _INTEGRAL = "Add Sub Mul Div Div Mod Mod Cast Cast Abs Neg Max Min Clip Where Gather Concat CumSum MatMul BitwiseAnd"
 _WINDOWS = "Conv Conv Conv Conv ConvTranspose MaxPool MaxPool AveragePool AveragePool"
+_LAYERS = "Conv Conv ConvTranspose MatMul Gemm"
+_PICKING = "Where Where Where Trilu Gather GatherElements ScatterND ScatterElements Pad Expand"
 _ALONG_AN_AXIS = (
     "Gather Gather GatherElements GatherND ScatterND ScatterElements Slice Slice Split Split Concat Pad Tile Transpose "
     "Reshape MatMul MatMul Gemm Softmax LogSoftmax CumSum ReduceMean ReduceSum ReduceMax GlobalAveragePool Resize "
-    "ArgMax ArgMax ArgMin TopK Add Mul PRelu BatchNormalization LayerNormalization InstanceNormalization Range LSTM GRU"
+    "ArgMax ArgMax ArgMin TopK Add Mul PRelu BatchNormalization LayerNormalization InstanceNormalization Range "
+    "LSTM GRU NonMaxSuppression"
 )
 _RICH_IN_ATTRIBUTES = (
     "Resize Resize Resize Resize Resize Resize ConvTranspose ConvTranspose AveragePool AveragePool MaxPool LpPool Pad "
@@ -100,6 +103,11 @@ def _emptied(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return g.op(op_type, x, out=out, repeats=list(resized((1,) * x.rank, axis, 0)))
 
 
+def _ordinary(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    """The hard values are for the other operands."""
+    return g.input(x.shape, x.dtype, (-2, 2))
+
+
 def _at_times_convolved(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     """The operator then meets a tensor that the converter holds channels-last."""
     return convolution.conv(g, x) if x.rank in (3, 4) and g.allows("Conv") and g.chance(0.15) else x
@@ -140,8 +148,23 @@ EXTREMES = (
         "ties", f"{_STEPS} {_COMPARING} {_RANKING} {_RANKING} Mod Pow", 4, _reals((-3, 3), (-1, 1), fill=Fill.GRID)
     ),
     Extreme("large integers", f"{_INTEGRAL} {_COMPARING} ReduceMax ReduceSum ArgMax TopK", 4.5, _large_integers()),
-    Extreme("whole bytes", f"{_INTEGRAL} Pad Relu DequantizeLinear", 0.7, [HardValues(n, LIMITS[n]) for n in BYTE]),
-    Extreme("not finite", "IsNaN IsInf IsInf", 0.4, _reals((-2, 2), fill=Fill.NON_FINITE)),
+    Extreme(
+        "whole bytes",
+        f"{_INTEGRAL} Pad Relu DequantizeLinear MaxPool ReduceMax",
+        0.9,
+        [HardValues(n, LIMITS[n]) for n in BYTE],
+    ),
+    Extreme("pixels", "Cast Cast QuantizeLinear", 0.4, _reals((0, 255), (-128, 127))),
+    Extreme("far from zero", "LayerNormalization InstanceNormalization", 0.6, _reals((300, 310))),
+    Extreme("scaled weights", _LAYERS, 1.2, _reals((-1e5, 1e5), (-1e-5, 1e-5), (-1e-9, 1e-9))),
+    Extreme(
+        "regular constants",
+        f"{_LAYERS} Add Mul Mul Max Where Concat",
+        2,
+        _reals((-2, 2), fill=Fill.PRUNED) + _reals((-2, 2), fill=Fill.REPEATED),
+        lead=_ordinary,
+    ),
+    Extreme("not finite", f"IsNaN IsInf IsInf {_PICKING} {_COMPARING}", 2, _reals((-2, 2), fill=Fill.NON_FINITE)),
     Extreme("empty input", _ON_NOTHING, 1.5, _ORDINARY, _empty, empty=True),
     Extreme("emptied", _ON_NOTHING, 2, _ORDINARY, lead=_emptied, empty=True),
 )

@@ -59,7 +59,8 @@ class Body:
 
 
 def _filled(shape: Iterable[int], values: HardValues) -> DrawnTensor:
-    return DrawnTensor(tuple(shape), values.dtype, values.bounds, spread=values.fill is not Fill.GRID, fill=values.fill)
+    spread = values.fill not in (Fill.GRID, Fill.PRUNED, Fill.REPEATED)
+    return DrawnTensor(tuple(shape), values.dtype, values.bounds, spread=spread, fill=values.fill)
 
 
 class Sketch(Choices):
@@ -117,7 +118,9 @@ class Sketch(Choices):
         return make(sizes, dtype, bounds)
 
     def weights(self, shape: Iterable[int], dtype: str, fan_in: int, run_time: float = 0.05) -> DrawnTensor:
-        """Scaled so that a sum of `fan_in` products is about as large as its inputs."""
+        """Scaled so that a sum of `fan_in` products is about as large as its inputs, unless values are hard."""
+        if self.hard and self.hard.dtype == dtype:
+            return self.operand(shape, dtype, None, run_time)
         limit = math.sqrt(3 / max(fan_in, 1))
         return self.operand(shape, dtype, (-limit, limit), run_time)
 

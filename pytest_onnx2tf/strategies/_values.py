@@ -27,6 +27,10 @@ class Fill(enum.Enum):
     """On halves or quarters, so that there are zeros, ties, and values exactly on a threshold."""
     NON_FINITE = enum.auto()
     """Evenly, but with NaN and both infinities among them."""
+    PRUNED = enum.auto()
+    """Mostly zeros, with whole rows of them."""
+    REPEATED = enum.auto()
+    """One value throughout, or everywhere but in one place."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,12 @@ def reals(rng: np.random.Generator, shape: tuple[int, ...], bounds: Bounds, fill
         steps = rng.choice([2, 4])
         # Adding zero turns -0.0 into 0.0: the spec does not say which of the two is the larger.
         values = np.round(values * steps) / steps + 0.0
+    if fill is Fill.PRUNED:
+        rows = rng.random((*shape[:1], *[1] * (len(shape) - 1))) < 0.7
+        values = np.where(rows & (rng.random(shape) < 0.5), values, 0)
+    if fill is Fill.REPEATED:
+        is_odd = np.arange(values.size).reshape(shape) == rng.choice([-1, values.size - 1, values.size // 2])
+        values = np.where(is_odd, values, rng.choice([0, 1, 1, high / 4]))
     values = np.asarray(np.clip(values, low, high))
     if fill is Fill.NON_FINITE:
         return np.where(rng.random(shape) < 0.5, values, rng.choice([np.nan, np.inf, -np.inf], shape))

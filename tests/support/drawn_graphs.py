@@ -9,8 +9,9 @@ from pytest_onnx2tf._source.references import ONNXRUNTIME
 from pytest_onnx2tf.strategies._graphs import make_space
 from pytest_onnx2tf.strategies._recipe import Grown, Recipe, grow
 from pytest_onnx2tf.strategies._sketch import Sketch
+from pytest_onnx2tf.strategies._values import Fill
 
-DATA_DEPENDENT = ("NonZero", "NonMaxSuppression")
+DATA_DEPENDENT = ("NonZero", "NonMaxSuppression", "Unique")
 # The bounds of masked scores say -100, which to a softmax is as good as any lower fill.
 MASKED = -100
 
@@ -48,6 +49,8 @@ def assert_as_foretold(grown, kept=None):
             assert value.dtype == tensor.dtype, case
             assert value.shape == tensor.shape or node.op_type in DATA_DEPENDENT, case
             numbers = value.astype(float)
+            if any(x.fill is Fill.NON_FINITE for x in node.reads()):
+                numbers = numbers[np.isfinite(numbers)]
             if node.op_type in ("Add", "Mul", "Where"):
                 numbers = np.maximum(numbers, min(low, MASKED))
             assert kept is not None or np.all((low - slack <= numbers) & (numbers <= high + slack)), case

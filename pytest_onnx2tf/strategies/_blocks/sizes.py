@@ -39,6 +39,19 @@ def view(b: Writer, x: DrawnTensor) -> DrawnTensor:
     return g.op("Reshape", x, target, out=x.moved([batch, channels, product([height, width])]))
 
 
+def view_by_scalars(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """`x.view(n, c, -1)` with the sizes picked one by one, and perhaps in another order."""
+    g, axes = b.g, b.g.choose([0], [0, 1], [1, 0], [0, x.rank - 1])
+    whole, leading = _computed(g, "Shape", x, value=list(x.shape)), [x.shape[axis] for axis in axes]
+    sizes = []
+    for axis in axes:
+        size = _computed(g, "Gather", whole, g.literal(g.written(axis, x.rank)), value=x.shape[axis], axis=0)
+        sizes.append(g.op("Unsqueeze", size, out=DrawnTensor.of_sizes([x.shape[axis]]), final=True, axes=[0]))
+    target = _computed(g, "Concat", *sizes, g.literal([-1]), value=[*leading, -1], axis=0)
+    rest = product([size for axis, size in enumerate(x.shape) if axis not in axes])
+    return g.op("Reshape", x, target, out=x.moved([*leading, derived(rest, *x.shape)]))
+
+
 def interpolate(b: Writer, x: DrawnTensor) -> DrawnTensor:
     """To the size of another tensor."""
     g = b.g
@@ -58,6 +71,7 @@ def scale_by_size(b: Writer, x: DrawnTensor) -> DrawnTensor:
 BLOCKS = [
     Block(chunk, weight=0.6),
     Block(view, (4,), 0.3),
+    Block(view_by_scalars, (4, 4, 3), 0.6),
     Block(interpolate, (4,), 0.4),
     Block(scale_by_size, weight=0.4),
 ]

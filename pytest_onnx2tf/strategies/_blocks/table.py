@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from pytest_onnx2tf.strategies._blocks import (
     activations,
+    idioms,
     layers,
     norms,
     quantized,
@@ -31,6 +32,7 @@ BLOCKS: tuple[Block, ...] = (
     *sizes.BLOCKS,
     *quantized.BLOCKS,
     *rewrites.BLOCKS,
+    *idioms.BLOCKS,
 )
 _CUMULATIVE_WEIGHTS = list(itertools.accumulate(block.weight for block in BLOCKS))
 _MISS_WEIGHTS = {

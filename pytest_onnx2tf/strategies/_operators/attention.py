@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._tensor import DrawnTensor, around_zero, is_static, require
+from pytest_onnx2tf.strategies._tensor import DrawnTensor, around_zero, is_static, require, resized
 
 
 def _heads(g: Sketch, x: DrawnTensor) -> tuple[int, int, int]:
@@ -16,10 +16,11 @@ def _heads(g: Sketch, x: DrawnTensor) -> tuple[int, int, int]:
     return heads, x.shape[1], x.shape[2] // heads
 
 
-def _mask(g: Sketch, x: DrawnTensor, queries: int, keys: int) -> DrawnTensor:
+def _mask(g: Sketch, x: DrawnTensor, heads: int, queries: int, keys: int) -> DrawnTensor:
     """A bias, or booleans that say which keys take part. The first always does, so that no row is masked whole."""
     if g.chance(0.6) or not is_static(queries, keys):
-        return g.operand([queries, keys], x.dtype, run_time=0.5)
+        leading = g.choose((), (), (x.shape[0], 1), (1, heads), (x.shape[0], heads))
+        return g.operand([*leading, queries, keys], x.dtype, run_time=0.5)
     return g.literal([[key == 0 or g.chance(0.5) for key in range(keys)] for _ in range(queries)], "bool", run_time=0.5)
 
 
@@ -35,19 +36,25 @@ def attention(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
     key = g.operand(laid_out(shared, keys, size), x.dtype, run_time=0.8)
     value = g.operand(laid_out(shared, keys, value_size), x.dtype, run_time=0.8)
-    return g.op(
+    outs, past, caches = [x.computed(laid_out(heads, length, value_size), (-2, 2))], 0, []
+    if not causal and is_static(keys) and g.chance(0.3):
+        past = g.side(1)
+        caches = [g.input((x.shape[0], shared, past, width), x.dtype) for width in (size, value_size)]
+        outs += [cache.computed(resized(cache.shape, 2, past + keys), cache.bounds) for cache in caches]
+    return g.ops(
         "Attention",
         x,
         key,
         value,
-        _mask(g, x, length, keys) if g.chance(0.5) else None,
-        out=x.computed(laid_out(heads, length, value_size), value.bounds),
+        _mask(g, x, heads, length, past + keys if past else keys) if g.chance(0.5) else None,
+        *caches,
+        outs=outs,
         is_causal=causal,
         scale=g.maybe(0.25, 1.0),
         softcap=g.maybe(0.0, 2.0),
         q_num_heads=heads if x.rank == 3 else None,
         kv_num_heads=shared if x.rank == 3 else None,
-    )
+    )[0]
 
 
 def rotary_embedding(g: Sketch, x: DrawnTensor) -> DrawnTensor:

@@ -123,6 +123,11 @@ def power(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     if g.chance(0.15):
         x, base = g.within(x, -4, 4), g.literal(g.choose(2.0, 10.0, 0.5), x.dtype)
         return g.op("Pow", base, x, out=x.computed(x.shape, corners(math.pow, base, x)))
+    if g.chance(0.15):
+        # A negative base, under whole exponents that may differ along the last axis.
+        x, count = g.within(x, -4, -0.25), x.shape[-1] if x.rank and is_static(x.shape[-1]) and g.chance(0.5) else 1
+        exponents = g.literal([g.choose(-3, -2, -1, 2, 3) for _ in range(count)], x.dtype, run_time=0.3)
+        return g.op("Pow", x, exponents, out=x.computed(joint_shape(x, exponents), around_zero(64)))
     x = g.within(x, 0.25, 8)
     exponent = g.literal(g.choose(0.5, -1.0, -0.5, -2.0, 1.5, 2.5), x.dtype) if g.chance(0.4) else fresh_partner(g, x)
     return g.op("Pow", x, exponent, out=x.computed(joint_shape(x, exponent), corners(math.pow, x, exponent)))

@@ -63,7 +63,7 @@ def if_(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 def loop(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(g.depth < _MAX_DEPTH and g.opset >= 11)
     collects = g.chance(0.5)
-    trips = g.count(g.between(1 if collects else 0, 3), rarely=(5, 9))
+    trips = g.count(g.between(1 if collects else 0, 3), rarely=(5, 9, 17, 40))
     iteration, going, state = _scalar("int64", trips), _scalar("bool", 1), _varying(x)
     stops_early = trips > 1 and g.chance(0.3) and g.allows("Less")
     with g.body(iteration, going, state) as body:

@@ -11,6 +11,7 @@ from typing import Any
 from pytest_onnx2tf.strategies._operators.entry import FEATURE_MAPS, OperatorGenerator
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import (
+    BYTE,
     FLOAT,
     DrawnShape,
     DrawnTensor,
@@ -109,7 +110,7 @@ def grouping(g: Sketch, channels: int) -> tuple[int, int]:
     groups = g.choose(1, 1, 1, channels, g.one_of(between))
     if groups == 1:
         return 1, g.count(min(channels, 8), g.side(1), rarely=(9, 12, 16, 17, 33, 65, 130))
-    return groups, g.choose(1, 1, 1, 2, 2, 3, 4)
+    return groups, g.count(1, 1, 1, 2, 2, 3, 4, rarely=(5, 8), odds=0.08)
 
 
 def weighted(
@@ -181,9 +182,9 @@ def pool(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     if ceil_mode or max(frame.dilations) > 1:
         pin(*sides)
     shape, attributes = (*x.shape[:2], *output), frame.attributes(ceil_mode=ceil_mode)
-    if op_type == "MaxPool" and g.opset >= 8 and x.exact and x.spread and x.dtype == "float32" and g.chance(0.1):
+    if op_type == "MaxPool" and g.opset >= 8 and x.exact and x.spread and x.dtype == "float32" and g.chance(0.2):
         indices = DrawnTensor(shape, "int64", (0, x.size - 1))
-        return g.ops(op_type, x, outs=[x.moved(shape), indices], **attributes)[0]
+        return g.ops(op_type, x, outs=[x.moved(shape), indices], storage_order=g.maybe(0, 1), **attributes)[0]
     if op_type == "MaxPool":
         return g.op(op_type, x, out=x.moved(shape), **attributes)
     if op_type == "LpPool":
@@ -204,6 +205,7 @@ OPERATORS = [
     OperatorGenerator("Conv", conv, FLOAT, FEATURE_MAPS, 40),
     OperatorGenerator("ConvTranspose", conv_transpose, FLOAT, FEATURE_MAPS, 5),
     OperatorGenerator("MaxPool", partial(pool, "MaxPool"), FLOAT, FEATURE_MAPS, 9),
+    OperatorGenerator("MaxPool", partial(pool, "MaxPool"), BYTE, (4,), 2),
     OperatorGenerator("AveragePool", partial(pool, "AveragePool"), FLOAT, FEATURE_MAPS, 8),
     OperatorGenerator("LpPool", partial(pool, "LpPool"), FLOAT, FEATURE_MAPS, 0.6),
     OperatorGenerator("GlobalAveragePool", partial(global_pool, "GlobalAveragePool"), FLOAT, FEATURE_MAPS, 2),

@@ -45,8 +45,10 @@ def gather(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     size = x.shape[axis]
     if is_static(size) and size <= 8 and g.chance(0.25):
         indices = g.literal(_regular_indices(g, size))
+    elif g.chance(0.08):
+        indices = _indices(g, [g.long_side(300)], size)
     else:
-        indices = _indices(g, [min(g.side(1), 4) for _ in range(g.choose(0, 1, 1, 1, 2))], size)
+        indices = _indices(g, [min(g.side(1), 4) for _ in range(g.choose(0, 0, 1, 1, 1, 1, 2, 2, 3))], size)
     written = None if axis == 0 and g.chance(0.5) else g.written(axis, x.rank)
     return g.op("Gather", x, indices, out=x.moved(resized(x.shape, axis, *indices.shape)), axis=written)
 
@@ -121,9 +123,11 @@ def scatter_elements(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 def one_hot(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(x.bounds[0] >= 0 or g.opset >= 11)
     depth, axis = g.count(g.side(), rarely=(10, 100, 300)), g.between(0, x.rank)
-    out = DrawnTensor((*x.shape[:axis], depth, *x.shape[axis:]), "float32", (-1, 3), spread=False)
-    values = g.literal(g.choose([0, 1], [-1, 3], [1, 0]), "float32")
-    return g.op("OneHot", x, g.literal(depth), values, out=out, axis=g.written(axis, out.rank))
+    dtype = g.choose("float32", "float32", "int64")
+    out = DrawnTensor((*x.shape[:axis], depth, *x.shape[axis:]), dtype, (-1, 3), spread=False)
+    values = g.literal(g.choose([0, 1], [-1, 3], [1, 0]), dtype)
+    written = None if axis == x.rank and g.chance(0.5) else g.written(axis, out.rank)
+    return g.op("OneHot", x, g.literal(depth), values, out=out, axis=written)
 
 
 def top_k(g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -160,13 +164,14 @@ def compress(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 def non_max_suppression(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     # The spec does not say which of two boxes with one score comes first.
     scores = g.unrelated(x)
+    require(x.size <= 600)
     centred = g.maybe(0, 1)
     boxes = g.operand([x.shape[0], x.shape[2], 4], "float32", (0.25, 2), run_time=0.8)
     return g.op(
         "NonMaxSuppression",
         boxes,
         scores,
-        g.literal([g.between(1, 8)]),
+        g.literal([g.count(g.between(1, 8), rarely=(20, 100, 300), odds=0.3)]),
         g.literal([g.choose(0.1, 0.3, 0.6)], "float32"),
         g.literal([g.choose(-1.0, 0.0)], "float32") if g.chance(0.6) else None,
         out=DrawnTensor((Symbolic(1), 3), "int64", (0, max(x.shape))),

@@ -77,7 +77,7 @@ def gemm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     shape = g.choose((columns,), (columns,), (1, columns), (rows, 1), (rows, columns), ())
     bias = g.operand(shape, x.dtype) if g.chance(0.8) or g.opset < 11 else None
     out = x.computed((rows, columns), around_zero(2 * depth * x.magnitude * weights.magnitude + 4), spread=x.spread)
-    alpha, beta = g.maybe(0.5, 2.0, 1.0), g.maybe(0.5, -2.0, 1.0)
+    alpha, beta = g.maybe(0.5, 2.0, 1.0, -1.0), g.maybe(0.5, -2.0, 1.0, 0.0)
     return g.op("Gemm", x, weights, bias, out=out, transA=flip_a, transB=flip_b, alpha=alpha, beta=beta)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 
+import numpy as np
+
 from pytest_onnx2tf.strategies._operators.convolution import pointwise_conv
 from pytest_onnx2tf.strategies._operators.entry import LONG_LISTS, Generate, OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
@@ -28,7 +30,7 @@ from pytest_onnx2tf.strategies._tensor import (
     scaled,
 )
 
-_FAR = 2**63 - 1
+_FAR, _FAR_32 = 2**63 - 1, 2**31 - 1
 
 
 def _permutation(g: Sketch, rank: int) -> list[int]:
@@ -173,6 +175,8 @@ def split(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 def _slice_of(g: Sketch, size: int) -> tuple[int, int, int]:
     step = g.choose(1, 1, 1, 1, 2, 2, 3, -1, -1, -2, -3, 5) if g.opset >= 10 else 1
+    if size > 8 and g.opset >= 10 and g.chance(0.3):
+        step = g.choose(4, 8, 17, -7)
     first, last = sorted([g.between(0, size - 1), g.between(0, size - 1)], reverse=step < 0)
     start, end = g.choose(first, first - size), last + (1 if step > 0 else -1)
     if g.chance(0.15):
@@ -193,15 +197,13 @@ def slice_(g: Sketch, x: DrawnTensor) -> DrawnTensor:
         if step < 0 or start < 0 <= end < _FAR:
             pin(shape[axis])  # On a longer axis, this slice might be empty.
         shape[axis] = derived(len(range(shape[axis])[start:end:step]), shape[axis])
-    return g.op(
-        "Slice",
-        x,
-        out=x.moved(shape),
-        starts=starts,
-        ends=ends,
-        axes=None if axes == list(range(len(axes))) and g.chance(0.5) else g.all_written(axes, x.rank),
-        steps=None if set(steps) == {1} and (g.chance(0.5) or g.opset < 10) else steps,
-    )
+    named = None if axes == list(range(len(axes))) and g.chance(0.5) else g.all_written(axes, x.rank)
+    strides = None if set(steps) == {1} and (g.chance(0.5) or g.opset < 10) else steps
+    if g.opset >= 10 and g.chance(0.1):
+        # In 32 bits, the far end is another number.
+        lists = [None if n is None else np.clip(n, -_FAR_32, _FAR_32) for n in (starts, ends, named, strides)]
+        return g.op("Slice", x, *(None if n is None else g.literal(n, "int32") for n in lists), out=x.moved(shape))
+    return g.op("Slice", x, out=x.moved(shape), starts=starts, ends=ends, axes=named, steps=strides)
 
 
 def pad(g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -210,7 +212,7 @@ def pad(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axes = list(range(2, x.rank)) if g.chance(0.4) and x.rank > 2 else g.some(range(x.rank))
     widths = {}
     for axis in axes:
-        most = g.count(2, rarely=(3, 5, 9))
+        most = g.count(2, rarely=(3, 5, 9, 17, 40))
         if mode in ("reflect", "wrap"):
             most = min(most, x.shape[axis] - 1 if mode == "reflect" else x.shape[axis])
         least = -1 if filled and x.shape[axis] > 2 and g.chance(0.15) else 0
@@ -254,7 +256,7 @@ def depth_to_space(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 
 def space_to_depth(g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    block = g.choose(2, 2, 3)
+    block = g.choose(2, 2, 2, 3, 4)
     if not is_static(*x.shape[2:]) or x.shape[2] % block or x.shape[3] % block:
         x = g.input([*x.shape[:2], block * g.between(1, 3), block * g.between(1, 3)], x.dtype)
     batch, channels, height, width = x.shape

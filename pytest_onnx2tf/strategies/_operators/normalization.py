@@ -29,7 +29,9 @@ def _standardized(x: DrawnTensor, count: int) -> DrawnTensor:
 
 
 def _scale_and_bias(g: Sketch, x: DrawnTensor, shape: DrawnShape) -> tuple[DrawnTensor, DrawnTensor]:
-    return g.operand(shape, x.dtype, _SCALE, run_time=0.03), g.operand(shape, x.dtype, run_time=0.03)
+    # Beside hard values a bias may be as small as they are, but not as large.
+    bias_bounds = (-2, 2) if x.magnitude > 2 else None
+    return g.operand(shape, x.dtype, _SCALE, run_time=0.03), g.operand(shape, x.dtype, bias_bounds, run_time=0.03)
 
 
 def batch_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:

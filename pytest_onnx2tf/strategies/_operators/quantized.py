@@ -9,7 +9,16 @@ from typing import Any
 from pytest_onnx2tf.strategies._operators.convolution import grouping, window
 from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._tensor import BYTE, LIMITS, DrawnShape, DrawnTensor, around_zero, is_static, require
+from pytest_onnx2tf.strategies._tensor import (
+    BYTE,
+    LIMITS,
+    DrawnShape,
+    DrawnTensor,
+    around_zero,
+    is_static,
+    require,
+    resized,
+)
 from pytest_onnx2tf.strategies._values import Fill
 
 # Dividing and multiplying by these is exact.
@@ -61,7 +70,22 @@ def quantize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 def dequantize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = _per_axis(g, x)
-    return dequantized(g, x, *parameters(g, x.shape, x.dtype, axis), axis)
+    scale, zero_point = parameters(g, x.shape, x.dtype, axis)
+    if g.chance(0.15):
+        out = DrawnTensor(x.shape, "float32", around_zero(x.magnitude * scale.magnitude), spread=False)
+        return g.op("DequantizeLinear", x, scale, out=out, axis=axis)
+    return dequantized(g, x, scale, zero_point, axis)
+
+
+def dequantize_blocks(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    """A scale for each block along an axis, of which the last may be short."""
+    axis, block = g.axis(x), g.choose(2, 3, 4)
+    require(g.opset >= 21 and is_static(*x.shape) and x.shape[axis] > block)
+    shape = resized(x.shape, axis, math.ceil(x.shape[axis] / block))
+    stored = g.operand(x.shape, g.one_of(BYTE), (0, 100), run_time=0.5)
+    scales, zero_points = g.constant(shape, "float32", (0.01, 0.05)), g.constant(shape, stored.dtype, (0, 60))
+    out = DrawnTensor(x.shape, "float32", around_zero(5), exact=False, spread=False)
+    return g.op("DequantizeLinear", stored, scales, g.maybe(zero_points), out=out, axis=axis, block_size=block)
 
 
 def stored_weights(g: Sketch, shape: DrawnShape, dtype: str) -> DrawnTensor:
@@ -131,6 +155,7 @@ _SOURCES = ("float32", *BYTE)
 OPERATORS = [
     OperatorGenerator("QuantizeLinear", quantize, ("float32",)),
     OperatorGenerator("DequantizeLinear", dequantize, BYTE, weight=15),
+    OperatorGenerator("DequantizeLinear", dequantize_blocks, _SOURCES, (2, 3, 4), 0.8),
     OperatorGenerator("Conv", partial(on_dequantized_weights, "Conv"), ("float32",), (3, 4), 0.7),
     OperatorGenerator("MatMul", partial(on_dequantized_weights, "MatMul"), ("float32",), from_rank(2), 0.5),
     OperatorGenerator("MatMulInteger", partial(integer_product, "MatMulInteger"), _SOURCES, (2, 3, 4), 0.4),

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import DrawnTensor, around_zero, is_static, require
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
-_OTHER_ACTIVATIONS = {"RNN": ["Sigmoid"], "GRU": ["Sigmoid", "Sigmoid"], "LSTM": ["Sigmoid", "Sigmoid", "Tanh"]}
+_GATING, _SQUASHING = ("Sigmoid", "HardSigmoid"), ("Tanh", "Sigmoid", "Softsign")
+_ACTIVATIONS = {"RNN": [_SQUASHING], "GRU": [_GATING, _SQUASHING], "LSTM": [_GATING, _SQUASHING, _SQUASHING]}
+
+
+def _other_activations(op_type: str, g: Sketch, directions: int) -> dict[str, Any]:
+    """Each direction has its own, and only those that take parameters use any up."""
+    names = [g.one_of(options) for options in _ACTIVATIONS[op_type] * directions]
+    alphas, betas = ([g.one_of(ns) for name in names if name == "HardSigmoid"] for ns in ((0.2, 0.5), (0.5, 0.3)))
+    return {"activations": names, "activation_alpha": alphas or None, "activation_beta": betas or None}
 
 
 def recurrent(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     steps, batch, width = x.shape
     require(is_static(width) and steps <= 40)
     direction = g.maybe("forward", "reverse", "bidirectional", "bidirectional")
-    ways, hidden, is_lstm = 2 if direction == "bidirectional" else 1, min(g.side(1), 4), op_type == "LSTM"
+    ways, is_lstm = 2 if direction == "bidirectional" else 1, op_type == "LSTM"
+    hidden = g.count(min(g.side(1), 4), rarely=(9, 17), odds=0.1)
     rows, state = _GATES[op_type] * hidden, (ways, batch, hidden)
 
     def optional(shape: tuple[int, ...], probability: float, run_time: float = 0.0) -> DrawnTensor | None:
@@ -38,9 +48,9 @@ def recurrent(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
         P=optional((ways, 3 * hidden), 0.2) if is_lstm else None,
         hidden_size=hidden,
         direction=direction,
-        activations=_OTHER_ACTIVATIONS[op_type] * ways if g.chance(0.15) else None,
         clip=0.75 if g.chance(0.15) else None,
         linear_before_reset=g.maybe(0, 1, 1) if op_type == "GRU" else None,
+        **(_other_activations(op_type, g, ways) if g.chance(0.2) else {}),
     )
     return results[0]
 

@@ -10,6 +10,7 @@ from functools import partial
 from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import (
+    BYTE,
     FLOAT,
     NUMBER,
     REAL,
@@ -38,8 +39,8 @@ def _sum(x: DrawnTensor, count: int) -> Bounds:
 REDUCTIONS = {
     "ReduceMean": Reduction(lambda x, _: x.bounds, dtypes=REAL, weight=2.5),
     "ReduceSum": Reduction(_sum, dtypes=NUMBER, weight=2),
-    "ReduceMax": Reduction(lambda x, _: x.bounds, dtypes=NUMBER, weight=1.5),
-    "ReduceMin": Reduction(lambda x, _: x.bounds, dtypes=NUMBER, weight=0.7),
+    "ReduceMax": Reduction(lambda x, _: x.bounds, dtypes=(*NUMBER, *BYTE), weight=1.5),
+    "ReduceMin": Reduction(lambda x, _: x.bounds, dtypes=(*NUMBER, *BYTE), weight=0.7),
     "ReduceProd": Reduction(lambda x, n: span([sign * x.magnitude ** min(n, 64) for sign in (-1, 1)]), (-2, 2)),
     "ReduceL1": Reduction(lambda x, n: (0, n * x.magnitude), dtypes=(*FLOAT, "int32")),
     "ReduceL2": Reduction(lambda x, n: (0, math.sqrt(n) * x.magnitude), weight=0.6),

@@ -55,7 +55,7 @@ def _resampled(x: DrawnTensor, mode: str, shape: DrawnShape) -> DrawnTensor:
 def upsample(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     """Upsample, and Resize as it was before opset 11."""
     mode = g.choose("nearest", "linear" if x.rank == 4 else "nearest")
-    factors = [1, 1, *(g.choose(2, 2, 1, 4) for _ in x.shape[2:])]
+    factors = [1, 1, *(g.choose(2, 2, 2, 1, 4, 8) for _ in x.shape[2:])]
     shape = scaled(x.shape, factors)
     scales = [float(factor) for factor in factors]
     written = scales if g.opset < 9 else g.literal(scales, "float32")
@@ -64,7 +64,7 @@ def upsample(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 def _new_sides(g: Sketch, sides: DrawnShape, by_sizes: bool) -> tuple[list[int], list[Fraction]]:
     if by_sizes:
-        sizes = [g.choose(2 * side, g.between(1, 9)) for side in sides]
+        sizes = [g.count(2 * side, g.between(1, 9), rarely=(13, 24, 33)) for side in sides]
         return sizes, [Fraction(new, old) for new, old in zip(sizes, sides)]
     scales = [g.one_of(_SCALES)] * len(sides) if g.chance(0.6) else [g.one_of(_SCALES) for _ in sides]
     sizes = [derived(math.floor(side * scale), side) for side, scale in zip(sides, scales)]
@@ -81,7 +81,9 @@ def resize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     mode = g.choose("nearest", "nearest", "linear", "linear", "cubic" if x.rank == 4 else "linear")
     newer = ("half_pixel_symmetric",) if g.opset >= 19 else ()
     coordinates = g.choose(None, "half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", *newer)
-    nearest = g.maybe("floor", "floor", "ceil", "round_prefer_ceil") if mode == "nearest" else None
+    nearest = (
+        g.maybe("floor", "floor", "ceil", "round_prefer_ceil", "round_prefer_floor") if mode == "nearest" else None
+    )
     named, by_sizes = g.opset >= 18 and g.chance(0.25), g.chance(0.4)
     require(not by_sizes or named or is_static(*x.shape[:2]))
     sizes, scales = _new_sides(g, x.shape[2:], by_sizes)
@@ -105,7 +107,7 @@ def resize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
         nearest_mode=nearest,
         cubic_coeff_a=g.maybe(-0.5) if mode == "cubic" else None,
         exclude_outside=g.maybe(0, 1) if mode == "cubic" else None,
-        antialias=1 if g.opset >= 18 and mode == "linear" and x.rank == 4 and g.chance(0.2) else None,
+        antialias=1 if g.opset >= 18 and mode != "nearest" and x.rank == 4 and g.chance(0.2) else None,
         axes=list(range(2, x.rank)) if named else None,
     )
 
@@ -118,6 +120,35 @@ def resize_other_axes(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return g.op(
         "Resize", x, empty, g.literal(factors, "float32"), out=_resampled(x, mode, scaled(x.shape, factors)), mode=mode
     )
+
+
+def crop_and_resize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    """A region that may reach beyond the image. ONNX Runtime ignores it where a size stays the same."""
+    sizes, fill = [g.side(), g.side()], g.maybe(0.0, 1.5)
+    require(g.opset >= 13 and is_static(*x.shape) and max(x.shape[2:]) <= 16)
+    require(all(1 < old != new > 1 for old, new in zip(x.shape[2:], sizes)))
+    starts, ends = ([g.rng.uniform(*span_) for _ in sizes] for span_ in ((-0.2, 0.4), (0.6, 1.2)))
+    return g.op(
+        "Resize",
+        x,
+        g.literal([0, 0, *starts, 1, 1, *ends], "float32"),
+        None,
+        g.literal([*x.shape[:2], *sizes]),
+        out=x.computed((*x.shape[:2], *sizes), span([fill or 0, *x.bounds])),
+        mode="linear",
+        coordinate_transformation_mode="tf_crop_and_resize",
+        extrapolation_value=fill,
+    )
+
+
+def resize_keeping_aspect(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    """The sizes are only limits, and one of them leaves room."""
+    require(g.opset >= 18 and is_static(*x.shape[2:]) and max(x.shape[2:]) <= 16)
+    (policy, room), mode = g.choose(("not_larger", 3), ("not_smaller", -1)), g.choose("nearest", "linear")
+    shape = scaled(x.shape, [1, 1, 2, 2])
+    limits = g.literal([size + more for size, more in zip(shape[2:], g.shuffled([0, room]))])
+    out = _resampled(x, mode, shape)
+    return g.op("Resize", x, None, None, limits, out=out, mode=mode, axes=[2, 3], keep_aspect_ratio_policy=policy)
 
 
 def grid_sample(g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -161,6 +192,8 @@ def roi_align(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 OPERATORS = [
     OperatorGenerator("Resize", resize, FLOAT, FEATURE_MAPS, 8),
     OperatorGenerator("Resize", resize_other_axes, ("float32",), (4,), 0.6),
+    OperatorGenerator("Resize", crop_and_resize, ("float32",), (4,), 0.6),
+    OperatorGenerator("Resize", resize_keeping_aspect, ("float32",), (4,), 0.8),
     OperatorGenerator("Upsample", lambda g, x: upsample("Upsample", g, x), FLOAT, FEATURE_MAPS, 4),
     OperatorGenerator("GridSample", grid_sample, ("float32",), (4, 5), 1.5),
     OperatorGenerator("RoiAlign", roi_align, ("float32",), (4,), 1.5, last_opset=21),

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from onnx import numpy_helper
 
 from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._tensor import ANY, NUMBER, REAL, DrawnTensor, derived, product, require
+from pytest_onnx2tf.strategies._tensor import ANY, NUMBER, REAL, DrawnTensor, derived, product, require, span
 
 
 def _shape_of(g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -42,7 +44,7 @@ def expand_as(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 def constant_of_shape(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     sizes = _shape_of(g, x) if g.allows("Shape") else g.literal(x.shape)
-    fill = g.maybe(1, 3)
+    fill = g.maybe(1, 3, -2.5 if x.dtype in REAL else -2)
     out = DrawnTensor(x.shape, "float32" if fill is None else x.dtype, (fill or 0, fill or 0), spread=False)
     value = None if fill is None else numpy_helper.from_array(np.array([fill], x.dtype))
     return g.op("ConstantOfShape", sizes, out=out, value=value)
@@ -61,6 +63,15 @@ def range_(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return g.op("Range", g.literal(0), limit, g.literal(delta), out=out)
 
 
+def stepped_range(g: Sketch, x: DrawnTensor) -> DrawnTensor:
+    """From any start in any steps, to a limit that need not be on one. Halves and quarters add up exactly."""
+    unit = 0.25 if x.dtype in REAL else 1
+    start, delta, count = unit * g.between(-6, 6), unit * g.choose(1, 2, 3, 5, -1, -3), g.side(1)
+    limit = start + (count - 1) * delta + math.copysign(unit * g.between(1, round(abs(delta) / unit)), delta)
+    operands = [g.literal(number, x.dtype, run_time=0.3) for number in (start, limit, delta)]
+    return g.op("Range", *operands, out=DrawnTensor((count,), x.dtype, span([start, limit]), spread=False), final=True)
+
+
 def constant(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return as_constant_node(g, g.constant(x.shape, x.dtype))
 
@@ -69,6 +80,9 @@ def as_constant_node(g: Sketch, initializer: DrawnTensor) -> DrawnTensor:
     require(initializer.dtype in REAL or g.opset >= 9)
     value = initializer.data()
     out = DrawnTensor(value.shape, initializer.dtype, initializer.bounds, spread=initializer.spread, value=value)
+    short = {"float32": "value_float", "int64": "value_int"}.get(initializer.dtype)
+    if short and value.ndim < 2 and value.size and g.opset >= 12 and g.chance(0.5):
+        return g.op("Constant", out=out, final=False, **{short + "s" * value.ndim: value.tolist()})
     return g.op("Constant", out=out, value=numpy_helper.from_array(value))
 
 
@@ -83,6 +97,7 @@ OPERATORS = [
     OperatorGenerator("Expand", expand_as, NUMBER, from_rank(1), 0.3),
     OperatorGenerator("ConstantOfShape", constant_of_shape, NUMBER, from_rank(1), 0.3),
     OperatorGenerator("Range", range_, NUMBER, from_rank(1), 0.3),
+    OperatorGenerator("Range", stepped_range, ("float32", "int32", "int64"), weight=0.4),
     OperatorGenerator("Constant", constant, NUMBER, weight=0.1),
     OperatorGenerator("EyeLike", eye_like, ("float32", "int64"), (2,), 0.3),
 ]

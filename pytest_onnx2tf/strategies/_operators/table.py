@@ -16,6 +16,7 @@ from pytest_onnx2tf.strategies._operators import (
     linear,
     movement,
     normalization,
+    parameters,
     quantized,
     recurrent,
     reduction,
@@ -23,6 +24,7 @@ from pytest_onnx2tf.strategies._operators import (
     shape_arithmetic,
     signal,
     unary,
+    uncommon,
 )
 from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
 from pytest_onnx2tf.strategies._schema import signature
@@ -48,6 +50,8 @@ OPERATORS: tuple[OperatorGenerator, ...] = (
     *control_flow.OPERATORS,
     *quantized.OPERATORS,
     *signal.OPERATORS,
+    *parameters.OPERATORS,
+    *uncommon.OPERATORS,
     *contrib.OPERATORS,
 )
 OP_TYPES = tuple(sorted({operator.op_type for operator in OPERATORS}))

@@ -14,6 +14,7 @@ from pytest_onnx2tf.strategies._tensor import (
     ANY,
     BOOL,
     FLOAT,
+    FULL_LIMITS,
     INTEGER,
     NUMBER,
     REAL,
@@ -100,6 +101,8 @@ _INPUT_DOMAINS: dict[str, Bounds] = {
 def curve(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     shape = CURVES[op_type]
     domain = _INPUT_DOMAINS.get(op_type, shape.domain) if x.fill is Fill.MAGNITUDES else shape.domain
+    if domain and op_type == "Reciprocal" and x.fill is not Fill.MAGNITUDES and g.chance(0.4):
+        domain = (-domain[1], -domain[0])
     x = g.within(x, *domain) if domain else x
     attributes = {name: g.maybe(*values) for name, values in shape.attributes.items()}
     return g.op(op_type, x, out=x.computed(x.shape, shape.image(*x.bounds)), final=False, **attributes)
@@ -179,6 +182,9 @@ def cast_to(g: Sketch, x: DrawnTensor, dtype: str, op_type: str = "Cast") -> Dra
     if dtype not in REAL:
         require(x.clear_of_steps)
         out = DrawnTensor(x.shape, dtype, (0, 1) if dtype == "bool" else span(map(math.trunc, x.bounds)))
+        low, high = FULL_LIMITS[dtype]
+        if x.dtype in INTEGER and not low <= out.bounds[0] <= out.bounds[1] <= high:
+            out.bounds = (low, high)  # The higher bits are discarded.
     else:
         # An error that is ordinary in float16 would be held to the wider type's tolerance.
         require(x.exact or x.dtype != "float16" or dtype == "float16")
