@@ -117,6 +117,7 @@ _ORDINARY = _reals((-2, 2))
 EXTREMES = (
     Extreme("long axis", _ALONG_AN_AXIS, 10, _ORDINARY, Sketch.long_shape, _at_times_convolved),
     Extreme("many attributes", _RICH_IN_ATTRIBUTES, 8, _ORDINARY),
+    Extreme("subgraphs", "If Loop Loop Scan", 1.5, _ORDINARY),
     Extreme("many channels", _WINDOWS, 1, _ORDINARY, lambda g, rank: g.long_shape(rank, 1100)),
     Extreme("large window", _WINDOWS, 3, _ORDINARY, _image),
     Extreme("large table", "Gather Gather OneHot", 1, [HardValues("int64", (0, n)) for n in (200, 300, 3000, 70_000)]),
@@ -155,7 +156,7 @@ EXTREMES = (
         [HardValues(n, LIMITS[n]) for n in BYTE],
     ),
     Extreme("pixels", "Cast Cast QuantizeLinear", 0.4, _reals((0, 255), (-128, 127))),
-    Extreme("far from zero", "LayerNormalization InstanceNormalization", 0.6, _reals((300, 310))),
+    Extreme("far from zero", "LayerNormalization InstanceNormalization", 0.8, _reals((300, 310))),
     Extreme("scaled weights", _LAYERS, 1.2, _reals((-1e5, 1e5), (-1e-5, 1e-5), (-1e-9, 1e-9))),
     Extreme(
         "regular constants",

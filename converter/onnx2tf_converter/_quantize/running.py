@@ -64,8 +64,18 @@ class LoadedFile:
         self._shapes = shapes
 
     def _output(self, port: Mapping[str, Any]) -> Array:
-        array, quantization = self._interpreter.get_tensor(port["index"]), _quantization(port)
+        array, quantization = self._tensor(port["index"]), _quantization(port)
         return np.asarray(array if quantization is None else quantization.dequantize(array))
+
+    def _tensor(self, index: int) -> Array:
+        try:
+            return self._interpreter.get_tensor(index)
+        except ValueError:
+            # An empty tensor may have no memory, which LiteRT takes for an error.
+            port = next(port for port in self._interpreter.get_output_details() if port["index"] == index)
+            if all(port["shape"]):
+                raise
+            return np.empty(port["shape"], port["dtype"])
 
     @contextlib.contextmanager
     def _failures_named(self) -> Iterator[None]:

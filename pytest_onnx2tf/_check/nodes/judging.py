@@ -20,6 +20,7 @@ from pytest_onnx2tf._check.nodes.stability import Stability, Undefined
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.trials import MOST_TABLE_DRAWS, Traits, Trials
 from pytest_onnx2tf._check.nodes.values import CannotRun
+from pytest_onnx2tf._source.graph import Graph
 from pytest_onnx2tf._source.model import Array, Sample
 from pytest_onnx2tf._source.references import ONNX_REFERENCE
 
@@ -180,7 +181,8 @@ class Judge:
         size = actual.size + sum(array.size for array in feed.values())
         if model.reference is ONNX_REFERENCE or size > _SECOND_OPINION_ELEMENTS or not actual.size:
             return False
-        if ONNX_REFERENCE.objection(model.graph):
+        # What it gets wrong in other nodes does not bear on these.
+        if ONNX_REFERENCE.objection(Graph(model.graph.assemble(model.nodes(self.piece.model), [], [], []))):
             return False
         try:
             (results,) = model.load([self.piece.model], [feed], ONNX_REFERENCE)([feed])

@@ -22,6 +22,8 @@ _EPSILON, _EPSILON_IN_HALF, _ABSOLUTE = 1e-5, 1e-3, 5e-7
 _PAIRS = 4
 _MOST_SHAKEN_WEIGHTS = 4096
 _LARGEST, _SMALLEST, _LARGEST_INTEGER = 1e30, 1e-35, 2**31 - 1
+# Where integers overflow in these, ONNX Runtime gives the type's limit, and LiteRT wraps around.
+_SATURATING = frozenset({"ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceProd", "ReduceMean", "Pow"})
 
 
 class Undefined(Exception):
@@ -99,6 +101,8 @@ class Stability:
             (results,) = stage.run([given])
             absolute = _ABSOLUTE if op_types & operators.TRANSCENDENTAL else 0
             for name, array in results.items():
+                if not sign and op_types & _SATURATING and _is_saturated(array):
+                    raise Undefined
                 values[name] = _shaken(array, sign, rng, absolute) if inexact else array
         return values[self._region.outputs[0]]
 
@@ -122,6 +126,13 @@ def _shaken(array: Array, sign: int, rng: np.random.Generator, absolute: float =
     if array.dtype == np.float16:
         return np.asarray(array + unit * (_EPSILON_IN_HALF * np.abs(array) + 1e-7), array.dtype)
     return np.asarray(array * (1 + _EPSILON * unit) + absolute * unit, array.dtype)
+
+
+def _is_saturated(array: Array) -> bool:
+    if array.dtype.kind != "i" or not array.size:
+        return False
+    limits = np.iinfo(array.dtype)
+    return bool(array.max() == limits.max or array.min() == limits.min)
 
 
 def _inspect(nodes: Sequence[NodeProto], given: Sample, model: ModelSide) -> None:

@@ -65,8 +65,8 @@ def quantized_layer(b: Writer, x: DrawnTensor) -> DrawnTensor:
 def quantized_arithmetic(b: Writer, x: DrawnTensor) -> DrawnTensor:
     """Two operands with scales of their own."""
     g, dtype = b.g, b.g.one_of(BYTE)
-    left, right = _entering(g, x.shape, dtype), _entering(g, x.shape, dtype, g.choose(_STEP, 2 * _STEP))
-    op_type = g.choose("Add", "Add", "Sub", "Mul", "Concat")
+    left, right = _entering(g, x.shape, dtype), _entering(g, x.shape, dtype, g.choose(_STEP, 2 * _STEP, 2 * _STEP))
+    op_type = g.choose("Add", "Add", "Sub", "Mul", "Concat", "Concat")
     if op_type == "Concat":
         return _leaving(g, b.concat([left, right], g.axis(x)), _STEP * g.choose(1, 3), dtype)
     y = g.op(op_type, left, right, out=left.computed(x.shape, around_zero(32)))
@@ -108,8 +108,8 @@ def dynamically_quantized(b: Writer, x: DrawnTensor) -> DrawnTensor:
 
 
 BLOCKS = [
-    Block(quantized_layer, (4, 4, 4, 3, 2), 2),
-    Block(quantized_arithmetic),
+    Block(quantized_layer, (4, 4, 4, 3, 2), 2.8),
+    Block(quantized_arithmetic, weight=2.2),
     Block(requantized, weight=2),
     Block(dynamically_quantized, (2,), 0.4),
 ]

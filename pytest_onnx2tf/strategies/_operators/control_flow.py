@@ -63,9 +63,9 @@ def if_(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 def loop(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(g.depth < _MAX_DEPTH and g.opset >= 11)
     collects = g.chance(0.5)
-    trips = g.count(g.between(1 if collects else 0, 3), rarely=(5, 9, 17, 40))
+    trips = g.count(g.between(1 if collects else 0, 3), 3, rarely=(5, 9, 17, 40))
     iteration, going, state = _scalar("int64", trips), _scalar("bool", 1), _varying(x)
-    stops_early = trips > 1 and g.chance(0.3) and g.allows("Less")
+    stops_early = trips > 1 and g.chance(0.5) and g.allows("Less")
     with g.body(iteration, going, state) as body:
         result = _same_kind(g, state)
         if stops_early:
@@ -76,7 +76,8 @@ def loop(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     # How often the body runs is the loop's own business, so the length of what it collects is symbolic.
     count = Symbolic(trips - stops_early)
     outs = [_varying(x), *([result.computed((count, *x.shape), result.bounds)] if collects else [])]
-    limit = g.literal(trips, run_time=0.4)
+    # A loop that stops by itself needs no limit.
+    limit = None if stops_early and g.chance(0.25) else g.literal(trips, run_time=0.4)
     return g.ops("Loop", limit, g.literal(True, "bool"), x, outs=outs, body=body)[0]
 
 
