@@ -24,7 +24,7 @@ from onnx2tf_converter._quantize.forms import use_integer_forms
 from onnx2tf_converter._quantize.measuring import measure
 from onnx2tf_converter._quantize.quantizer import Quantizer
 from onnx2tf_converter._quantize.report import FloatOperator, LayerRounding
-from onnx2tf_converter._quantize.request import MODES, Request, read_request
+from onnx2tf_converter._quantize.request import MODES, QuantizeRequest, read_request
 from onnx2tf_converter._quantize.running import Sample
 from onnx2tf_converter._quantize.selection import named_nodes
 from onnx2tf_converter._quantize.small_weights import handle_small_weights
@@ -33,8 +33,8 @@ __all__ = [
     "MODES",
     "FloatOperator",
     "LayerRounding",
+    "QuantizeRequest",
     "QuantizedFile",
-    "Request",
     "cancel_dynamic_scales",
     "handle_small_weights",
     "quantize",
@@ -51,7 +51,7 @@ class QuantizedFile:
     worst_layers: tuple[LayerRounding, ...]
 
 
-def quantize(core: CoreModel, builder: Builder, request: Request, io_dtypes: IoDtypes) -> QuantizedFile:
+def quantize(core: CoreModel, builder: Builder, request: QuantizeRequest, io_dtypes: IoDtypes) -> QuantizedFile:
     if request.activations is not None:
         _require_scales(core, request)
         use_integer_forms(core.graph, builder)
@@ -95,7 +95,7 @@ def _equalize(core: CoreModel, samples: Iterator[tuple[str, Sample]], dtype: DTy
     return itertools.chain(first, samples)
 
 
-def _require_scales(core: CoreModel, request: Request) -> None:
+def _require_scales(core: CoreModel, request: QuantizeRequest) -> None:
     has_scales = any(node.op_type == "FakeQuantize" for inner in _graph.all_graphs(core.graph) for node in inner)
     if request.calibration is None and not has_scales:
         raise OptionError(

@@ -16,7 +16,7 @@ from onnx2tf_converter._errors import OptionError
 from onnx2tf_converter._graph import Array, inverse, permuted, shape_of
 from onnx2tf_converter._lower.model import CoreModel
 from onnx2tf_converter._quantize.nodes import is_real, readers, real_results, weights_of
-from onnx2tf_converter._quantize.request import Request
+from onnx2tf_converter._quantize.request import QuantizeRequest
 from onnx2tf_converter._quantize.running import LoadedFile, RunFailure, Sample, with_progress
 from onnx2tf_converter._quantize.statistics import ChannelStatistics, Statistics
 from onnx2tf_converter._samples.calibration import calibration_samples
@@ -121,7 +121,7 @@ class Calibration:
                 self.statistics[value].add(array)
 
 
-def file_samples(request: Request, core: CoreModel) -> Iterator[tuple[str, Sample]]:
+def file_samples(request: QuantizeRequest, core: CoreModel) -> Iterator[tuple[str, Sample]]:
     """The user's samples, one at a time, each with its label and in the file's layout."""
     inputs = {name: _declared(name, value, core) for name, value in zip(core.input_names, core.graph.inputs)}
     outputs = {name: _declared(name, value, core) for name, value in zip(core.output_names, core.graph.outputs)}

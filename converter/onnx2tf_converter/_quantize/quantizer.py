@@ -18,7 +18,7 @@ from onnx2tf_converter._lower.model import CoreModel
 from onnx2tf_converter._quantize import nodes, selection
 from onnx2tf_converter._quantize.integer_forms import IntegerForms
 from onnx2tf_converter._quantize.ranges import RangeRule, calibrated_ranges, implied_ranges
-from onnx2tf_converter._quantize.request import Request
+from onnx2tf_converter._quantize.request import QuantizeRequest
 from onnx2tf_converter._quantize.rewriting import Form, Rewriter, new_value
 from onnx2tf_converter._quantize.scales import plan_integers
 from onnx2tf_converter._quantize.selection import Reasons
@@ -48,7 +48,7 @@ class Quantizer:
         self,
         core: CoreModel,
         target: Target,
-        request: Request,
+        request: QuantizeRequest,
         io_dtypes: IoDtypes,
         statistics: Mapping[ir.Value, Statistics],
         kept: Reasons,

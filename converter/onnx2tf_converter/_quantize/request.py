@@ -17,7 +17,7 @@ _ACTIVATIONS = {"int8": I8, "int16": I16}
 
 
 @dataclass(frozen=True)
-class Request:
+class QuantizeRequest:
     mode: str
     calibration: object
     preprocess: Callable[[Path], Any] | None
@@ -43,7 +43,7 @@ def read_request(
     keep_float: str | Iterable[str],
     min_snr: float | None,
     per_channel: bool,
-) -> Request | None:
+) -> QuantizeRequest | None:
     """None if the file is to stay in float32."""
     patterns = _patterns(keep_float)
     if not isinstance(per_channel, bool):
@@ -65,7 +65,7 @@ def read_request(
         )
     if not per_channel and mode in ("float16", "dynamic_int4"):
         raise OptionError(f"{mode} has no scales by channel to do without", hint="Leave per_channel out.")
-    return Request(mode, calibration, preprocess, patterns, min_snr, per_channel)
+    return QuantizeRequest(mode, calibration, preprocess, patterns, min_snr, per_channel)
 
 
 def _patterns(keep_float: str | Iterable[str]) -> tuple[str, ...]:

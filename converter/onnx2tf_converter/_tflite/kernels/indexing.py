@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnx2tf_converter._core import F32, I32
 from onnx2tf_converter._graph import attr, const_of, required, shape_of
-from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE_UNCLAMPED, IntegerRule, Scaling
+from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE_UNCLAMPED
 from onnx2tf_converter._tflite.kernels.common import ANY_RANK, ARITHMETIC, FLOAT, LOGICAL, Write, direct
 from onnx2tf_converter._tflite.writer import Kernel, KernelInput, SubgraphWriter, options
 
