@@ -1,7 +1,7 @@
 """Write reflecting padding as mirrored strips, joined to the input.
 
-LiteRT's MIRROR_PAD works out the source of each element by itself, which is many times slower than copying rows. It also
-fails if another axis is empty.
+LiteRT's MIRROR_PAD works out the source of each element by itself, which is many times slower than copying rows. It
+also fails if another axis is empty.
 
 Pad(x, [2, 1], mode="reflect")    ->    Concat(x[2:0:-1], x, x[-2:-3:-1])
 """

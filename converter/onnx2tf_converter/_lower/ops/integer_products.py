@@ -98,10 +98,7 @@ def MatMulInteger(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Te
     b_zero = None if b_zero is None else _by_column(b_zero)
     left, right = _centred(a, None if a_zero is None else _by_row(a_zero)), _centred(b, b_zero)
     gain = _gain(b, b_zero, [b.rank - 2])
-    if gain is None or 2 * gain > _EXACT:
-        sums = _in_bands(left, right)
-    else:
-        sums = _exactly(lambda x: x @ right, left, gain)
+    sums = _in_bands(left, right) if gain is None or 2 * gain > _EXACT else _exactly(lambda x: x @ right, left, gain)
     if right.const is not None:
         _offer_hybrid(sums, lambda x: x @ right, a, a_zero)
     return sums
