@@ -10,10 +10,10 @@ import numpy as np
 from pytest_onnx2tf._check.diagnose.blame import diagnose
 from pytest_onnx2tf._check.nodes.coverage import coverage_of
 from pytest_onnx2tf._check.nodes.cuts import Cut
-from pytest_onnx2tf._check.nodes.judging import Evidence, Finding, Status
+from pytest_onnx2tf._check.nodes.judging import Evidence, PieceFinding, Status
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.search import Search, search
-from pytest_onnx2tf._check.nodes.subject import Request, Subject
+from pytest_onnx2tf._check.nodes.subject import Subject, SubjectSpec
 from pytest_onnx2tf._record.record import Coverage, Diagnosis
 from pytest_onnx2tf._source.model import Sample
 from pytest_onnx2tf._text import shape_text
@@ -43,7 +43,7 @@ class Inspection:
     recorded: bool
 
 
-def inspect(request: Request, samples: Sequence[Sample], *, vary_sizes: bool) -> Inspection:
+def inspect(request: SubjectSpec, samples: Sequence[Sample], *, vary_sizes: bool) -> Inspection:
     """The pieces have the sizes of the first sample. The others stand in if the model takes no odd sizes."""
     subject = request.open(samples[0])
     with np.errstate(all="ignore"):
@@ -54,7 +54,7 @@ def inspect(request: Request, samples: Sequence[Sample], *, vary_sizes: bool) ->
     return Inspection(coverage_of(subject.model, found.findings), faults, found.refusal, found.cuts, found.recorded)
 
 
-def _fault(subject: Subject, found: Search, piece: Piece, finding: Finding) -> Fault:
+def _fault(subject: Subject, found: Search, piece: Piece, finding: PieceFinding) -> Fault:
     right = (other for other, its in found.findings.items() if its.status is Status.RIGHT)
     # A node that two pieces share may have operators of its own in each.
     cleared = {step for other in right if set(other.file.steps) & set(piece.file.steps) for step in other.model.steps}

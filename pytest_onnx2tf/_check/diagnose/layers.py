@@ -11,7 +11,7 @@ from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.grids import dtype_of
 from pytest_onnx2tf._check.nodes.pieces import Piece, split
 from pytest_onnx2tf._check.nodes.settling import find_cuts
-from pytest_onnx2tf._check.nodes.subject import Request, Subject
+from pytest_onnx2tf._check.nodes.subject import Subject, SubjectSpec
 from pytest_onnx2tf._check.nodes.values import Values
 from pytest_onnx2tf._compare.criteria import default_criterion
 from pytest_onnx2tf._compare.measures import compare
@@ -24,7 +24,7 @@ _CLAMPED_INFINITY = 1e37
 
 
 def measure_layers(
-    request: Request, sample: Sample, cuts: Sequence[Cut] | None, precision: Precision
+    request: SubjectSpec, sample: Sample, cuts: Sequence[Cut] | None, precision: Precision
 ) -> tuple[Layer, ...]:
     """In graph order. Without ``cuts``, they are found first."""
     subject = request.open(sample)

@@ -22,7 +22,7 @@ from pytest_onnx2tf._check.nodes.hard_values import Kind
 from pytest_onnx2tf._check.nodes.judging import Evidence, Status
 from pytest_onnx2tf._check.nodes.pieces import Piece, split
 from pytest_onnx2tf._check.nodes.settling import Settling
-from pytest_onnx2tf._check.nodes.subject import Request, Subject
+from pytest_onnx2tf._check.nodes.subject import Subject, SubjectSpec
 from pytest_onnx2tf._check.nodes.values import CannotRun, Values
 from pytest_onnx2tf._record.record import Diagnosis
 from pytest_onnx2tf._source.model import Array, Sample
@@ -42,7 +42,7 @@ class Suspect:
 
 
 def find_suspects(
-    request: Request, sample: Sample, failing: Sequence[str], inspection: Inspection | None
+    request: SubjectSpec, sample: Sample, failing: Sequence[str], inspection: Inspection | None
 ) -> tuple[Sample, list[Suspect]]:
     """The failing values as the model gives them, and the suspects in graph order."""
     subject = request.open(sample)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from onnx import GraphProto, NodeProto
 
-from pytest_onnx2tf._check.nodes.judging import Finding, Status
+from pytest_onnx2tf._check.nodes.judging import PieceFinding, Status
 from pytest_onnx2tf._check.nodes.model_side import ModelSide
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._record.record import Coverage, UncheckedNode
@@ -16,7 +16,7 @@ _Verdict = tuple[NodeProto, str]
 """A node, and why it is unchecked if it is."""
 
 
-def coverage_of(model: ModelSide, findings: Mapping[Piece, Finding]) -> Coverage:
+def coverage_of(model: ModelSide, findings: Mapping[Piece, PieceFinding]) -> Coverage:
     """A node counts if every piece that it is in was shown right."""
     reasons: dict[int, str] = {}
     for piece, finding in findings.items():

@@ -62,14 +62,14 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Interface:
+class EndCuts:
     """The cuts at the inputs and the outputs, as the check itself paired them."""
 
     inputs: tuple[Cut, ...]
     outputs: tuple[Cut, ...]
 
     @classmethod
-    def of(cls, inputs: Iterable[Link], outputs: Iterable[Link], file: FileSide) -> Interface:
+    def of(cls, inputs: Iterable[Link], outputs: Iterable[Link], file: FileSide) -> EndCuts:
         return cls(_linked(inputs, file.graph.inputs), _linked(outputs, file.graph.outputs))
 
     def feed(self, sample: Sample, file: FileSide) -> Tensors:
@@ -128,7 +128,7 @@ def _plain(name: str) -> str:
     return re.sub(r":\d+$|[\W_]", "", name) or name
 
 
-def inner_cuts(cuts: Iterable[Cut], interface: Interface) -> list[Cut]:
+def inner_cuts(cuts: Iterable[Cut], interface: EndCuts) -> list[Cut]:
     """The cuts that leave the interface alone."""
     ends = (*interface.inputs, *interface.outputs)
     values, tensors = {cut.value for cut in ends}, {cut.tensor for cut in ends}

@@ -38,7 +38,7 @@ class Kind(enum.Enum):
     NEGATIVE = "negative indices"
 
 
-class Source(Protocol):
+class Drawer(Protocol):
     """Draws the values of one input."""
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:

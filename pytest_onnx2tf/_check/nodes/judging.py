@@ -49,7 +49,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Finding:
+class PieceFinding:
     status: Status
     reason: str = ""
     evidence: Evidence | None = None
@@ -101,16 +101,16 @@ class Judge:
     def to_file(self, feed: Sample) -> Tensors:
         return self.piece.to_file(feed, self._frozen, self._subject.file)
 
-    def finding(self) -> Finding:
+    def finding(self) -> PieceFinding:
         if self.evidence is not None:
-            return Finding(Status.WRONG, f"wrong on {self.evidence.kind.value}", self.evidence)
+            return PieceFinding(Status.WRONG, f"wrong on {self.evidence.kind.value}", self.evidence)
         if self._doubt:
-            return Finding(Status.UNCHECKED, self._doubt)
+            return PieceFinding(Status.UNCHECKED, self._doubt)
         if any(source.in_table and source.draws_for_all > MOST_TABLE_DRAWS for source in self.trials.positions):
-            return Finding(Status.UNCHECKED, "the table has too many rows to read them all")
+            return PieceFinding(Status.UNCHECKED, "the table has too many rows to read them all")
         if not self._informed:
-            return Finding(Status.UNCHECKED, "its result was empty, NaN or clamped on all the values tried")
-        return Finding(Status.RIGHT, branches=frozenset(self._branches), elements=self.result.size)
+            return PieceFinding(Status.UNCHECKED, "its result was empty, NaN or clamped on all the values tried")
+        return PieceFinding(Status.RIGHT, branches=frozenset(self._branches), elements=self.result.size)
 
     def file_refused(self, kind: Kind, feed: Sample, expected: Sample, error: CannotRun) -> None:
         """The file raised on values that the model takes."""

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pytest_onnx2tf._check.nodes.cuts import Cut, Interface
+from pytest_onnx2tf._check.nodes.cuts import Cut, EndCuts
 from pytest_onnx2tf._check.nodes.file_side import FileSide, Tensors
 from pytest_onnx2tf._check.nodes.flow import Flow, Region
 from pytest_onnx2tf._source.model import Sample
@@ -35,7 +35,7 @@ class Piece:
         return tensors | {index: frozen[index] for index in self.file.frozen}
 
 
-def split(model: Flow[str], file: Flow[int], interface: Interface, cuts: Iterable[Cut]) -> list[Piece]:
+def split(model: Flow[str], file: Flow[int], interface: EndCuts, cuts: Iterable[Cut]) -> list[Piece]:
     """The pieces on the way to an output, in the model's order."""
     splitter = Splitter(model, file, interface, cuts)
     outputs = [cut for cut in interface.outputs if cut.value in model.live and cut.value not in model.inputs]
@@ -51,7 +51,7 @@ def split(model: Flow[str], file: Flow[int], interface: Interface, cuts: Iterabl
 class Splitter:
     """Finds where a piece starts. The sides may disagree, as when a converter computes two equal values once."""
 
-    def __init__(self, model: Flow[str], file: Flow[int], interface: Interface, cuts: Iterable[Cut]) -> None:
+    def __init__(self, model: Flow[str], file: Flow[int], interface: EndCuts, cuts: Iterable[Cut]) -> None:
         self._model, self._file = model, file
         usable = [cut for cut in (*cuts, *interface.outputs) if cut.tensor in file.live and cut.value in model.live]
         self._by_tensor = {cut.tensor: cut for cut in (*usable, *interface.inputs)}

@@ -10,7 +10,7 @@ import numpy as np
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.file_side import FileRun, Tensors
 from pytest_onnx2tf._check.nodes.hard_values import Kind
-from pytest_onnx2tf._check.nodes.judging import Finding, Judge, Outcome, Status
+from pytest_onnx2tf._check.nodes.judging import Judge, Outcome, PieceFinding, Status
 from pytest_onnx2tf._check.nodes.operators import CONTROL_FLOW
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.subject import Subject
@@ -24,7 +24,7 @@ _SHARED_DRAWS = 8
 
 def run_pieces(
     subject: Subject, sample: Sample, pieces: Sequence[Piece], kinds: Collection[Kind] = tuple(Kind)
-) -> Iterator[tuple[Piece, Finding]]:
+) -> Iterator[tuple[Piece, PieceFinding]]:
     """Try each piece, at the sizes that it has on ``sample``. Raises ``CannotRun`` if a side refuses the sample."""
     in_file = Values(subject.file, subject.interface.feed(sample, subject.file))
     in_file.fetch(index for piece in pieces for index in piece.file.frozen)
@@ -42,25 +42,25 @@ def run_pieces(
             yield from _findings(subject, group, kinds, rng)
 
 
-def _obstacle(subject: Subject, piece: Piece, values: Sample, tensors: Tensors) -> Finding | None:
+def _obstacle(subject: Subject, piece: Piece, values: Sample, tensors: Tensors) -> PieceFinding | None:
     model, file = subject.model.flow, subject.file.flow
     if any(model.steps[index].erratic for index in piece.model.steps):
-        return Finding(Status.UNCHECKED, "it draws random numbers")
+        return PieceFinding(Status.UNCHECKED, "it draws random numbers")
     if any(file.steps[index].erratic for index in piece.file.steps):
-        return Finding(Status.UNCHECKED, "the file has state here")
+        return PieceFinding(Status.UNCHECKED, "the file has state here")
     if odd := {name for name in piece.values() if name not in values or values[name].dtype.kind not in "fiub"}:
         cuts = tuple(cut for cut in (piece.output, *piece.inputs) if cut.value in odd)
-        return Finding(Status.UNCHECKED, "it reads or writes what is no tensor of numbers", useless_cuts=cuts)
+        return PieceFinding(Status.UNCHECKED, "it reads or writes what is no tensor of numbers", useless_cuts=cuts)
     if any(index not in tensors for index in piece.file.frozen):
         return _cannot_run(piece)
     # Such as a detection that found nothing. Hard values further up may fill it.
     if empty := tuple(cut for cut in piece.inputs if not values[cut.value].size and cut.value not in model.inputs):
-        return Finding(Status.UNCHECKED, "it reads an empty tensor", useless_cuts=empty)
+        return PieceFinding(Status.UNCHECKED, "it reads an empty tensor", useless_cuts=empty)
     return None
 
 
-def _cannot_run(piece: Piece) -> Finding:
-    return Finding(Status.UNCHECKED, "it cannot be run by itself", useless_cuts=(piece.output, *piece.inputs))
+def _cannot_run(piece: Piece) -> PieceFinding:
+    return PieceFinding(Status.UNCHECKED, "it cannot be run by itself", useless_cuts=(piece.output, *piece.inputs))
 
 
 def _group_key(judge: Judge) -> Hashable:
@@ -72,7 +72,7 @@ def _group_key(judge: Judge) -> Hashable:
 
 def _findings(
     subject: Subject, group: Sequence[Judge], kinds: Collection[Kind], rng: np.random.Generator
-) -> Iterator[tuple[Piece, Finding]]:
+) -> Iterator[tuple[Piece, PieceFinding]]:
     """If the group fails, some piece spoils it for the others, so each half is tried by itself."""
     try:
         _Group(subject, group, rng).run(kinds)

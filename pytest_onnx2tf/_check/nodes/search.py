@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.hard_values import Kind
-from pytest_onnx2tf._check.nodes.judging import Finding, Status
+from pytest_onnx2tf._check.nodes.judging import PieceFinding, Status
 from pytest_onnx2tf._check.nodes.kernels import wrong_kernels
 from pytest_onnx2tf._check.nodes.running import run_pieces
 from pytest_onnx2tf._check.nodes.settling import Findings, Settling
@@ -53,7 +53,7 @@ def search(subject: Subject, other_samples: Sequence[Sample], *, vary_sizes: boo
 def _wrong_kernels(subject: Subject, findings: Findings) -> Findings:
     wrong = dict(wrong_kernels(subject))
     return {
-        piece: Finding(Status.WRONG, "wrong in its integer kernel", cause=wrong[min(steps)])
+        piece: PieceFinding(Status.WRONG, "wrong in its integer kernel", cause=wrong[min(steps)])
         for piece, finding in findings.items()
         if finding.status is not Status.WRONG and (steps := wrong.keys() & piece.file.steps)
     }
@@ -104,5 +104,5 @@ def _at_other_sizes(subject: Subject, sample: Sample) -> tuple[Findings, str]:
         return {}, ""
     wrong = {piece: finding for piece, finding in findings.items() if finding.status is Status.WRONG}
     return {
-        piece: Finding(Status.WRONG, f"wrong with {sizes}", finding.evidence) for piece, finding in wrong.items()
+        piece: PieceFinding(Status.WRONG, f"wrong with {sizes}", finding.evidence) for piece, finding in wrong.items()
     }, ""

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pytest_onnx2tf._check.nodes.cuts import Cut, fitting_permutations, inner_cuts, recorded_cuts
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.hard_values import Kind
-from pytest_onnx2tf._check.nodes.judging import Finding, Status
+from pytest_onnx2tf._check.nodes.judging import PieceFinding, Status
 from pytest_onnx2tf._check.nodes.matching import matched_cuts
 from pytest_onnx2tf._check.nodes.pieces import Piece, Splitter, split
 from pytest_onnx2tf._check.nodes.running import run_pieces
@@ -17,7 +17,7 @@ from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.values import Values
 from pytest_onnx2tf._source.model import Sample
 
-Findings = dict[Piece, Finding]
+Findings = dict[Piece, PieceFinding]
 """In the model's order."""
 
 _MOST_ROUNDS = 6

@@ -9,7 +9,7 @@ import numpy as np
 
 from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.flow import Region
-from pytest_onnx2tf._check.nodes.judging import Finding
+from pytest_onnx2tf._check.nodes.judging import PieceFinding
 from pytest_onnx2tf._check.nodes.operators import WEIGHTED
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.subject import Subject, is_mask
@@ -30,7 +30,7 @@ _DRIFT, _DRIFT_IF_NARROW = 5e-4, 0.15
 
 
 def differing_samples(
-    subject: Subject, findings: Mapping[Piece, Finding], others: Sequence[Sample]
+    subject: Subject, findings: Mapping[Piece, PieceFinding], others: Sequence[Sample]
 ) -> Iterator[Sample]:
     """Samples of other sizes on which a whole run drifts apart. Whether that is a fault, only its pieces can tell."""
     axes, pieces = _open_axes(subject), list(findings)

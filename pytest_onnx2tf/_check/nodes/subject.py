@@ -13,7 +13,7 @@ from pytest_onnx2tf._candidate.artifact import Artifact
 from pytest_onnx2tf._candidate.candidate import content
 from pytest_onnx2tf._candidate.interface import Link
 from pytest_onnx2tf._candidate.runtimes import Interpreted
-from pytest_onnx2tf._check.nodes.cuts import Interface
+from pytest_onnx2tf._check.nodes.cuts import EndCuts
 from pytest_onnx2tf._check.nodes.file_side import FileSide
 from pytest_onnx2tf._check.nodes.model_side import ModelSide
 from pytest_onnx2tf._check.nodes.operators import INDEXING, PARAMETERS
@@ -28,7 +28,7 @@ _COPYING = SELECTING | {"Cast"}
 
 
 @dataclass(frozen=True)
-class Request:
+class SubjectSpec:
     """What the worker needs to look inside a model and its file."""
 
     reference: Reference
@@ -40,7 +40,7 @@ class Request:
     seed: int
 
     @classmethod
-    def of(cls, observed: Observations) -> Request:
+    def of(cls, observed: Observations) -> SubjectSpec:
         assert observed.reference is not None
         options, artifact = observed.options, observed.candidate.artifact
         links = observed.inputs, observed.output_links
@@ -51,7 +51,7 @@ class Request:
     def open(self, sample: Sample) -> Subject:
         model = ModelSide(Graph(load_model(self.source)), self.reference)
         file = FileSide(TfliteGraph(content(self.artifact)), functools.partial(Interpreted, xnnpack=self.xnnpack))
-        return Subject(model, file, Interface.of(self.inputs, self.outputs, file), sample, self.seed)
+        return Subject(model, file, EndCuts.of(self.inputs, self.outputs, file), sample, self.seed)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Subject:
 
     model: ModelSide
     file: FileSide
-    interface: Interface
+    interface: EndCuts
     sample: Sample
     """The first one, which shows what kind of values the inputs hold."""
     seed: int

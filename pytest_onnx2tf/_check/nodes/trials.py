@@ -12,7 +12,7 @@ from onnx import NodeProto, TensorProto
 import pytest_onnx2tf._check.nodes.noise as noise
 import pytest_onnx2tf._check.nodes.operators as operators
 from pytest_onnx2tf._check.nodes.grids import Grid
-from pytest_onnx2tf._check.nodes.hard_values import Flags, Integers, Kept, Kind, Positions, Reals, Source, TripCount
+from pytest_onnx2tf._check.nodes.hard_values import Drawer, Flags, Integers, Kept, Kind, Positions, Reals, TripCount
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.ranges import ANY, Range
 from pytest_onnx2tf._check.nodes.subject import Subject
@@ -128,7 +128,7 @@ class Trials:
                 plan[Kind.NEGATIVE] = 2
         return plan
 
-    def _source(self, name: str, position: int, grid: Grid | None) -> Source:
+    def _source(self, name: str, position: int, grid: Grid | None) -> Drawer:
         natural = self._natural[name]
         limits = self._subject.ranges.get(name, ANY)
         if not natural.size or natural.dtype.kind not in "fiub" or self._may_never_end():
@@ -147,7 +147,7 @@ class Trials:
         sparse = bool(self._traits.op_types & operators.WEIGHTED) and natural.size >= _SPARSE_FROM
         return Reals(natural, limits, grid, self._constants, sparse=sparse, narrow=self._traits.narrow)
 
-    def _integer_source(self, name: str, natural: Array, limits: Range) -> Source:
+    def _integer_source(self, name: str, natural: Array, limits: Range) -> Drawer:
         if name in self._opaque:
             return Kept(natural)
         free = name in self._subject.free_integers

@@ -9,7 +9,7 @@ from pytest_onnx2tf._check.compared import ComparedValue, severity
 from pytest_onnx2tf._check.diagnose.layers import measure_layers
 from pytest_onnx2tf._check.diagnose.reduce import reduce
 from pytest_onnx2tf._check.diagnose.suspects import Suspect, find_suspects
-from pytest_onnx2tf._check.nodes.subject import Request
+from pytest_onnx2tf._check.nodes.subject import SubjectSpec
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._compare.measures import compare
@@ -34,7 +34,7 @@ def measure_the_layers(observed: Observations, verdict: Verdict) -> Verdict:
         return verdict
     sample, cuts = observed.samples[_position(verdict)], verdict.inspection and verdict.inspection.cuts
     try:
-        layers = observed.worker.call(measure_layers, Request.of(observed), sample, cuts, observed.precision)
+        layers = observed.worker.call(measure_layers, SubjectSpec.of(observed), sample, cuts, observed.precision)
     except TaskFailed as failure:
         return verdict.with_note(f"The intermediate values could not be compared: {failure}")
     return replace(verdict, layers=layers)
@@ -77,7 +77,12 @@ def _explaining(
     observed: Observations, verdict: Verdict, failing: Sequence[ComparedValue], position: int
 ) -> Diagnosis | None:
     """The first wrong node whose error alone fails a criterion, or else the one whose rounding does so the most."""
-    arguments = Request.of(observed), observed.samples[position], [value.name for value in failing], verdict.inspection
+    arguments = (
+        SubjectSpec.of(observed),
+        observed.samples[position],
+        [value.name for value in failing],
+        verdict.inspection,
+    )
     right, suspects = observed.worker.call(find_suspects, *arguments)
 
     def harm(suspect: Suspect) -> tuple[bool, float]:

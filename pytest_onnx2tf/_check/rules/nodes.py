@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pytest_onnx2tf._check.diagnose.inspection import Fault, Inspection, inspect
-from pytest_onnx2tf._check.nodes.subject import Request
+from pytest_onnx2tf._check.nodes.subject import SubjectSpec
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._record.record import Coverage
@@ -21,7 +21,7 @@ def check_node_by_node(observed: Observations, verdict: Verdict) -> Verdict:
     if reason := _why_not(observed):
         return replace(verdict, coverage=Coverage(skipped=reason))
     try:
-        request, vary_sizes = Request.of(observed), not options.shapes
+        request, vary_sizes = SubjectSpec.of(observed), not options.shapes
         inspection = observed.worker.call(inspect, request, _one_of_each_size(observed), vary_sizes=vary_sizes)
     except TaskFailed as failure:
         verdict = replace(verdict, coverage=Coverage(skipped="the model or the file cannot be run in pieces"))

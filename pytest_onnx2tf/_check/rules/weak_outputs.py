@@ -12,7 +12,7 @@ from pytest_onnx2tf._check.compared import ComparedValue
 from pytest_onnx2tf._check.nodes.cuts import named_cuts
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.settling import find_cuts
-from pytest_onnx2tf._check.nodes.subject import Request
+from pytest_onnx2tf._check.nodes.subject import SubjectSpec
 from pytest_onnx2tf._check.nodes.values import Values
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.verdict import Verdict
@@ -108,7 +108,7 @@ def _stand_ins(observed: Observations, output: str) -> tuple[list[ComparedValue]
         return [], False
     samples = observed.samples[:_MOST_SAMPLES]
     try:
-        found, recorded = observed.worker.call(_last_informative, Request.of(observed), samples, output)
+        found, recorded = observed.worker.call(_last_informative, SubjectSpec.of(observed), samples, output)
     except TaskFailed:
         return [], False
     compared = []
@@ -121,7 +121,7 @@ def _stand_ins(observed: Observations, output: str) -> tuple[list[ComparedValue]
 
 
 def _last_informative(
-    request: Request, samples: Sequence[Sample], output: str
+    request: SubjectSpec, samples: Sequence[Sample], output: str
 ) -> tuple[dict[str, tuple[list[Array], list[Array]]], bool]:
     """For the worker: the nearest values before ``output`` that the file holds and that respond to the input."""
     subject = request.open(samples[0])
