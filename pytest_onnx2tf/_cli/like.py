@@ -26,7 +26,7 @@ _QUANTIZE_FOR = {"int8": "int8", "uint8": "int8", "int16": "int16"}
 
 
 @dataclass(frozen=True)
-class Interface:
+class OldInterface:
     """How to convert a model so that its file can take the old one's place."""
 
     old: Path
@@ -60,7 +60,7 @@ class Interface:
         return [f"The scales and zero points are not those of {self.old}, so the app must read them from the file."]
 
 
-def read_interface(old: Path, source: Any, stated: Any, shapes: Mapping[str, Any]) -> Interface:
+def read_interface(old: Path, source: Any, stated: Any, shapes: Mapping[str, Any]) -> OldInterface:
     """``stated`` is an ``io_layout``, and outranks the file. So do ``shapes``."""
     with Worker(Options.timeout) as worker:
         file = _OldFile(old, open_tflite(worker, old), stated)
@@ -84,7 +84,7 @@ def read_interface(old: Path, source: Any, stated: Any, shapes: Mapping[str, Any
         file.check_dtype(match)
     order = [[match.own.name for match in side] for side in (inputs, outputs)]
     is_in_order = order == [list(declared), [port.name for port in own_outputs]]
-    return Interface(
+    return OldInterface(
         old,
         source if is_in_order else _reordered(source, *order),
         {match.own.name: match.perm for match in matches},

@@ -14,7 +14,7 @@ from onnx2tf_converter import Conversion, ConversionError, OptionError, convert
 from onnx2tf_converter._for_plugin import input_sizes, load_model
 from pytest_onnx2tf._cli.console import PASSED, PROGRAM, say, working
 from pytest_onnx2tf._cli.cut import cut, fix_sizes
-from pytest_onnx2tf._cli.like import Interface, read_interface
+from pytest_onnx2tf._cli.like import OldInterface, read_interface
 from pytest_onnx2tf._cli.onnx2tf_flags import NOT_NEEDED, PSEUDO_OPERATORS, REFUSED, Parser, add_arguments, given
 from pytest_onnx2tf._cli.onnx2tf_samples import read_samples
 from pytest_onnx2tf._cli.outputs import check_output, tflite_summary
@@ -59,7 +59,7 @@ class _Job:
     model: Model
     layouts: Mapping[str, Any]
     shapes: Mapping[str, Any]
-    like: Interface | None
+    like: OldInterface | None
     samples: list[Sample] | None
     avoided: list[str]
 
