@@ -34,7 +34,7 @@ _ALONG_AN_AXIS = (
     "Gather Gather GatherElements GatherND ScatterND ScatterElements Slice Slice Split Split Concat Pad Tile Transpose "
     "Reshape MatMul MatMul Gemm Softmax LogSoftmax CumSum ReduceMean ReduceSum ReduceMax GlobalAveragePool Resize "
     "ArgMax ArgMax ArgMin TopK Add Mul PRelu BatchNormalization LayerNormalization InstanceNormalization Range "
-    "LSTM GRU NonMaxSuppression"
+    "LSTM GRU NonMaxSuppression Expand Where Einsum ReduceMin ReduceL2 Trilu Flatten"
 )
 _RICH_IN_ATTRIBUTES = (
     "Resize Resize Resize Resize Resize Resize ConvTranspose ConvTranspose AveragePool AveragePool MaxPool LpPool Pad "
@@ -43,7 +43,7 @@ _RICH_IN_ATTRIBUTES = (
 )
 _ON_NOTHING = (
     "Concat Concat Concat Add Mul Relu Cast Transpose Reshape Reshape Unsqueeze Shape Size ReduceSum ReduceSum "
-    "ReduceProd ReduceL2 MatMul Expand Tile Where Flatten"
+    "ReduceProd ReduceL2 MatMul Expand Tile Where Flatten Softmax Sigmoid Equal Squeeze"
 )
 
 

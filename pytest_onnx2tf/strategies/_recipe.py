@@ -27,8 +27,8 @@ _ATTEMPTS = 24
 _ATTEMPTS_FOR_FIRST_NODE, _ATTEMPTS_FOR_A_PAIR = 400, 8
 # The mean number of steps, as a share of the range that is allowed. Some steps add several nodes.
 _MEAN_SHARE = 0.29
-# The shares of steps that add a block, and an operator on an extreme input. The rest add an operator anywhere.
-_BLOCKS, _EXTREMES = 0.28, 0.17
+# The shares of steps that add a block, operators on an extreme input, rare operators, and an operator anywhere.
+_SHARES_OF_STEPS = (0.31, 0.18, 0.11, 0.40)
 # Ranks with a layout to lose come up most.
 _INPUT_RANKS = (4, 4, 4, 4, 4, 4, 4, 4, 3, 3, 3, 3, 5, 5, 5, 5, 2, 2, 1, 6, 0)
 
@@ -107,7 +107,7 @@ def grow(space: Space, recipe: Recipe) -> Grown:
 
 
 def _add_step(g: Sketch) -> None:
-    (special,) = g.rng.choices((add_block, add_extreme, None), (_BLOCKS, _EXTREMES, 1 - _BLOCKS - _EXTREMES))
+    (special,) = g.rng.choices((add_block, add_extreme, _add_rare, None), _SHARES_OF_STEPS)
     if special and g.attempt(functools.partial(special, g)):
         return
     needed = len(g.nodes) < g.space.min_nodes
@@ -115,6 +115,22 @@ def _add_step(g: Sketch) -> None:
         extend = g.pool and attempt < _ATTEMPTS * 2 // 3 and g.chance(0.97)
         if g.attempt(functools.partial(_extend if extend else _start, g, attempt)):
             return
+
+
+def _add_rare(g: Sketch) -> DrawnTensor | None:
+    """Two operators on inputs of their own. By their weights alone, many would be in none of a thousand graphs."""
+
+    def build(operator: table.OperatorGenerator) -> DrawnTensor:
+        is_usual = g.chance(0.75) and g.dtype in operator.dtypes
+        dtype = g.dtype if is_usual else g.one_of([dtype for dtype in operator.dtypes if dtype in g.space.dtypes])
+        with g.apart():
+            return _apply(g, operator, _input_for(g, operator, dtype))
+
+    result = None
+    for operator in (table.rare(g), table.rare(g)):
+        tries = (g.attempt(functools.partial(build, operator)) for _ in range(_ATTEMPTS_FOR_A_PAIR))
+        result = next(filter(None, tries), result)
+    return result
 
 
 def _add_pair(g: Sketch, first: str, second: str) -> bool:

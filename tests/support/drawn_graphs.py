@@ -51,6 +51,8 @@ def assert_as_foretold(grown, kept=None):
             numbers = value.astype(float)
             if any(x.fill is Fill.NON_FINITE for x in node.reads()):
                 numbers = numbers[np.isfinite(numbers)]
-            if node.op_type in ("Add", "Mul", "Where"):
+            if node.op_type in ("Add", "Mul", "Where", "Trilu"):
                 numbers = np.maximum(numbers, min(low, MASKED))
+            if node.op_type == "Pad":
+                numbers = numbers[(numbers > MASKED) | (numbers >= low)]
             assert kept is not None or np.all((low - slack <= numbers) & (numbers <= high + slack)), case

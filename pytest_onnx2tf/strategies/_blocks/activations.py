@@ -118,16 +118,34 @@ def exponentials(b: Writer, x: DrawnTensor) -> DrawnTensor:
 
 
 def gated_halves(b: Writer, x: DrawnTensor) -> DrawnTensor:
-    """GLU and SwiGLU."""
+    """GLU, SwiGLU and GeGLU."""
     axis = b.g.choose(1, x.rank - 1)
     require(is_static(x.shape[axis]) and x.shape[axis] % 2 == 0)
     value, gate = b.g.shuffled(b.split(x, axis, *[x.shape[axis] // 2] * 2))
-    return b.mul(value, b.curve("Sigmoid", gate) if b.g.chance(0.5) else swish(b, gate))
+    return b.mul(value, b.curve("Sigmoid", gate) if b.g.chance(0.4) else b.g.choose(swish, gelu_by_erf)(b, gate))
 
 
 def soft_cap(b: Writer, x: DrawnTensor) -> DrawnTensor:
     cap = b.g.choose(1.5, 30.0)
     return b.mul(b.curve("Tanh", b.div(x, cap)), cap)
+
+
+def simple_curves(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """Softsign, the squared ReLU, each of tanh and sigmoid by the other, and a ReLU by a mask or a magnitude."""
+    which = b.g.choose("softsign", "squared relu", "tanh", "sigmoid", "masked", "magnitude")
+    if which == "squared relu":
+        return b.power(b.relu(x), 2)
+    if which == "tanh":
+        return b.sub(b.mul(b.curve("Sigmoid", b.mul(x, 2.0)), 2.0), 1.0)
+    if which == "sigmoid":
+        return b.add(b.mul(b.curve("Tanh", b.mul(x, 0.5)), 0.5), 0.5)
+    if which == "masked":
+        require(x.clear_of_steps)
+        zero = b.number(0.0, x)
+        positive = b.g.op("Greater", x, zero, out=DrawnTensor(binary.joint_shape(x, zero), "bool", (0, 1)))
+        return b.mul(x, unary.cast_to(b.g, positive, x.dtype))
+    magnitude = b.g.op("Abs", x, out=x.computed(x.shape, (0, x.magnitude)))
+    return b.div(x, b.add(magnitude, 1.0)) if which == "softsign" else b.mul(b.add(x, magnitude), 0.5)
 
 
 def any_activation(b: Writer, x: DrawnTensor) -> DrawnTensor:
@@ -157,5 +175,6 @@ BLOCKS = [
     Block(leaky_relu, weight=2.5),
     Block(exponentials),
     Block(gated_halves),
-    Block(soft_cap, weight=0.4),
+    Block(soft_cap, weight=0.6),
+    Block(simple_curves, weight=2.5),
 ]

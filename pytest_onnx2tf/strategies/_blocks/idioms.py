@@ -162,7 +162,8 @@ def tied_weights(b: Writer, x: DrawnTensor) -> DrawnTensor:
     if x.rank == 2:
         weights = g.weights([channels, channels], x.dtype, channels, run_time=0)
         hidden = b.matmul(x, weights)
-        if g.chance(0.5):
+        # Before opset 11, a Gemm needs a bias.
+        if g.chance(0.5) or g.opset < 11:
             return b.matmul(hidden, b.transpose(weights, 1, 0))
         out = x.computed(x.shape, around_zero(channels * weights.magnitude * hidden.magnitude))
         return g.op("Gemm", hidden, weights, out=out, transB=1)

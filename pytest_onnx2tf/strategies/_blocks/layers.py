@@ -111,6 +111,60 @@ def padded_window(b: Writer, x: DrawnTensor) -> DrawnTensor:
     return (convolution.conv if op_type == "Conv" else convolution.conv_transpose)(g, padded)
 
 
+def pool_over_a_fill(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """Only a fill below every value is a max pool's own padding. Negated on both sides, it is a min pool."""
+    g, count = b.g, x.rank - 2
+    require(g.opset >= 11)
+    is_negated, kernel = g.chance(0.3), g.choose(2, 3)
+    x = b.neg(x) if is_negated else x
+    fill = -0.5 if b.misses(Miss.CONSTANT) else g.choose(-math.inf, -3e38, -1e4)
+    begins, ends = [g.between(0, kernel - 2)] * count, [kernel - 1] * count
+    sides = [derived(side + begin + end, side) for side, begin, end in zip(x.shape[2:], begins, ends)]
+    # Every window holds some data, so only the near miss's fill can come out.
+    out = x.moved((*x.shape[:2], *sides), DrawnTensor((), x.dtype, (-0.5, -0.5)))
+    padded = g.op("Pad", x, out=out, pads=[0, 0, *begins, 0, 0, *ends], constant_value=fill)
+    b.hidden.append(padded)
+    frame = convolution.DrawnWindow([kernel] * count, [g.choose(1, 2)] * count, [1] * count, *[[0] * count] * 2, None)
+    pooled = g.op("MaxPool", padded, out=padded.moved((*x.shape[:2], *frame.output(sides))), **frame.attributes())
+    return b.neg(pooled) if is_negated else pooled
+
+
+def computed_weights(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """Weights that are scaled, centred or corrected in the graph, as by weight norm, pruning or a low-rank adapter."""
+    g, channels, filters = b.g, x.shape[1], b.g.side()
+    require(is_static(channels))
+    ones = [1] * (x.rank - 2)
+    stored = g.weights([filters, channels, *ones], x.dtype, channels, run_time=0)
+    kind = g.choose("scaled", "centred", "corrected")
+    if kind == "scaled":
+        weights = b.mul(stored, b.along(stored, g.choose(0, 0, 1)))
+    elif kind == "centred":
+        weights = b.sub(stored, b.reduce("ReduceMean", stored, range(1, x.rank)))
+    else:
+        factors = g.weights([filters, 2], x.dtype, 2, run_time=0), g.weights([2, channels], x.dtype, 2, run_time=0)
+        weights = b.add(stored, b.reshape(b.matmul(*factors), *stored.shape))
+    require(weights.shape == stored.shape)
+    bias, out = convolution.weighted(g, x, weights, channels, (x.shape[0], filters, *x.shape[2:]))
+    out.spread = False
+    return g.op("Conv", x, weights, bias, out=out, kernel_shape=ones)
+
+
+def resampled_layer(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """A converter may take a resize for a transposed convolution's stride, and a pool or a slice for a stride."""
+    g, filters = b.g, b.g.side()
+    kind = g.choose("resize, conv", "pool, conv", "conv, pool", "slice, conv", "conv, slice")
+    for step in kind.split(", "):
+        if step == "conv":
+            x = conv(b, x, filters, g.choose(1, 1, 3))
+        elif step == "resize":
+            x = resampling.resize(g, x)
+        elif step == "pool":
+            x = convolution.pool(g.choose("AveragePool", "MaxPool"), g, x)
+        else:
+            x = b.slice(x, {axis: slice(g.choose(0, 0, 1), None, 2) for axis in range(2, x.rank)})
+    return x
+
+
 def residual(b: Writer, x: DrawnTensor) -> DrawnTensor:
     """A shortcut around a convolution, or parallel ones that a converter may merge."""
     channels = x.shape[1]
@@ -250,9 +304,12 @@ BLOCKS = [
     Block(activation_then_norm, (*_MAPS, 2, 2), 3),
     Block(norm_then_layer, (*_MAPS, 2, 2), 4),
     Block(padded_window, _MAPS, 8),
-    Block(residual, _MAPS, 2),
+    Block(pool_over_a_fill, _MAPS, 1.2),
+    Block(computed_weights, _MAPS, 1.5),
+    Block(resampled_layer, _MAPS, 2.5),
+    Block(residual, _MAPS, 3),
     Block(separable, _MAPS, 1.5),
-    Block(squeeze_and_excite, (4, 4, 3), 1.2),
+    Block(squeeze_and_excite, (4, 4, 3), 2),
     Block(classifier, _MAPS, 2.5),
     Block(ranked_scores, weight=2),
     Block(feature_pyramid, (4,)),

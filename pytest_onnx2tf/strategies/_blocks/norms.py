@@ -134,6 +134,30 @@ def moments(b: Writer, x: DrawnTensor) -> DrawnTensor:
     return b.reduce("ReduceSum", squares, axes, keep=b.g.chance(0.5))
 
 
+def frozen_batch_norm(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """The statistics are constants, and the root is left for the converter to take."""
+    variance = b.along(x, 1, (0.01, 0.5))
+    centred = b.sub(x, b.along(x, 1))
+    unit = _over_root(b, centred, variance, b.g.choose(1e-3, 0.1), around_zero(10 * centred.magnitude))
+    return _scale_and_shift(b, unit, 1)
+
+
+def log_sum_exp(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    require(x.magnitude <= 4)
+    axes = [b.g.axis(x)]
+    if b.g.chance(0.5):
+        return b.curve("Log", b.reduce("ReduceSum", b.curve("Exp", x), axes, keep=b.g.chance(0.5)))
+    largest = b.reduce("ReduceMax", x, axes)
+    total = b.reduce("ReduceSum", b.curve("Exp", b.sub(x, largest, (-2 * x.magnitude, 0))), axes)
+    return b.add(b.curve("Log", total), largest)
+
+
+def cosine_similarity(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    axes, other = [b.g.choose(1, x.rank - 1)], b.g.operand(x.shape, x.dtype, run_time=0.7)
+    products, *squares = (b.reduce("ReduceSum", y, axes) for y in (b.mul(x, other), b.power(x, 2), b.power(other, 2)))
+    return b.div(products, b.curve("Sqrt", b.clip(b.mul(*squares), 0.25, None)), (-1, 1))
+
+
 BLOCKS = [
     Block(layer_norm, weight=6),
     Block(rms_norm, weight=2.5),
@@ -141,4 +165,7 @@ BLOCKS = [
     Block(l2_normalize, weight=2),
     Block(softmax, weight=2),
     Block(moments, weight=1.2),
+    Block(frozen_batch_norm, weight=1),
+    Block(log_sum_exp, weight=1),
+    Block(cosine_similarity, weight=0.5),
 ]

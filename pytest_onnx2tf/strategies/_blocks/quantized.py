@@ -35,6 +35,8 @@ def _leaving(g: Sketch, x: DrawnTensor, scale: float, dtype: str) -> DrawnTensor
     """A converter may drop the activation only where the zero point makes the range do its work."""
     if g.chance(0.4):
         x = g.op("Relu", x, out=x.computed(x.shape, (0, x.magnitude)))
+    elif g.chance(0.25):
+        x = unary.clip_to(g, x, *g.choose((0.0, 6.0), (0.0, 1.0), (-1.0, 1.0)))
     zero_point = g.choose(int(LIMITS[dtype][0]), quantized.usual_zero_point(g, dtype))
     return _rounded(g, x, scale, zero_point, dtype)
 
@@ -94,6 +96,22 @@ def requantized(b: Writer, x: DrawnTensor) -> DrawnTensor:
     return _rounded(g, y, scale, zero_point, dtype)
 
 
+def quantized_in_training(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """Float weights that are rounded in the graph, or rounding written out as arithmetic."""
+    g = b.g
+    if g.chance(0.5):
+        steps = b.div(b.fresh(*x.shape), _STEP * g.choose(4, 16))
+        steps.spread = True
+        limit = g.choose(3.0, 7.0, 127.0)
+        return b.mul(b.clip(unary.step("Round", g, steps), -limit - 1, limit), 4 * _STEP)
+    op_type = "Conv" if x.rank > 2 else "MatMul"
+    shape, result, depth, attributes = quantized.geometry(g, x, op_type == "Conv")
+    # Some lie outside the range, and saturate.
+    weights = _rounded(g, g.constant(shape, "float32", (-2.5, 2.5)), _STEP, g.choose(0, 0, 7), "int8")
+    out = x.computed(result, around_zero(depth * x.magnitude * weights.magnitude))
+    return g.op(op_type, x, weights, out=out, final=False, **attributes)
+
+
 def dynamically_quantized(b: Writer, x: DrawnTensor) -> DrawnTensor:
     """A product as ONNX Runtime's dynamic quantizer writes it."""
     g = b.g
@@ -111,5 +129,6 @@ BLOCKS = [
     Block(quantized_layer, (4, 4, 4, 3, 2), 2.8),
     Block(quantized_arithmetic, weight=2.2),
     Block(requantized, weight=2),
-    Block(dynamically_quantized, (2,), 0.4),
+    Block(quantized_in_training, weight=1.2),
+    Block(dynamically_quantized, (2,), 0.6),
 ]

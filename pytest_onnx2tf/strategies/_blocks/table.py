@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from pytest_onnx2tf.strategies._blocks import (
     activations,
+    decoders,
     idioms,
     layers,
     norms,
@@ -28,6 +29,7 @@ BLOCKS: tuple[Block, ...] = (
     *activations.BLOCKS,
     *norms.BLOCKS,
     *transformers.BLOCKS,
+    *decoders.BLOCKS,
     *shuffles.BLOCKS,
     *sizes.BLOCKS,
     *quantized.BLOCKS,
@@ -80,9 +82,10 @@ def _write(g: Sketch, block: Block, x: DrawnTensor, near_miss: bool) -> DrawnTen
     if near_miss and writer.places:
         # Now that the places are counted, the same choices lead to the one that is to change.
         (kind,) = g.rng.choices(list(writer.places), [_MISS_WEIGHTS[kind] for kind in writer.places])
-        writer = Writer(g, (kind, g.between(0, writer.places[kind] - 1)))
+        miss = kind, g.between(0, writer.places[kind] - 1)
         undo()
         g.rng.seed(seed)
+        writer = Writer(g, miss)
         result = block.write(writer, x)
     nodes = g.nodes[first:]
     inner = [y for node in nodes for y in node.outputs if y is not result]

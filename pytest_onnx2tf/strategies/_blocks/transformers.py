@@ -14,7 +14,7 @@ from pytest_onnx2tf.strategies._operators import binary, unary
 from pytest_onnx2tf.strategies._tensor import DrawnTensor, around_zero, is_static, require, resized
 
 _LOWEST = float(np.finfo(np.float32).min)
-_MASK_FILLS = (-1e4, -1e9, _LOWEST, -math.inf, -100.0)
+MASK_FILLS = (-1e4, -1e9, _LOWEST, -math.inf, -100.0)
 
 
 def feed_forward(b: Writer, x: DrawnTensor) -> DrawnTensor:
@@ -56,7 +56,7 @@ def token_embedding(b: Writer, x: DrawnTensor) -> DrawnTensor:
     return b.add(found, x)
 
 
-def _padding_mask(b: Writer, batch: int, length: int) -> DrawnTensor:
+def padding_mask(b: Writer, batch: int, length: int) -> DrawnTensor:
     """1 for a token and 0 for padding, at either end. Every sequence has a token."""
     require(is_static(batch, length))
     rows = [np.arange(length) < b.g.between(1, length) for _ in range(batch)]
@@ -67,14 +67,14 @@ def _masked(b: Writer, scores: DrawnTensor) -> DrawnTensor:
     """No row is masked whole, since runtimes differ on the softmax of such a row."""
     require(scores.rank == 4)
     g, (batch, _, queries, keys) = b.g, scores.shape
-    kind, fill = g.choose("causal", "causal", "padding", "bias"), g.one_of(_MASK_FILLS)
+    kind, fill = g.choose("causal", "causal", "padding", "bias"), g.one_of(MASK_FILLS)
     if kind == "bias":
         return b.add(scores, g.operand([g.choose(1, scores.shape[1]), queries, keys], scores.dtype, run_time=0.5))
     require(is_static(queries, keys))
     # Only the softmax reads the result, and to that a fill is as good as any value far below the others.
     out = scores.computed(scores.shape, (min(scores.bounds[0], 0) - 100, scores.bounds[1]))
     if kind == "padding":
-        mask = _padding_mask(b, batch, keys)
+        mask = padding_mask(b, batch, keys)
         kept = unary.cast_to(g, b.unsqueeze(b.unsqueeze(mask, 1), 2), scores.dtype)
         hidden = g.op("Sub", g.literal(1.0, scores.dtype), kept, out=kept.moved(kept.shape, g.literal(0.0, kept.dtype)))
         return g.op("Where", unary.cast_to(g, hidden, "bool"), g.literal(fill, scores.dtype), scores, out=out)
@@ -165,16 +165,16 @@ def rotary_embedding(b: Writer, x: DrawnTensor) -> DrawnTensor:
 
 
 def masked_mean(b: Writer, x: DrawnTensor) -> DrawnTensor:
-    kept = unary.cast_to(b.g, b.unsqueeze(_padding_mask(b, *x.shape[:2]), 2), x.dtype)
+    kept = unary.cast_to(b.g, b.unsqueeze(padding_mask(b, *x.shape[:2]), 2), x.dtype)
     total, count = (b.reduce("ReduceSum", y, [1], keep=False) for y in (b.mul(x, kept), kept))
     return b.div(total, b.clip(count, 0.5, None))
 
 
 def masked_softmax(b: Writer, x: DrawnTensor) -> DrawnTensor:
     """As BERT writes it: (1 - mask) times a large negative number is added."""
-    g, fill = b.g, b.g.one_of([fill for fill in _MASK_FILLS if fill > -math.inf])
+    g, fill = b.g, b.g.one_of([fill for fill in MASK_FILLS if fill > -math.inf])
     require(x.rank == 2 or g.opset >= 13)
-    mask = _padding_mask(b, x.shape[0], x.shape[-1])
+    mask = padding_mask(b, x.shape[0], x.shape[-1])
     for _ in range(x.rank - 2):
         mask = b.unsqueeze(mask, 1)
     kept = unary.cast_to(g, mask, x.dtype)

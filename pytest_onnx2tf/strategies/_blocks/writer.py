@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from pytest_onnx2tf.strategies._operators import binary, linear, movement, unary
+from pytest_onnx2tf.strategies._operators import binary, linear, movement, shape_arithmetic, unary
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import (
     Bounds,
@@ -83,6 +83,7 @@ class Writer:
         self.hidden: list[DrawnTensor] = []
         """Values that hold a mask's fill, far outside their bounds, and that nothing else may read."""
         self._first_node = len(g.nodes)
+        self._writes_constant_nodes = g.chance(0.08) and g.allows("Constant")
 
     def misses(self, kind: Miss) -> bool:
         """Count a place where this kind of change could be made, and say whether to make it here."""
@@ -129,7 +130,7 @@ class Writer:
     def number(self, value: float, beside: DrawnTensor) -> DrawnTensor:
         g, value = self.g, self.usually(value)
         if not self.misses(Miss.CONSTANT_SHAPE):
-            return g.literal(value if g.chance(0.85) or not beside.rank else [value], beside.dtype)
+            return self._stored(g.literal(value if g.chance(0.85) or not beside.rank else [value], beside.dtype))
         kind = g.choose("vector", "vector", "more axes", "run time")
         if kind == "run time":
             return g.literal(value, beside.dtype, run_time=1)
@@ -140,6 +141,13 @@ class Writer:
         # The first element is the expected one, for a converter that looks no further.
         values = [value, *((value or 1) * g.choose(0.5, 0.75, 1.5) for _ in range(beside.shape[axis] - 1))]
         return g.literal(np.reshape(values, (-1, *[1] * (beside.rank - 1 - axis))), beside.dtype)
+
+    def _stored(self, constant: DrawnTensor) -> DrawnTensor:
+        """As an initializer, or as a Constant node, which is how PyTorch writes numbers."""
+        if self._writes_constant_nodes:
+            constant = shape_arithmetic.as_constant_node(self.g, constant)
+            self.g.pool.pop()
+        return constant
 
     def along(self, x: DrawnTensor, axis: int, bounds: Bounds = (-1.5, 1.5)) -> DrawnTensor:
         """A learnt scale or bias, with a value for each index of an axis."""

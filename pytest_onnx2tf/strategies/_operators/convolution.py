@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -124,10 +124,19 @@ def weighted(
 def conv(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     batch, channels, *sides = x.shape
     (groups, filters), frame = grouping(g, channels), window(g, sides)
+    is_overpadded = g.chance(0.06) and frame.auto_pad is None
+    if is_overpadded:
+        frame = replace(frame, begins=[g.choose(0, n, n + 1) for n in frame.extents], ends=frame.extents)
     fan_in = channels // groups * math.prod(frame.kernel)
     weights = g.weights([groups * filters, channels // groups, *frame.kernel], x.dtype, fan_in)
     bias, out = weighted(g, x, weights, fan_in, (batch, groups * filters, *frame.output(sides)))
+    # A window that holds nothing but padding gives the bias alone.
+    out.spread &= not is_overpadded
     attributes = frame.attributes()
+    if g.chance(0.3) and frame.auto_pad is None:
+        # PyTorch writes the defaults out.
+        attributes |= {"strides": frame.strides, "dilations": frame.dilations, "pads": [*frame.begins, *frame.ends]}
+        attributes["auto_pad"] = g.maybe("NOTSET")
     if g.chance(0.1):
         del attributes["kernel_shape"]
     return g.op("Conv", x, weights, bias, out=out, group=groups if groups > 1 else None, **attributes)

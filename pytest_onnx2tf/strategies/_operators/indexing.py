@@ -69,7 +69,7 @@ def gather_elements(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 
 def gather_nd(g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    batch = g.maybe(0, min(1, x.rank - 1), since=12) or 0
+    batch = g.maybe(0, min(1, x.rank - 1), min(2, x.rank - 1), since=12) or 0
     depth = g.between(1, x.rank - batch)
     lead = [*x.shape[:batch], *(g.between(1, 3) for _ in range(g.between(0, 2)))]
     require(is_static(*lead))
@@ -144,6 +144,7 @@ def top_k(g: Sketch, x: DrawnTensor) -> DrawnTensor:
         K=[k] if g.opset >= 10 else None,
         axis=None if axis == x.rank - 1 and g.chance(0.5) else g.written(axis, x.rank),
         largest=g.maybe(0, 0, 1, since=11),
+        sorted=g.maybe(1, since=11),
     )
     return values
 
@@ -157,6 +158,12 @@ def compress(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     axis = g.axis(x)
     require(is_static(x.shape[axis]))
     keep = g.shuffled([True, *(g.chance(0.5) for _ in range(x.shape[axis] - 1))])
+    if g.chance(0.3):
+        # The condition may end early, and without an axis it counts all the elements in a row.
+        keep = keep[: g.between(keep.index(True) + 1, len(keep))]
+        if g.chance(0.5):
+            out = x.moved([Symbolic(sum(keep))])
+            return g.op("Compress", x, g.literal(keep, "bool", run_time=0.5), out=out, final=True)
     out = x.moved(resized(x.shape, axis, Symbolic(sum(keep))))
     return g.op("Compress", x, g.literal(keep, "bool", run_time=0.5), out=out, final=True, axis=g.written(axis, x.rank))
 
@@ -172,8 +179,8 @@ def non_max_suppression(g: Sketch, x: DrawnTensor) -> DrawnTensor:
         boxes,
         scores,
         g.literal([g.count(g.between(1, 8), rarely=(20, 100, 300), odds=0.3)]),
-        g.literal([g.choose(0.1, 0.3, 0.6)], "float32"),
-        g.literal([g.choose(-1.0, 0.0)], "float32") if g.chance(0.6) else None,
+        g.literal([g.choose(0.1, 0.3, 0.6, 0.0)], "float32"),
+        g.literal([g.choose(-1.0, 0.0, 1.5, 9.0)], "float32") if g.chance(0.6) else None,
         out=DrawnTensor((Symbolic(1), 3), "int64", (0, max(x.shape))),
         final=True,
         center_point_box=centred,

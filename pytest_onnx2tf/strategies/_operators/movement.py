@@ -220,7 +220,9 @@ def pad(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     named = g.opset >= 18 and g.chance(0.4)
     pads = [widths.get(axis, (0, 0))[end] for end in (0, 1) for axis in (axes if named else range(x.rank))]
     shape = [derived(n + sum(widths[axis]), n) if axis in axes else n for axis, n in enumerate(x.shape)]
-    value = g.maybe(1.0, 3.0, 0.0, 1.0 if x.dtype == "uint8" else -2.0) if filled else None
+    value = (
+        g.maybe(1.0, 3.0, 0.0, 0.5 if x.dtype in REAL else 7.0, 1.0 if x.dtype == "uint8" else -2.0) if filled else None
+    )
     out = x.moved(shape, DrawnTensor((), x.dtype, (value or 0, value or 0))) if filled else x.moved(shape)
     return g.op(
         "Pad",
@@ -243,6 +245,8 @@ def expand(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     added = [g.side(1) for _ in range(g.choose(0, 0, 1))]
     shape = [g.side(1) if is_one(size) else size for size in x.shape]
     target = [size if is_static(size) and (size != old or g.chance(0.5)) else 1 for size, old in zip(shape, x.shape)]
+    while not added and target[1:] and target[0] == 1 and g.chance(0.4):
+        del target[0]  # The target is broadcast too, so it may have fewer axes.
     return g.op("Expand", x, g.literal([*added, *target]), out=x.moved([*added, *shape]))
 
 

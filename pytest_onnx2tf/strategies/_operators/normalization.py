@@ -42,7 +42,8 @@ def batch_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     mean, variance = g.constant(channels, x.dtype, (-1, 1)), g.constant(channels, x.dtype, variances)
     out = x.computed(x.shape, around_zero(1.5 * (x.magnitude + 1) / math.sqrt(variances[0]) + 2), spread=x.spread)
     scale, bias = _scale_and_bias(g, x, channels)
-    return g.op("BatchNormalization", x, scale, bias, mean, variance, out=out, epsilon=g.maybe(1e-3, 0.1, 0.5))
+    epsilon, momentum = g.maybe(1e-3, 0.1, 0.5), g.maybe(0.99)
+    return g.op("BatchNormalization", x, scale, bias, mean, variance, out=out, epsilon=epsilon, momentum=momentum)
 
 
 def instance_norm(g: Sketch, x: DrawnTensor) -> DrawnTensor:

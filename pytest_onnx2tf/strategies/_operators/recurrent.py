@@ -32,7 +32,11 @@ def recurrent(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     def optional(shape: tuple[int, ...], probability: float, run_time: float = 0.0) -> DrawnTensor | None:
         return g.operand(shape, x.dtype, (-1, 1), run_time) if g.chance(probability) else None
 
-    outs = [x.computed((steps, *state), (-1, 1)), x.computed(state, (-1, 1))]
+    activations, bounds = _other_activations(op_type, g, ways) if g.chance(0.25) else {}, (-1.0, 1.0)
+    if op_type == "RNN" and g.chance(0.3) and is_static(steps) and steps <= 4 and hidden <= 4:
+        # Nothing squashes the state, so each step may multiply it by the sum of a row of weights.
+        activations, bounds = {"activations": ["Relu"] * ways}, (0, (2 * width * x.magnitude + 6) * 4.0**steps)
+    outs = [x.computed((steps, *state), bounds), x.computed(state, bounds)]
     if is_lstm:
         outs.append(x.computed(state, around_zero(steps + 1)))
     results = g.ops(
@@ -50,7 +54,7 @@ def recurrent(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
         direction=direction,
         clip=0.75 if g.chance(0.15) else None,
         linear_before_reset=g.maybe(0, 1, 1) if op_type == "GRU" else None,
-        **(_other_activations(op_type, g, ways) if g.chance(0.2) else {}),
+        **activations,
     )
     return results[0]
 

@@ -41,7 +41,9 @@ REDUCTIONS = {
     "ReduceSum": Reduction(_sum, dtypes=NUMBER, weight=2),
     "ReduceMax": Reduction(lambda x, _: x.bounds, dtypes=(*NUMBER, *BYTE), weight=1.5),
     "ReduceMin": Reduction(lambda x, _: x.bounds, dtypes=(*NUMBER, *BYTE), weight=0.7),
-    "ReduceProd": Reduction(lambda x, n: span([sign * x.magnitude ** min(n, 64) for sign in (-1, 1)]), (-2, 2)),
+    "ReduceProd": Reduction(
+        lambda x, n: span([sign * x.magnitude ** min(n, 64) for sign in (-1, 1)]), (-2, 2), (*FLOAT, "int64")
+    ),
     "ReduceL1": Reduction(lambda x, n: (0, n * x.magnitude), dtypes=(*FLOAT, "int32")),
     "ReduceL2": Reduction(lambda x, n: (0, math.sqrt(n) * x.magnitude), weight=0.6),
     "ReduceSumSquare": Reduction(lambda x, n: (0, n * x.magnitude**2)),
@@ -49,6 +51,8 @@ REDUCTIONS = {
     "ReduceLogSumExp": Reduction(lambda x, n: (x.bounds[0], x.bounds[1] + math.log(n)), (-30, 30)),
 }
 _DEFINED_ON_NOTHING = ("ReduceSum", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceSumSquare")
+# Versions of ONNX Runtime differ on whether the others still square, say, where they reduce no axis.
+_PLAIN = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
 
 
 def reduce(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
@@ -57,8 +61,9 @@ def reduce(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     if row.domain and not (op_type == "ReduceLogSumExp" and g.hard):
         x = g.within(x, *row.domain)
     named = g.choose([g.axis(x)], [g.axis(x)], g.some(range(x.rank)), list(range(min(2, x.rank - 1), x.rank)))
-    axes, keepdims = None if g.chance(0.06) else named, g.maybe(0, 0, 1)
-    if op_type == "ReduceSum" and g.opset >= 13 and g.chance(0.06):
+    axes, keepdims = None if g.chance(0.1) else named, g.maybe(0, 0, 1)
+    takes_axes_as_input = g.opset >= (13 if op_type == "ReduceSum" else 18)
+    if op_type in _PLAIN and takes_axes_as_input and g.chance(0.1):
         return g.op(op_type, x, g.maybe(g.literal([])), out=x.moved(x.shape), noop_with_empty_axes=1, keepdims=keepdims)
     reduced = range(x.rank) if axes is None else axes
     shape = [1 if axis in reduced else n for axis, n in enumerate(x.shape) if keepdims != 0 or axis not in reduced]
@@ -68,6 +73,8 @@ def reduce(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     require(op_type != "ReduceSum" or x.dtype in REAL or count * x.magnitude < 2**53)
     require(count or op_type in _DEFINED_ON_NOTHING)
     out = x.moved(shape) if op_type in ("ReduceMax", "ReduceMin") else x.computed(shape, row.image(x, count))
+    if axes is None and takes_axes_as_input and g.chance(0.5):
+        return g.op(op_type, x, g.literal([]), out=out, keepdims=keepdims)  # An empty list means all of them too.
     return g.op(op_type, x, out=out, axes=axes and g.all_written(axes, x.rank), keepdims=keepdims)
 
 

@@ -94,21 +94,23 @@ def resize(g: Sketch, x: DrawnTensor) -> DrawnTensor:
         require(new == old * scale or coordinates not in ("align_corners", "pytorch_half_pixel"))
         require(mode != "nearest" or _rounds_alike(coordinates or "half_pixel", nearest, old, new, scale))
     empty = g.literal([], "float32") if g.opset < 13 else None
-    factors = [*([] if named else [1, 1]), *map(float, scales)]
+    # Named axes may come in any order.
+    order = g.shuffled(range(len(sizes))) if named else range(len(sizes))
+    factors = [*([] if named else [1, 1]), *(float(scales[at]) for at in order)]
     return g.op(
         "Resize",
         x,
         empty,
         empty if by_sizes else g.literal(factors, "float32"),
-        g.literal([*([] if named else x.shape[:2]), *sizes]) if by_sizes else None,
+        g.literal([*([] if named else x.shape[:2]), *(sizes[at] for at in order)]) if by_sizes else None,
         out=_resampled(x, mode, (*x.shape[:2], *sizes)),
         mode=mode,
         coordinate_transformation_mode=coordinates,
         nearest_mode=nearest,
         cubic_coeff_a=g.maybe(-0.5) if mode == "cubic" else None,
         exclude_outside=g.maybe(0, 1) if mode == "cubic" else None,
-        antialias=1 if g.opset >= 18 and mode != "nearest" and x.rank == 4 and g.chance(0.2) else None,
-        axes=list(range(2, x.rank)) if named else None,
+        antialias=1 if g.opset >= 18 and mode != "nearest" and x.rank == 4 and g.chance(0.35) else None,
+        axes=[2 + at for at in order] if named else None,
     )
 
 

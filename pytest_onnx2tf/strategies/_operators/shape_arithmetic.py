@@ -7,6 +7,7 @@ import math
 import numpy as np
 from onnx import numpy_helper
 
+from pytest_onnx2tf.strategies._export import element_type
 from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator, from_rank
 from pytest_onnx2tf.strategies._sketch import Sketch
 from pytest_onnx2tf.strategies._tensor import ANY, NUMBER, REAL, DrawnTensor, derived, product, require, span
@@ -87,7 +88,9 @@ def as_constant_node(g: Sketch, initializer: DrawnTensor) -> DrawnTensor:
 
 
 def eye_like(g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    return g.op("EyeLike", x, out=DrawnTensor(x.shape, x.dtype, (0, 1), spread=False), k=g.maybe(-1, 1))
+    dtype = g.maybe("float32", "int64")
+    out = DrawnTensor(x.shape, dtype or x.dtype, (0, 1), spread=False)
+    return g.op("EyeLike", x, out=out, k=g.maybe(-1, 1, 2), dtype=dtype and element_type(dtype))
 
 
 OPERATORS = [

@@ -29,10 +29,10 @@ from pytest_onnx2tf.strategies._operators import (
 from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
 from pytest_onnx2tf.strategies._schema import signature
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._space import Focus
+from pytest_onnx2tf.strategies._space import Focus, Space
 from pytest_onnx2tf.strategies._tensor import DrawnTensor, require
 
-__all__ = ["CHANGE_LAYOUT", "OPERATORS", "OP_TYPES", "Moment", "OperatorGenerator", "apply", "draw", "named"]
+__all__ = ["CHANGE_LAYOUT", "OPERATORS", "OP_TYPES", "Moment", "OperatorGenerator", "apply", "draw", "named", "rare"]
 
 OPERATORS: tuple[OperatorGenerator, ...] = (
     *unary.OPERATORS,
@@ -59,6 +59,8 @@ OP_TYPES = tuple(sorted({operator.op_type for operator in OPERATORS}))
 CHANGE_LAYOUT = frozenset({"Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize", "Transpose", "Reshape"})
 """After these, what a converter holds is likely to be in another order of axes than the model's."""
 
+_COMMON_WEIGHT = 2
+
 
 class Moment(enum.Enum):
     FIRST = enum.auto()
@@ -84,6 +86,31 @@ def apply(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return named(op_type, g, x.rank, x.dtype).generate(g, x)
 
 
+def rare(g: Sketch) -> OperatorGenerator:
+    """An operator that `draw` seldom gives, since few models, few dtypes or few opsets have it."""
+    operators, weights = _rare_menu(g.space, g.opset)
+    require(operators)
+    return g.rng.choices(operators, cum_weights=weights)[0]
+
+
+@functools.lru_cache(maxsize=256)
+def _rare_menu(space: Space, opset: int) -> tuple[list[OperatorGenerator], list[float]]:
+    operators, weights = [], []
+    for operator in OPERATORS:
+        if operator.op_type not in space.operators or not _is_in(operator, opset):
+            continue
+        share_of_opsets = sum(_is_in(operator, other) for other in space.opset_menu) / len(space.opset_menu)
+        is_common = "float32" in operator.dtypes and operator.weight * share_of_opsets >= _COMMON_WEIGHT
+        if not is_common:
+            operators.append(operator)
+            weights.append(1 / share_of_opsets)
+    return operators, list(itertools.accumulate(weights))
+
+
+def _is_in(operator: OperatorGenerator, opset: int) -> bool:
+    return opset <= operator.last_opset and signature(operator.op_type, opset) is not None
+
+
 @functools.lru_cache(maxsize=16384)
 def _menu(
     allowed: frozenset[str], focus: Focus, opset: int, rank: int | None, dtype: str, moment: Moment
@@ -94,8 +121,7 @@ def _menu(
         if operator.op_type in allowed
         and dtype in operator.dtypes
         and (rank is None or rank in operator.ranks)
-        and opset <= operator.last_opset
-        and signature(operator.op_type, opset)
+        and _is_in(operator, opset)
     ]
     return operators, list(itertools.accumulate(_weight(operator, focus, moment) for operator in operators))
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
+
 from pytest_onnx2tf.strategies._export import element_type
 from pytest_onnx2tf.strategies._operators.entry import OperatorGenerator
 from pytest_onnx2tf.strategies._sketch import Sketch
@@ -116,10 +118,12 @@ def identity(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     return g.op("Identity", x, out=x.moved(x.shape))
 
 
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 # The first three are activations that TFLite can fuse. The others differ from one of them at one end.
 _CLIP_LIMITS = (
     *((0.0, 6.0), (-1.0, 1.0), (0.0, None)),
     *((0.0, 1.0), (-2.0, 3.0), (-1.0, 6.0), (1.0, 6.0), (-1.0, 0.0), (-1.0, None), (None, 1.0), (None, None)),
+    *((0.0, 3.0), (0.0, 20.0), (-6.0, 6.0), (None, 0.0), (None, 6.0)),
     (1.0, -1.0),  # The spec lets the upper limit win.
 )
 
@@ -130,6 +134,10 @@ def clip(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     if g.opset >= 11 and g.chance(0.1):
         ends = [None if end is None else g.literal(end, x.dtype, run_time=0.7) for end in (low, high)]
         return g.op("Clip", x, *ends, out=_clipped(x, low, high))
+    if x.dtype == "float32" and g.chance(0.3):
+        # Some exporters write out the end that is open.
+        far = g.choose(math.inf, _LARGEST_FLOAT)
+        low, high = -far if low is None else low, far if high is None else high
     return clip_to(g, x, low, high)
 
 
@@ -166,7 +174,10 @@ def is_inf(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 
 def dropout(g: Sketch, x: DrawnTensor) -> DrawnTensor:
-    return g.op("Dropout", x, out=x.moved(x.shape), ratio=g.maybe(0.25, 0.5))
+    if g.opset < 12 or g.chance(0.5):
+        return g.op("Dropout", x, out=x.moved(x.shape), ratio=g.maybe(0.25, 0.5))
+    outs = [x.moved(x.shape), DrawnTensor(x.shape, "bool", (0, 1))][: g.between(1, 2)]
+    return g.ops("Dropout", x, outs=outs, ratio=0.5, training_mode=g.literal(False, "bool"))[0]
 
 
 def predicate(op_type: str, g: Sketch, x: DrawnTensor) -> DrawnTensor:
