@@ -21,7 +21,7 @@ CONTRIB_OPERATORS = frozenset(
 
 
 @dataclass(frozen=True)
-class Signature:
+class OperatorSchema:
     attributes: frozenset[str]
     inputs: tuple[str, ...]
     input_dtypes: tuple[frozenset[str], ...]
@@ -37,10 +37,10 @@ class Signature:
 
 
 @functools.cache
-def signature(op_type: str, opset: int) -> Signature | None:
+def signature(op_type: str, opset: int) -> OperatorSchema | None:
     """None if the operator is not yet, or no longer, in this opset."""
     if op_type in CONTRIB_OPERATORS:
-        return Signature(frozenset(), (), (), variadic=True, domain=CONTRIB_DOMAIN)
+        return OperatorSchema(frozenset(), (), (), variadic=True, domain=CONTRIB_DOMAIN)
     try:
         schema = onnx.defs.get_schema(op_type, opset)
     except onnx.defs.SchemaError:
@@ -49,7 +49,7 @@ def signature(op_type: str, opset: int) -> Signature | None:
         return None
     allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}
     types = [allowed.get(formal.type_str, [formal.type_str]) for formal in schema.inputs]
-    return Signature(
+    return OperatorSchema(
         frozenset(schema.attributes),
         tuple(formal.name for formal in schema.inputs),
         tuple(frozenset(map(_dtype_name, names)) for names in types),

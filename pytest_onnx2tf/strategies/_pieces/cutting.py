@@ -37,7 +37,7 @@ class PieceRecipe:
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class DrawnPiece:
     """Nodes of the user's model, and their values in one run at the drawn sizes."""
 
     survey: Survey
@@ -107,12 +107,12 @@ class Pieces:
         survey = survey_of(self.model)
         return [survey.graph.nodes[at] for at in self._choose(survey, random.Random(recipe.seed), recipe.max_nodes)]
 
-    def draw(self, recipe: PieceRecipe) -> Piece:
+    def draw(self, recipe: PieceRecipe) -> DrawnPiece:
         survey, rng = survey_of(self.model), random.Random(recipe.seed)
         for _ in range(_ATTEMPTS):
             positions = self._choose(survey, rng, recipe.max_nodes)
             if values := _run(survey, positions, rng.getrandbits(32), recipe.max_side):
-                return Piece(survey, positions, values)
+                return DrawnPiece(survey, positions, values)
         raise UsageError(f"Cannot cut {survey.label}: none of {_ATTEMPTS} pieces runs by itself.")
 
     def simpler(self, recipe: PieceRecipe) -> Iterator[PieceRecipe]:
