@@ -79,7 +79,7 @@ def test_single_operators_range_over_attributes_and_opsets():
     cases = examples(single_operators("MaxPool"), 120)
     assert {case.operators for case in cases} == {("MaxPool",)}
     attributes = {attribute.name for case in cases for attribute in case.model.graph.node[0].attribute}
-    assert attributes == {"auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides"}
+    assert attributes == {"auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "storage_order", "strides"}
     assert len({case.model.opset_import[0].version for case in cases}) > 8
 
 
