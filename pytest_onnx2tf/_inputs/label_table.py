@@ -14,6 +14,8 @@ _FILE_TITLE = re.compile(
     r"(image|img|photo|audio|sample)?[ _-]?(file|path|file[ _-]?(name|path)|name|image|photo|sample|id)s?"
 )
 _LABEL_TITLE = re.compile(r"(label|class|category|target|y)(e?s)?([ _-]?(id|idx|index|number|name))?")
+_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
+_FILE_AND_NUMBER = re.compile(r"(.*\.[A-Za-z]\w*) +([0-9]+)")
 
 Row = Sequence[str]
 
@@ -39,7 +41,9 @@ def read_table(path: Path) -> list[tuple[str, str]]:
     header: Row = ()
     if titled and (titled[0] == 0 or has_numbers):
         header, numbered = numbered[titled[0]][1], numbered[titled[0] + 1 :]
-    elif has_numbers and first_has_none and not any("." in cell for cell in numbered[0][1]):
+    elif (has_numbers and first_has_none and not any("." in cell for cell in numbered[0][1])) or _lacks_a_file(
+        numbered
+    ):
         header, numbered = numbered[0][1], numbered[1:]
     if not numbered:
         raise UsageError(f"{path} holds no labels.")
@@ -54,6 +58,12 @@ def read_table(path: Path) -> list[tuple[str, str]]:
     return pairs
 
 
+def _lacks_a_file(numbered: Sequence[tuple[int, Row]]) -> bool:
+    """Whether every row but the first names a file, which makes the first a header in whatever language."""
+    names_a_file = [any(map(_SUFFIX.search, row)) for _, row in numbered]
+    return len(numbered) > 1 and not names_a_file[0] and all(names_a_file[1:])
+
+
 def _rows(path: Path) -> list[tuple[int, Row]]:
     """Those that are not empty, with their line numbers, all as wide as the widest."""
     try:
@@ -65,6 +75,9 @@ def _rows(path: Path) -> list[tuple[int, Row]]:
         raise UsageError(f"The labels {path} are not CSV in UTF-8. Save them as 'CSV UTF-8'.") from None
     # Beside a semicolon or a tab, a comma is a decimal one. So of two that split as many rows, the later wins.
     table = max(reversed(tables), key=lambda rows: sum(len(row) > 1 for row in rows))
+    spaced = [_FILE_AND_NUMBER.fullmatch(line.strip()) for line in lines]
+    if all(match or not line.strip() for match, line in zip(spaced, lines)) and all(len(row) < 2 for row in table):
+        table = [list(match.groups()) if match else [] for match in spaced]  # As in ImageNet's val.txt.
     width = max(map(len, table), default=0)
     padded = ([cell.strip() for cell in row] + [""] * (width - len(row)) for row in table)
     return [(line, row) for line, row in enumerate(padded, 1) if any(row) and not row[0].startswith("sep=")]
@@ -84,18 +97,28 @@ def _columns(path: Path, header: Row, rows: Sequence[Row]) -> tuple[int | None, 
     if len(used) == 1:
         return None, used[0]
 
+    titles = [title.lower() for title in header]
+    if titles.count("file") == titles.count("label") == 1:
+        return titles.index("file"), titles.index("label")
+
     def titled(title: re.Pattern[str]) -> list[int]:
         return [column for column in used if header and title.fullmatch(header[column].lower())]
 
     numeric = [column for column in used if all(whole_number(row[column]) is not None for row in rows if row[column])]
-    with_suffix = [column for column in used if re.search(r"\.[A-Za-z]\w*$", rows[-1][column])]
+    with_suffix = [column for column in used if _SUFFIX.search(rows[-1][column])]
     files = with_suffix or titled(_FILE_TITLE) or [column for column in used if column not in numeric][:1]
     labels = [column for column in titled(_LABEL_TITLE) or used if column not in files]
-    if len(labels) > 1:  # Such as a class's name beside its number.
+    if len(labels) > 1 and _say_the_same(rows, labels):  # Such as a class's name beside its number.
         labels = [column for column in labels if column in numeric]
     if len(files) != 1 or len(labels) != 1:
         raise UsageError(f"In {path}, it cannot be told which columns to read. Give two the titles 'file' and 'label'.")
     return files[0], labels[0]
+
+
+def _say_the_same(rows: Sequence[Row], columns: Sequence[int]) -> bool:
+    """Whether the columns sort the rows into the same classes."""
+    combinations = {tuple(row[column] for column in columns) for row in rows}
+    return all(len({row[column] for row in rows}) == len(combinations) for column in columns)
 
 
 def _check_alike(path: Path, labels: Sequence[tuple[int, str]]) -> None:

@@ -30,16 +30,18 @@ def read_labels(given: Any, inputs: Any) -> Labels | None:
     if given is None:
         return None
     if isinstance(given, Mapping):
+        if others := [key for key in given if not isinstance(key, str | os.PathLike)]:
+            raise UsageError(f"A dict of labels goes by file, and {others[0]!r} is no file's name. Or give a list.")
         return _ByFile("labels", [(os.fspath(file), str(label)) for file, label in given.items()])
     if not isinstance(given, str | os.PathLike):
-        return _InOrder("labels", given)
-    if given in SUBFOLDERS:
+        return _InOrder("labels", given.ravel() if isinstance(given, np.ndarray) else given)
+    if given == SUBFOLDERS:
         return _BySubfolder(_folders_of(inputs))
     path = Path(given)
     if path.is_dir():
         return _BySubfolder([path])
     if path.suffix.lower() == ".npy":
-        return _InOrder(str(path), read_whole(path))
+        return _InOrder(str(path), read_whole(path).ravel())
     rows = read_table(path)
     return _ByFile(str(path), rows) if rows[0][0] else _InOrder(str(path), [label for _, label in rows])
 

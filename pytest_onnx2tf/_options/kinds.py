@@ -19,7 +19,7 @@ TextForm: TypeAlias = Literal["value", "values", "list", "flag"]
 """One value; one or several; a list; or a flag that takes none."""
 
 STORED = "stored"
-SUBFOLDERS = ("subfolders", "folders")
+SUBFOLDERS = "subfolders"
 
 _BYTES_PER_UNIT = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
@@ -204,7 +204,7 @@ LABELS = replace(
         lambda v: _is_path(v) or (isinstance(v, Iterable) and not isinstance(v, str | bytes)),
     ),
     metavar="FILE|subfolders",
-    is_word=lambda v: isinstance(v, str) and v in SUBFOLDERS,
+    is_word=lambda v: isinstance(v, str) and v == SUBFOLDERS,
 )
 REFERENCE = replace(
     PATH,
