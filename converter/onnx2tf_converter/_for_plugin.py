@@ -15,7 +15,7 @@ from onnx2tf_converter._origins import read_origins
 from onnx2tf_converter._samples.calibration import calibration_samples, read_calibration
 from onnx2tf_converter._samples.declaration import Declaration, Dimension, declared_inputs, is_float, with_fixed_batches
 from onnx2tf_converter._samples.reader import DEFAULT_SAMPLES, NamedSample, SampleReader, as_array, takes_generator
-from onnx2tf_converter._samples.sources import read_whole
+from onnx2tf_converter._samples.sources import is_array, read_whole
 from onnx2tf_converter._samples.stored import check_size
 from onnx2tf_converter._tflite.flatbuffer import serialize
 from onnx2tf_converter._tflite.model import count_operators
@@ -47,6 +47,7 @@ __all__ = [
     "files_under",
     "input_sizes",
     "io_permutations",
+    "is_array",
     "is_float",
     "is_skipped_folder",
     "load_model",

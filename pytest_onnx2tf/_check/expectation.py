@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from onnx2tf_converter._for_plugin import NamedSample
+from pytest_onnx2tf._candidate.precision import Storage
 from pytest_onnx2tf._source.model import Model, Sample, StoredModel
 from pytest_onnx2tf._source.references import REFERENCES, Reference, ReferenceFailed
 from pytest_onnx2tf._worker.client import TaskFailed, Worker
@@ -65,6 +66,8 @@ class Expectation:
     reference: Reference | None = None
     """Set if it can compute any value of the model."""
     notes: Sequence[str] = ()
+    storages: Mapping[str, Storage] = field(default_factory=dict)
+    """By output, how coarsely the reference itself computes, if it is a file."""
 
     def later_batches(self, feedback: Mapping[str, str] | None) -> Iterator[list[Example]]:
         """The examples after the first ones, a few megabytes at a time. With ``feedback`` they are steps."""

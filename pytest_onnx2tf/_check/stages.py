@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import pytest_onnx2tf._candidate.candidate as candidates
@@ -18,6 +18,7 @@ from onnx2tf_converter import ConversionError
 from onnx2tf_converter._for_plugin import takes_generator
 from pytest_onnx2tf._candidate.candidate import Candidate
 from pytest_onnx2tf._candidate.interface import Binding, InterfaceMismatch
+from pytest_onnx2tf._candidate.precision import coarsest
 from pytest_onnx2tf._check.compared import ComparedSample, ComparedValue
 from pytest_onnx2tf._check.conversion import converted
 from pytest_onnx2tf._check.expectation import Expectation, NoReference, expect
@@ -30,6 +31,7 @@ from pytest_onnx2tf._check.running import Arrangement, FileRunner
 from pytest_onnx2tf._check.scores.plan import Criteria, plan_criteria
 from pytest_onnx2tf._check.streaming import stream
 from pytest_onnx2tf._compare.criteria import check_names, output_precisions
+from pytest_onnx2tf._compare.precision import Precision
 from pytest_onnx2tf._converters.bundled import Bundled
 from pytest_onnx2tf._inputs.labels import read_labels
 from pytest_onnx2tf._options.options import Options
@@ -136,7 +138,6 @@ class _Check:
         """Run both sides on every sample. Neither stays loaded after that."""
         model, options, given = self._model, self._options, self._given
         generator = generated.SampleGenerator(model, options, binding.inputs)
-        precisions = output_precisions(model, binding.output_storages, self._runtime, candidate.artifact.kind)
         resets = candidate.stateful and not options.feedback
         load = candidates.load_for_each_sample if resets else candidates.load
         file: Loaded[Sequence[Array], list[Array]] = Loaded(self._worker, load, candidate.artifact, self._runtime)
@@ -145,8 +146,8 @@ class _Check:
             is_seeded = given is None or takes_generator(options.inputs)
             self._record = replace(self._record, reference=expectation.name, seed=options.seed if is_seeded else None)
             first = expectation.samples.first
-            criteria = plan_criteria(model, options, precisions, self._labels, first[0].expected)
-            criteria = criteria.without(binding.state_kept_inside(options.feedback or {}))
+            precisions = self._precisions(candidate, binding, expectation)
+            criteria = self._criteria(binding, precisions, first[0].expected)
             runner = FileRunner(file, binding, criteria, options)
             ties = NearTies(self._worker, model, expectation.reference, candidate, self._runtime)
             try:
@@ -180,6 +181,17 @@ class _Check:
             recheck=self._recheck if is_foreign else None,
         )
         return observed, kept
+
+    def _precisions(self, candidate: Candidate, binding: Binding, expectation: Expectation) -> dict[str, Precision]:
+        """An earlier file that is the reference has rounded too, so the coarser side counts."""
+        sides = (binding.output_storages, expectation.storages)
+        storages = {name: coarsest(side.get(name, "float32") for side in sides) for name in self._model.outputs}
+        return output_precisions(self._model, storages, self._runtime, candidate.artifact.kind)
+
+    def _criteria(self, binding: Binding, precisions: Mapping[str, Precision], expected: Sample) -> Criteria:
+        hidden = binding.state_kept_inside(self._options.feedback or {})
+        visible = {name: expected[name] for name in self._model.outputs if name not in hidden}
+        return plan_criteria(self._model, self._options, precisions, self._labels, visible)
 
     def _expect(self, generator: generated.SampleGenerator) -> contextlib.AbstractContextManager[Expectation]:
         start = self._given.start if self._given else generator.start

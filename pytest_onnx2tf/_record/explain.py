@@ -22,10 +22,19 @@ _HEADLINES = {
 
 def explain(record: Record) -> str:
     """Return the verdict on one line, then the evidence."""
-    verdict = "failed" if record.outcome == "pass" and record.violations else record.outcome
-    headline = f"{verdict}: {record.candidate} {_HEADLINES[record.outcome]} {record.model}"
+    claim = f"{record.candidate} {_HEADLINES[record.outcome]} {record.model}"
+    if record.outcome == "pass" and record.violations:
+        headline = f"failed: {claim}, but {_broken_promises(record)}"
+    else:
+        headline = f"{record.outcome}: {claim}"
     details = (f"  {line}" for block in _details(record) for line in block.splitlines())
     return loggable("\n".join([one_line(headline), *details]))
+
+
+def _broken_promises(record: Record) -> str:
+    is_baseline = [violation.rule == "baseline" for violation in record.violations]
+    promises = {"is over budget": not all(is_baseline), "its baseline does not hold": any(is_baseline)}
+    return ", and ".join(words for words, is_broken in promises.items() if is_broken)
 
 
 def _details(record: Record) -> Iterator[str]:
@@ -46,11 +55,20 @@ def _details(record: Record) -> Iterator[str]:
     yield from (f"{violation.rule}: {violation.message}" for violation in record.violations)
     yield from (f"warning: {warning}" for warning in record.warnings)
     yield from (f"note: {note}" for note in record.notes)
+    yield from _layouts(record)
     if record.samples:
         source = "given" if record.seed is None else f"generated with seed={record.seed}"
         yield f"inputs: {record.samples} sample{'s' * (record.samples != 1)}, {source}"
     if record.outputs:
         yield f"reference: {record.reference}; runtime: {record.runtime}"
+
+
+def _layouts(record: Record) -> Iterator[str]:
+    """A pass holds only for an app that feeds the file in the same way."""
+    ports = (*record.facts.inputs, *record.facts.outputs) if record.facts and record.outputs else ()
+    if permuted := [f"{port.name!r} is {port.layout}" for port in ports if port.layout != "onnx"]:
+        more = ", ..." if len(permuted) > _MOST_OUTPUTS else ""
+        yield f"layouts in the file: {', '.join(permuted[:_MOST_OUTPUTS])}{more}"
 
 
 def _output(comparison: Comparison, samples: int) -> Iterator[str]:

@@ -293,8 +293,13 @@ class Record:
 
     @property
     def first_failing_step(self) -> int | None:
-        """With ``feedback``, the number of the first step that fails, counting from 0."""
-        return next((step.number for step in self.steps if not step.passed), None)
+        """With ``feedback``, the number of the first step that fails, counting from 0.
+
+        Where only a figure over all steps falls short, it is the first step that counts against a figure.
+        """
+        failing = [step for step in self.steps if not step.passed]
+        harmful = [step for step in self.steps if step.problem and self.outcome == "mismatch"]
+        return next((step.number for step in failing or harmful), None)
 
     def with_violations(self, violations: Iterable[Violation]) -> Record:
         """Return a copy that also fails on ``violations``."""

@@ -60,11 +60,12 @@ def error_along_graph(layers: Sequence[Layer], diagnosis: Diagnosis | None) -> M
     return _chart("Relative error along the graph", dots, _RELATIVE_ERRORS, flags, axis)
 
 
-def error_by_step(steps: Sequence[SampleResult]) -> Markup:
+def error_by_step(steps: Sequence[SampleResult], first_failing: int | None) -> Markup:
     """Plot the largest error of each step, with the first that fails marked."""
-    dots = [_Dot(f"step {step.number}", step.max_abs_error, step.passed) for step in steps]
-    failing = [index for index, step in enumerate(steps) if not step.passed]
-    flags = {index: f"first failing step: {steps[index].number}" for index in failing[:1]}
+    dots = [
+        _Dot(f"step {step.number}", step.max_abs_error, step.passed and step.number != first_failing) for step in steps
+    ]
+    flags = {at: f"first failing step: {step.number}" for at, step in enumerate(steps) if step.number == first_failing}
     decades = [math.log10(dot.error) for dot in dots if dot.error and math.isfinite(dot.error)]
     scale = _LogScale(math.floor(min(decades)), math.floor(max(decades)) + 1) if decades else _RELATIVE_ERRORS
     axis = (f"step {steps[0].number}", "each side on its own state", f"step {steps[-1].number}")

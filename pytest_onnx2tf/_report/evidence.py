@@ -89,7 +89,7 @@ def _steps(record: Record) -> Content:
 
     table = _table(record.steps, row, lambda step: not step.passed)
     summary = tag("summary", f"Error of each step ({len(record.steps):,})")
-    return charts.error_by_step(record.steps), tag("details", summary, table)
+    return charts.error_by_step(record.steps, record.first_failing_step), tag("details", summary, table)
 
 
 def _layers(record: Record) -> Content:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from converting import Graph, normal
+from onnx2tf_converter import convert
 from pytest_onnx2tf import BoxAgreement, UsageError, check_parity
 
 CAT, DOG, FAR = [0, 0, 10, 10, 0.9, 1], [20, 20, 30, 30, 0.8, 2], [50, 50, 60, 60]
@@ -55,3 +56,19 @@ def test_a_data_set_without_a_detection_proves_nothing():
     nothing = {"x0": normal(5, 4), "x1": np.full(5, -3.0)}
     assert check_parity(model, inputs=nothing, **options).outcome == "inconclusive"
     assert check_parity(model, inputs=[nothing, nothing | {"x1": np.full(5, 3.0)}], **options).passed
+
+
+def test_samples_without_a_detection_do_not_hide_those_with_one():
+    def detector(shift):
+        g = Graph()
+        return g.model(g.Add(g.input(normal(1, 4)), shift), g.Sigmoid(g.input(normal(1))))
+
+    nothing = {"x0": np.float32([[0, 0, 1, 1]]), "x1": np.float32([-3])}
+    record = check_parity(
+        detector(1.0),
+        tflite=convert(detector(9.0)).tflite,
+        inputs=[*[nothing] * 19, nothing | {"x1": np.float32([3])}],
+        metric=BoxAgreement(boxes="add0_0", scores="sigmoid1_0"),
+        min_metric=0.9,
+    )
+    assert (record.outcome, record.metric) == ("mismatch", 0)

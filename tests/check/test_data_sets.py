@@ -76,6 +76,10 @@ def test_labels_that_the_reference_never_meets_prove_nothing():
         ({"labels": [*CLASSES, 0]}, "has 11 labels, and the samples need 10"),
         ({"labels": [label + 1 for label in CLASSES]}, "the class 3, but classes count from 0 to 2"),
         ({"labels": ["ant"] * 9 + ["cat"]}, "2 class names.*the model has 3 classes"),
+        ({"labels": {0: 1}}, "0 is no file's name"),
+        ({"labels": np.array(0)}, "has 1 label, and none is left"),
+        ({"inputs": ""}, "inputs is empty"),
+        ({"inputs": iter(())}, "can be read only once"),
         ({"labels": "subfolders"}, "need inputs to be a folder"),
         ({"labels": CLASSES, "inputs": None}, "labels needs inputs"),
         ({"max_accuracy_drop": 0.1}, "max_accuracy_drop needs labels"),
@@ -122,8 +126,23 @@ def table(form, header="", end="\n"):
         table("{stem},{file},{name},{label}", ",image,class,class_id\n"),
         "\n".join(f"{label:.18e}" for label in CLASSES),
         "label\n" + "\n".join(map(str, CLASSES)),
+        table("{file} {label}"),
+        table("{file},{name}", "Datei,Tier\n"),
+        table("{file},{name},7", "file,label,class_id\n"),
     ],
-    ids=["plain", "Excel", "German Excel", "tabs", "Windows paths", "pandas", "savetxt", "one column"],
+    ids=[
+        "plain",
+        "Excel",
+        "German Excel",
+        "tabs",
+        "Windows paths",
+        "pandas",
+        "savetxt",
+        "one column",
+        "spaces",
+        "unknown titles",
+        "exact titles",
+    ],
 )
 def test_a_table_gives_the_same_labels_however_it_was_saved(photos, text):
     path = photos["inputs"] / "labels.csv"
@@ -140,6 +159,7 @@ def test_a_table_gives_the_same_labels_however_it_was_saved(photos, text):
         (table("{file},{label}") + "10.txt,", "line 11: a row needs a file and its label"),
         (table("{file},{label}", "file,label\n10.txt,unsure\n"), "line 2: 'unsure' is no class number"),
         (table("{file},{label},7"), "cannot be told which columns"),
+        (table("{file},{name},{stem}", "image,class,target\n"), "cannot be told which columns"),
         ("file,label\n", "holds no labels"),
     ],
 )
@@ -188,3 +208,44 @@ def test_the_record_holds_the_hashes_of_the_model_and_the_file(tmp_path):
     record = check_parity(tmp_path / "m.onnx", tflite=BLIND_TO_CLASS_2)
     hashes = [hashlib.sha256(data).hexdigest() for data in (MODEL.SerializeToString(), BLIND_TO_CLASS_2)]
     assert [record.model_sha256, record.candidate_sha256] == hashes
+
+
+def test_a_perfect_sample_does_not_hide_the_others_from_a_metric():
+    values = iter([np.inf, *[10.0] * 9])
+    record = check(metric=lambda *_: next(values), min_metric=20)
+    assert (record.outcome, record.metric) == ("mismatch", 10)
+
+
+def test_a_metric_cannot_pass_over_nan():
+    record = check(tflite=convert(classifier((np.nan, 1, 1))).tflite, metric=same_class, min_metric=0.5)
+    assert (record.outcome, "gives NaN where the reference does not" in str(record)) == ("mismatch", True)
+
+
+@pytest.mark.parametrize(
+    ("read", "unread"),
+    [
+        (lambda actual: actual["relu0_0"], ["'tanh1_0'"]),
+        (lambda actual: actual.get("tanh1_0"), ["'relu0_0'"]),
+        (lambda actual: list(actual.values()), []),
+        (lambda actual: dict(**actual), []),
+    ],
+)
+def test_an_output_that_the_metric_never_reads_is_pointed_out(read, unread):
+    g = Graph()
+    x = g.input(normal(1, 3))
+    record = check_parity(g.model(g.Relu(x), g.Tanh(x)), metric=lambda _, e, a: read(a) is not None, min_metric=1)
+    assert [warning.split()[6].strip(",") for warning in record.warnings] == unread
+
+
+def test_labels_that_are_no_better_than_guessing_cannot_clear_a_file_that_differs():
+    labels = [0, 0, 0, 1, 1, 1, 2, 2, 2, 0]
+    swapped = Graph()
+    swapped = swapped.model(swapped.Gather(swapped.input(normal(1, 3), dynamic=[0]), np.int64([1, 0, 2]), axis=1))
+    assert check(labels=labels, tflite=convert(swapped).tflite).outcome == "inconclusive"
+    record = check(labels=labels, tflite=convert(MODEL).tflite)
+    assert (record.passed, "little better than guessing" in record.warnings[0]) == (True, True)
+
+
+def test_rows_that_are_nan_on_both_sides_do_not_count_as_agreeing():
+    record = check(inputs=[np.full((90, 3), np.nan, np.float32), *SAMPLES], min_agreement=0.95)
+    assert (record.outcome, record.agreement) == ("mismatch", 0.9)

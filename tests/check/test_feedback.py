@@ -56,3 +56,40 @@ def test_a_state_may_grow_as_a_cache_does():
 def test_a_misspelt_name_is_refused(feedback, complaint):
     with pytest.raises(UsageError, match=complaint):
         check_parity(integrator(1.0), feedback=feedback)
+
+
+def test_one_step_feeds_nothing_back_and_proves_nothing():
+    record = check_parity(integrator(1.0), inputs={"x0": ONES}, feedback=FEEDBACK)
+    assert (record.outcome, "only one step" in record.message) == ("inconclusive", True)
+
+
+def test_a_figure_over_all_steps_names_the_first_step_that_harms_it():
+    def close(inputs, expected, actual):
+        return np.abs(expected["add1_0"] - actual["add1_0"]).max() < 0.035
+
+    options = {"tflite": convert(integrator(1.01)).tflite, "inputs": [{"x0": ONES}] * 10, "feedback": FEEDBACK}
+    assert check_parity(integrator(1.0), metric=close, min_metric=0.9, **options).first_failing_step == 3
+    assert check_parity(integrator(1.0), metric=close, min_metric=0.3, **options).first_failing_step is None
+
+
+def test_classes_are_those_of_the_result_and_not_of_the_state():
+    g = Graph()
+    x, state = g.input(normal(1, 3)), g.input(normal(1, 1))
+    model = g.model(g.Tanh(state), g.Add(x, state))
+    options = {"inputs": [{"x0": row[None]} for row in np.eye(3)], "feedback": {"tanh0_0": "x1"}}
+    assert check_parity(model, min_agreement=0.9, **options).agreement == 1
+    assert check_parity(model, labels=[0, 1, 2], **options).accuracy == 1
+
+
+def test_input_shapes_give_an_open_state_its_size():
+    g = Graph()
+    model = g.model(g.Add(g.Neg(g.input(ONES, dynamic=[0])), g.input(ONES, dynamic=[0])))
+    shapes = {"x0": (1, 4), "x1": (1, 4)}
+    assert check_parity(model, inputs=[{"x0": ONES}] * 3, feedback=FEEDBACK, input_shapes=shapes).passed
+
+
+def test_bare_frames_are_steps_where_the_other_inputs_are_state(tmp_path):
+    for step in range(3):
+        np.save(tmp_path / f"{step}.npy", ONES)
+    for frames in ([ONES] * 3, tmp_path):
+        assert len(check_parity(integrator(1.0), inputs=frames, feedback=FEEDBACK).steps) == 3

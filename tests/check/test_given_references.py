@@ -25,7 +25,10 @@ class NeedsDetaching:
         raise RuntimeError("it requires grad")
 
 
-@pytest.mark.parametrize("wrap", [lambda y: {"mul0_0": y, "more": 1}, lambda y: [y], lambda y: y, NeedsDetaching])
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda y: {"mul0_0": y, "more": 1}, lambda y: [y], lambda y: y, lambda y: y[0], np.ndarray.tolist, NeedsDetaching],
+)
 def test_a_function_is_believed_over_the_model(wrap):
     def tripled(inputs):
         return wrap(3 * inputs["x0"])
@@ -42,6 +45,7 @@ def test_a_function_is_believed_over_the_model(wrap):
         (lambda inputs: [X, X], "returned 2 value"),
         (lambda inputs: {"y": X}, "no output 'mul0_0'"),
         (lambda inputs: None, "no output 'mul0_0'"),
+        (lambda inputs: "done", "not numbers"),
         ("stored", "needs inputs"),
         ("absent.tflite", "does not exist"),
         ("absent.module:f", "needs a module 'absent'"),
@@ -59,6 +63,11 @@ def test_an_earlier_file_is_the_reference_in_its_own_layout(tmp_path, layout):
     other = Editable.of(net(), io_layout=layout).scale_weights(1).bytes
     assert check_parity(net(), reference=other, io_layout="onnx").outcome == "mismatch"
     assert check_parity(net(), reference=other, tflite=other).passed
+
+
+def test_an_earlier_file_keeps_its_own_precision_and_layout():
+    assert check_parity(net(), reference=convert(net(), quantize="dynamic_int8").tflite).passed
+    assert check_parity(net(), reference=foreign(net(), io_layout="onnx"), io_layout="channels_last").passed
 
 
 def test_an_earlier_file_of_another_model_is_no_reference():
@@ -87,3 +96,9 @@ def test_a_sample_without_stored_outputs_is_named(tmp_path):
     np.save(tmp_path / "photo.npy", X)
     with pytest.raises(UsageError, match=r"photo\.npy has no stored output 'mul0_0'"):
         check_parity(scaled(2.0), inputs=tmp_path, reference="stored")
+
+
+def test_a_named_input_file_has_its_stored_output_beside_it(tmp_path):
+    np.save(tmp_path / "x0.npy", X)
+    np.save(tmp_path / "mul0_0.npy", 3 * X)
+    assert check_parity(scaled(2.0), inputs=tmp_path / "x0.npy", reference="stored").outcome == "mismatch"

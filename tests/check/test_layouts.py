@@ -140,3 +140,8 @@ def test_a_narrower_integer_port_is_noted_and_never_wraps():
 
 def test_an_onnx_candidate_runs_in_onnx_runtime():
     assert assert_parity(net(), converter="optimize").facts.operators["Conv"] == 3
+
+
+def test_a_pass_says_which_layout_the_app_must_feed():
+    assert "layouts in the file: 'x0' is channels_last" in str(check_parity(net(), io_layout="channels_last"))
+    assert "layouts in the file" not in str(check_parity(net(), io_layout="onnx"))

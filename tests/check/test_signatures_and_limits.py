@@ -88,6 +88,8 @@ def test_with_feedback_a_files_variables_carry_on_in_the_place_of_the_models_sta
     assert "carry on" in str(record)
     record = check_parity(g.model(y, wrong), tflite=file, inputs=steps, feedback={wrong: state})
     assert (record.outcome, record.first_failing_step) == ("mismatch", 1)
+    options = {"tflite": file, "inputs": steps, "feedback": {next_state: state}}
+    assert check_parity(g.model(y, next_state), metric=lambda *_: 0, min_metric=1, **options).outcome == "mismatch"
 
 
 def test_a_size_that_the_file_fixes_is_pointed_out_unless_it_was_asked_for():

@@ -52,7 +52,7 @@ class SampleReader:
 
     def __post_init__(self) -> None:
         names = list(self.inputs), list(self.outputs)
-        self._sources = Sources(*names, self.wants_outputs, self.preprocess, self.not_samples)
+        self._sources = Sources(*names, self.wants_outputs, self.preprocess, self.not_samples, self.optional)
         self._unused: dict[str, None] = {}
         self._stacked = 0
 
@@ -62,7 +62,8 @@ class SampleReader:
             yield from self._samples(raw)
             found = True
         if not found:
-            raise OptionError(f"{self.label} holds no sample")
+            spent = "A generator can be read only once: give its function, or a list."
+            raise OptionError(f"{self.label} holds no sample", hint=spent if isinstance(self.given, Iterator) else "")
 
     @property
     def total(self) -> int | None:
@@ -72,13 +73,16 @@ class SampleReader:
 
     @property
     def notes(self) -> list[str]:
-        unused = ", ".join(map(repr, self._unused))
-        return [f"The {self.label} also hold {unused}, which the model does not take."] if unused else []
+        notes = []
+        if unused := ", ".join(map(repr, self._unused)):
+            notes.append(f"The {self.label} also hold {unused}, which the model does not take.")
+        if self.preprocess is not None and not self._sources.preprocessed:
+            notes.append(f"preprocess reads only files, so the {self.label} were taken as they are.")
+        return notes
 
     @property
     def warnings(self) -> list[str]:
-        warning = self._sources.warning()
-        return [warning] if warning else []
+        return list(self._sources.warnings())
 
     def _raw_samples(self) -> Iterator[RawSample]:
         if not callable(self.given):

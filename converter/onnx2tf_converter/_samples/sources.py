@@ -41,11 +41,23 @@ class Sources:
     preprocess: Callable[[Path], Any] | None = None
     not_samples: Collection[Path] = ()
     """Absolute paths, such as that of a table of labels among the photos."""
+    optional: Collection[str] = ()
+    """Inputs that a sample may lack."""
     listed: int = 0
     """How many samples have been listed so far, read or not, taking each file for one."""
     passed_over: list[Path] = field(default_factory=list)
 
-    def samples(self, given: Any, origin: str, path: Path | None = None) -> Iterator[RawSample]:
+    preprocessed: bool = False
+    misnamed: dict[str, str] = field(default_factory=dict)
+    """Names inside files that the model does not have, each with the tensor that its file was taken for."""
+
+    @property
+    def _takes_one_array(self) -> bool:
+        return len([name for name in self.inputs if name not in self.optional]) == 1
+
+    def samples(self, given: Any, origin: str, path: Path | None = None, *, is_top: bool = True) -> Iterator[RawSample]:
+        if isinstance(given, str) and not given.strip():
+            raise OptionError(f"{origin} is empty. Give a path")
         if isinstance(given, str | os.PathLike) and path is None:
             yield from self._from_path(Path(given))
         elif isinstance(given, Mapping):
@@ -53,35 +65,37 @@ class Sources:
         elif is_array(given):
             yield RawSample(origin, [given], path)
         elif isinstance(given, Iterable) and not isinstance(given, str | bytes):
-            yield from self._from_items(iter(given), origin, path)
+            yield from self._from_items(iter(given), origin, path, is_top)
         else:
             raise OptionError(
                 f"{origin} must be arrays by name, a path, a list of those or a function, not {given!r:.60}"
             )
 
-    def warning(self) -> str | None:
-        """What was found among the samples, and not read."""
+    def warnings(self) -> Iterator[str]:
+        """What was found among the samples, and not used."""
+        for inner_name, name in self.misnamed.items():
+            yield f"A file names its tensor {inner_name!r}, which the model does not have. It was taken for {name!r}."
         if not self.passed_over:
-            return None
+            return
         names = ", ".join(path.name for path in self.passed_over[:_NAMES_SHOWN])
         more = len(self.passed_over) - _NAMES_SHOWN
         shown = f"{names} and {more} more" if more > 0 else names
-        return f"Among the inputs, these files are no .npy, .npz or .pb, so they were not read: {shown}."
+        yield f"Among the inputs, these files are no .npy, .npz or .pb, so they were not read: {shown}."
 
-    def _from_items(self, items: Iterator[Any], origin: str, path: Path | None) -> Iterator[RawSample]:
-        """For a model with several inputs, a list of bare arrays is one sample."""
+    def _from_items(self, items: Iterator[Any], origin: str, path: Path | None, is_top: bool) -> Iterator[RawSample]:
+        """For a model with several inputs, a list of bare arrays is one sample, unless it is the steps of a stream."""
         for number, item in enumerate(items):
-            if number == 0 and len(self.inputs) > 1 and is_array(item):
+            if number == 0 and len(self.inputs) > 1 and is_array(item) and not (self._takes_one_array and is_top):
                 yield RawSample(origin, [item, *items], path)
             else:
-                yield from self.samples(item, f"{origin}[{number}]", path)
+                yield from self.samples(item, f"{origin}[{number}]", path, is_top=False)
 
     def _from_path(self, path: Path) -> Iterator[RawSample]:
         files = [file for file in _files(path) if file.absolute() not in self.not_samples]
         if self.preprocess is not None:
             groups = [[file] for file in files]
         elif files == [path]:
-            groups = [files]
+            groups = [[path, *self._outputs_beside(path)]]
         else:
             groups = self._grouped(files)
         if not groups and not self.inputs:
@@ -93,8 +107,15 @@ class Sources:
         for group in groups:
             yield from self._preprocessed(group[0]) if self.preprocess else [self._read(group)]
 
+    def _outputs_beside(self, file: Path) -> list[Path]:
+        if not self.wants_outputs or file.suffix.lower() == ".npz" or file.stem not in (*self.inputs, "input_0"):
+            return []
+        siblings = [other for other in sorted(file.parent.iterdir()) if other.suffix.lower() in (".npy", ".pb")]
+        return [other for other in siblings if self._is_output(other, siblings)]
+
     def _preprocessed(self, file: Path) -> list[RawSample]:
         assert self.preprocess is not None
+        self.preprocessed = True
         try:
             result = self.preprocess(file)
             # A generator raises only as it is read.
@@ -103,7 +124,7 @@ class Sources:
             raise OptionError(f"preprocess cannot read {file}: {type(error).__name__}: {error}") from error
         if result is None or (isinstance(result, list) and not result):
             raise OptionError(f"preprocess returned no sample for {file}")
-        return list(self.samples(result, str(file), file))
+        return list(self.samples(result, str(file), file, is_top=False))
 
     def _grouped(self, files: Sequence[Path]) -> list[list[Path]]:
         """The files of each sample."""
@@ -121,7 +142,8 @@ class Sources:
         others = set(archives) | set(outputs)
         inputs = [file for file in files if file not in others]
         yield from ([archive] for archive in archives)
-        if len(self.inputs) == 1 and len(inputs) > 1:
+        are_frames = self._takes_one_array and not any(file.stem in (*self.inputs, "input_0") for file in inputs)
+        if len(inputs) > 1 and (len(self.inputs) == 1 or are_frames):
             yield from ([file] for file in inputs)
         elif inputs:
             yield [*inputs, *outputs] if self.wants_outputs else inputs
@@ -151,6 +173,8 @@ class Sources:
             name = self._name_of(file, inner_name) or file.stem
             if owners.setdefault(name, file) != file:
                 raise OptionError(f"{owners[name]} and {file} both stand for {name!r}")
+            if inner_name not in ("", name) and name in (*self.inputs, *self.outputs):
+                self.misnamed[inner_name] = name
             arrays[name] = array
         return arrays
 

@@ -15,7 +15,11 @@ from pytest_onnx2tf._check.rules.interface import (
     warn_of_narrower_types,
 )
 from pytest_onnx2tf._check.rules.nodes import check_node_by_node
-from pytest_onnx2tf._check.rules.proof import require_a_compared_number, require_every_failure_examined
+from pytest_onnx2tf._check.rules.proof import (
+    require_a_compared_number,
+    require_a_second_step,
+    require_every_failure_examined,
+)
 from pytest_onnx2tf._check.rules.rounding_cost import accept_what_rounding_costs
 from pytest_onnx2tf._check.rules.small_parts import judge_small_parts_by_themselves
 from pytest_onnx2tf._check.rules.weak_outputs import look_behind_weak_outputs
@@ -33,6 +37,7 @@ RULES: tuple[Rule, ...] = (
     look_for_the_culprit,
     require_every_failure_examined,
     require_a_compared_number,
+    require_a_second_step,
     name_the_unchecked_signatures,
     say_that_the_file_has_state,
     warn_of_fixed_sizes,

@@ -22,6 +22,14 @@ def require_every_failure_examined(observed: Observations, verdict: Verdict) -> 
     return replace(verdict, doubt=doubt)
 
 
+def require_a_second_step(observed: Observations, verdict: Verdict) -> Verdict:
+    """The first step's state is given, so nothing has been fed back yet."""
+    if verdict.outcome != "pass" or not observed.options.feedback or observed.totals.samples > 1:
+        return verdict
+    doubt = "There is only one step, so no state was fed back. Give a sample for each step, or a stack of them."
+    return replace(verdict, doubt=doubt)
+
+
 def require_a_compared_number(observed: Observations, verdict: Verdict) -> Verdict:
     """Outputs that are empty or NaN are the same whatever the file computes."""
     if verdict.outcome != "pass" or observed.totals.compared_a_number:

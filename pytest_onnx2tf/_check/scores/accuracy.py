@@ -16,6 +16,10 @@ from pytest_onnx2tf._text import shape_text
 _NO_CLASS = -1
 # Shares of counts are rounded, and a drop of exactly the allowed size must pass.
 _ROUNDING = 1e-12
+# An accuracy within this share of the way from guessing to 100% suggests labels that count the classes differently.
+_NEAR_CHANCE = 0.15
+# Beside such labels, a file that picks other classes this often may be anything.
+_MOST_DIFFERING = 0.25
 
 
 @dataclass
@@ -27,6 +31,9 @@ class Accuracy:
     rows: int = 0
     right_in_reference: int = 0
     right_in_file: int = 0
+    differing: int = 0
+    chance: float = 0.0
+    """The accuracy of guessing, if the number of classes is known."""
 
     def add(self, sample: ComparedSample) -> Remark | None:
         expected, actual = sample.example.expected[self.output], sample.outputs[self.output].actual
@@ -38,6 +45,8 @@ class Accuracy:
         self.rows += labels.size
         self.right_in_reference += int(np.count_nonzero(theirs == labels))
         self.right_in_file += int(np.count_nonzero(ours == labels))
+        self.differing += int(np.count_nonzero(ours != theirs))
+        self.chance = 1 / classes if classes else 0.0
         lost = np.count_nonzero((theirs == labels) & (ours != labels))
         if not lost:
             return None
@@ -72,4 +81,11 @@ class Accuracy:
                 f"The reference's own accuracy is {theirs:.1%}, so no file could lose more than "
                 f"max_accuracy_drop={self.max_drop:g}. Check the labels and the preprocessing."
             )
+        elif theirs < self.chance + _NEAR_CHANCE * (1 - self.chance):
+            remark = f"The reference's own accuracy is {theirs:.1%}, little better than guessing."
+            advice = "Check the labels and the preprocessing."
+            if (share := self.differing / self.rows) > max(self.max_drop, _MOST_DIFFERING):
+                doubt = f"{remark} The file picks another class in {share:.0%} of the rows. {advice}"
+            else:
+                warnings.append(f"{remark} {advice}")
         return Score("accuracy", ours, [self.output], theirs, shortfall, doubt, warnings)

@@ -9,7 +9,7 @@ import numpy as np
 from pytest_onnx2tf._check.compared import ComparedSample
 from pytest_onnx2tf._check.scores.score import Remark, Score
 from pytest_onnx2tf._compare.measures import Difference, top_k_agreement
-from pytest_onnx2tf._source.model import Array
+from pytest_onnx2tf._source.model import Array, is_float
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Agreement:
         expected, output = sample.example.expected[self.output], sample.outputs[self.output]
         if output.actual is None or output.actual.shape != expected.shape or not expected.size:
             return None  # Either that fails the output by itself, or there is no row.
-        agrees = self._agreeing(expected, output.actual, output.keep)
+        agrees = self._agreeing(expected, output.actual, _without_shared_nan(expected, output.actual, output.keep))
         self.rows += agrees.size
         self.agreeing += int(np.count_nonzero(agrees))
         if agrees.all():
@@ -61,3 +61,10 @@ class Agreement:
                 f"an agreement of {share:.1%}, below {self.least * 100:g}%"
             )
         return Score("agreement", share, [self.output], shortfall=shortfall)
+
+
+def _without_shared_nan(expected: Array, actual: Array, keep: Array | None) -> Array | None:
+    """Where both sides give NaN there is no class to agree on."""
+    if not is_float(expected.dtype) or not (shared := np.isnan(expected) & np.isnan(actual)).any():
+        return keep
+    return ~shared if keep is None else keep & ~shared

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pytest_onnx2tf._check.scores.accuracy import Accuracy
 from pytest_onnx2tf._check.scores.agreement import Agreement
@@ -28,19 +29,18 @@ class Criteria:
     def decide_on_one_sample(self) -> bool:
         return not any(criterion.over_data_set for criterion in self.by_output.values())
 
-    def without(self, outputs: Container[str]) -> Criteria:
-        return replace(self, by_output={name: each for name, each in self.by_output.items() if name not in outputs})
-
 
 def plan_criteria(
     model: Model, options: Options, precisions: Mapping[str, Precision], labels: Labels | None, expected: Sample
 ) -> Criteria:
-    """``expected`` holds the outputs of any one sample."""
+    """``expected`` holds the outputs that are to be compared, of any one sample."""
     by_output = {}
     scorers: list[Scorer] = []
-    labelled = _labelled_output(model, options) if labels else None
-    for name in model.outputs:
-        criterion = criterion_for(model, name, expected[name].dtype, options, precisions[name])
+    results = [name for name in expected if name not in (options.feedback or {})] or list(expected)
+    labelled = _labelled_output(results, options) if labels else None
+    for name in expected:
+        own_options = options if name in results else _without_general_classes(options)
+        criterion = criterion_for(model, name, expected[name].dtype, own_options, precisions[name])
         class_axis = setting_for(options, "class_axis", name, default=-1)
         if criterion.given and criterion.min_agreement < 1:
             scorers.append(Agreement(name, criterion.top_k, class_axis, criterion.min_agreement))
@@ -57,9 +57,12 @@ def plan_criteria(
             criterion = _also_held_to(criterion, f"min_metric={options.min_metric:g}", any_shape=True)
         by_output[name] = criterion
     if not scorers:
-        scorers += _top_class_reports(model, options, precisions, expected)
+        scorers += _top_class_reports(model, options, precisions, {name: expected[name] for name in results})
     if options.metric is not None:
-        scorers.append(MeanMetric(local_function(options.metric, "metric"), list(model.outputs), options.min_metric))
+        # A state shows in the later results, so a metric need not read it.
+        to_be_read = [name for name in results if by_output[name].any_shape]
+        function = local_function(options.metric, "metric")
+        scorers.append(MeanMetric(function, list(expected), options.min_metric, unread=to_be_read))
     return Criteria(by_output, scorers)
 
 
@@ -67,7 +70,7 @@ def _top_class_reports(
     model: Model, options: Options, precisions: Mapping[str, Precision], expected: Sample
 ) -> Iterator[Agreement]:
     """A fair SNR says little of how often rounding changes the top class."""
-    for name in (name for name in model.outputs if precisions[name] != FLOAT32):
+    for name in (name for name in expected if precisions[name] != FLOAT32):
         shape, axis = expected[name].shape, setting_for(options, "class_axis", name, default=None)
         is_scores = axis is not None or (len(shape) <= 3 and holds_class_scores(model.graph, name))
         axis = -1 if axis is None else axis
@@ -75,10 +78,17 @@ def _top_class_reports(
             yield Agreement(name, 1, axis)
 
 
-def _labelled_output(model: Model, options: Options) -> str:
+def _labelled_output(results: Sequence[str], options: Options) -> str:
     """The output that ``class_axis`` names, or else the first."""
     named = options.class_axis if isinstance(options.class_axis, Mapping) else {}
-    return next(iter([*named, *model.outputs]))
+    return next(iter([*named, *results]))
+
+
+def _without_general_classes(options: Options) -> Options:
+    """A state holds no classes, unless the user says so by its name."""
+    general = [name for name in ("top_k", "min_agreement") if not isinstance(getattr(options, name), Mapping)]
+    unset: dict[str, Any] = dict.fromkeys(general)
+    return replace(options, **unset)
 
 
 def _without_agreement(criterion: Criterion) -> Criterion:
