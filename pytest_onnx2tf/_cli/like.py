@@ -14,7 +14,7 @@ from pytest_onnx2tf._candidate import tflite_file
 from pytest_onnx2tf._candidate.candidate import Candidate, open_tflite
 from pytest_onnx2tf._candidate.naming import pair
 from pytest_onnx2tf._errors import UsageError
-from pytest_onnx2tf._options.layout import Permutation, channels_last, identity
+from pytest_onnx2tf._options.layout import Permutation, channels_last, identity, layout_name
 from pytest_onnx2tf._options.options import Options
 from pytest_onnx2tf._record.record import Port
 from pytest_onnx2tf._text import shape_text
@@ -55,9 +55,11 @@ class OldInterface:
 
     @property
     def notes(self) -> list[str]:
-        if self.quantize is None:
-            return []
-        return [f"The scales and zero points are not those of {self.old}, so the app must read them from the file."]
+        layouts = ", ".join(f"{name!r} is {layout_name(order)}" for name, order in self.layouts.items())
+        notes = [f"The order, dtypes and layouts are those of {self.old}: {layouts}."]
+        if self.quantize is not None:
+            notes.append("The scales and zero points are new, so the app must read them from the file.")
+        return notes
 
 
 def read_interface(old: Path, source: Any, stated: Any, shapes: Mapping[str, Any]) -> OldInterface:

@@ -47,6 +47,8 @@ def worsenings(old: Baseline, new: Baseline) -> list[str]:
     if new.size > old.size * _SIZE_FACTOR + _SIZE_SLACK:
         found.append(f"the size grew from {old.size:,} to {new.size:,} bytes")
     found += _share_worsenings("coverage", old.coverage, new.coverage, _SHARE_SLACK)
+    if old.seed is None and new.seed is None and 0 < (new.samples or 0) < (old.samples or 0):
+        found.append(f"the given samples went from {old.samples:,} down to {new.samples:,}")
     if old.runtime == new.runtime:
         found += _data_set_worsenings(old, new)
         half = any(port.dtype == "float16" for port in new.outputs)

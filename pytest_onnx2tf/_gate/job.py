@@ -79,6 +79,9 @@ class JobRunner:
         record = _with_samples_named_from(self._store.root, record)
         if job.baseline is None:
             return Result(job.name, record)
+        if job.variant.keywords.get("baseline") and not self._store.consults(job.baseline):
+            missing = f"There is no baseline {self._name(job.baseline)}. Write it with {self._store.update_flag}."
+            return Result(job.name, dataclasses.replace(record, warnings=(*record.warnings, missing)))
         record, status = self._store.judge(record, job.baseline, model=model, test=job.test)
         return Result(job.name, record, baseline=status)
 

@@ -113,8 +113,12 @@ class Store:
             lines += [drift.circumstances(old, new), f"If this is intended, accept it with {self.update_flag}."]
             return self._failed(record, path, "\n  ".join(["no longer holds:", *lines])), "changed"
         if old.runtime != new.runtime:
-            warning = f"The baseline's error was measured on {old.runtime}, so it was not compared on {new.runtime}."
-            record = _warned(record, warning)
+            pinned = [
+                "error",
+                *(name for name in ("agreement", "accuracy", "metric") if getattr(old, name) is not None),
+            ]
+            warning = f"The baseline's {' and '.join(pinned)} came from {old.runtime}"
+            record = _warned(record, f"{warning}, and could not be compared on {new.runtime}.")
         return record, "improved" if drift.worsenings(new, old) else "holds"
 
     def _pin(self, new: Baseline, path: Path) -> BaselineStatus:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import json
 import os
 import re
@@ -20,7 +22,7 @@ _QUOTED_OR_COMMENT = re.compile(r"""(?P<quoted>"[^"]*"|'[^']*')|(?:^|\s+)[#;].*|
 
 def ini_texts(config: pytest.Config, setting: Setting) -> list[str]:
     """Return a text for each line or list item of the key of ``setting``, and none if the key is absent."""
-    value = _raw_value(config, PREFIX + setting.name)
+    value = _with_tables(_raw_value(config, PREFIX + setting.name))
     if value is None or (value == [] and setting.form == "list"):
         return []
     if isinstance(value, dict):
@@ -50,6 +52,14 @@ def _raw_value(config: pytest.Config, key: str) -> Any:
     # From here on getini holds a key to one declared type, and most of these take a number, a text or a list.
     entries: Any = config._inicfg if hasattr(config, "_inicfg") else config.inicfg
     return entries[key].value if key in entries else None
+
+
+def _with_tables(value: Any) -> Any:
+    """Under ``[tool.pytest.ini_options]``, pytest turns a TOML table into the text of a Python dict."""
+    if isinstance(value, str) and value.startswith("{'"):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return ast.literal_eval(value)
+    return value
 
 
 def _table_texts(table: dict[str, Any], setting: Setting) -> list[str]:

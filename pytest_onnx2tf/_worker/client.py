@@ -160,11 +160,12 @@ class _Process:
 
     def close(self) -> None:
         """End the child, letting it remove its temporary files first."""
+        was_alive = self._child.returncode is None
         with contextlib.suppress(BrokenPipeError):
             self._requests.close()
-        try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
             self._child.wait(_EXIT_SECONDS if self._ready else 0)
-        except subprocess.TimeoutExpired:
+        if was_alive:  # Also where it has just left by itself: what a converter started may still run.
             self._kill()
         self._replies.close()
         self._log.close()

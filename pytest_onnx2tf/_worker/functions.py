@@ -75,6 +75,9 @@ class ImportedFunction:
             function = pkgutil.resolve_name(self.target)
         except (ImportError, AttributeError) as error:
             raise self.role.error(f"Cannot import the {self.role.noun} {self.target!r}: {error}.") from None
+        except Exception as error:  # Importing runs the user's module.
+            reason = f"{type(error).__name__}: {error}"
+            raise self.role.error(f"Cannot import the {self.role.noun} {self.target!r}: {reason}") from error
         if not callable(function):
             raise self.role.error(f"The {self.role.noun} {self.target!r} is not callable.")
         return function

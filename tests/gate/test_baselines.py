@@ -150,11 +150,17 @@ def test_an_improvement_passes_and_can_be_pinned(judge, path):
     assert judge(passing())[0] == "changed"
 
 
+def test_a_data_set_that_has_lost_samples_does_not_hold(judge):
+    judge(measured(seed=None), update=True)
+    assert "went from 1,000 down to 3" in judge(measured(seed=None, samples=3))[1]
+    assert judge(measured(seed=None, samples=1001)) == ("improved", "")
+
+
 def test_the_error_on_another_runtime_is_not_compared_and_a_warning_says_so(path):
     path.write_text(TEXT)
     record, _ = Store(path.parent, path.parent).judge(passing(1e-3, runtime="fp16"), path, model="", test="")
     assert record.passed
-    assert record.warnings == ("The baseline's error was measured on xnnpack, so it was not compared on fp16.",)
+    assert record.warnings == ("The baseline's error came from xnnpack, and could not be compared on fp16.",)
 
 
 @pytest.mark.parametrize(

@@ -95,3 +95,8 @@ def test_everything_reaches_the_controller_under_xdist(pinned):
     case = ElementTree.parse(pinned.path / "r.xml").find(".//testcase[@name='test_wrong[net.onnx]']")
     properties = {element.get("name"): element.get("value") for element in case.iter("property")}
     assert (properties["onnx2tf.outcome"], properties["onnx2tf.culprit"]) == ("mismatch", "scaled")
+
+
+def test_a_baseline_that_is_named_and_missing_gets_a_warning(project):
+    project.makepyfile("import pytest\n@pytest.mark.onnx2tf('net.onnx', baseline='one')\ndef test_it(): pass")
+    project.runpytest().stdout.fnmatch_lines(["*There is no baseline onnx2tf-baselines/one.json*"])

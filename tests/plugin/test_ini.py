@@ -52,6 +52,8 @@ def test_a_slip_does_not_switch_a_gate_off(project, line, message):
     ("table", "line", "keywords"),
     [
         (".ini_options", "atol = ['y=1e-3', 'z=1']", {"atol": {"y": 1e-3, "z": 1}}),
+        (".ini_options", "atol = { y = 1e-3 }", {"atol": {"y": 1e-3}}),
+        (".ini_options", "shape = { x = [1, 3] }", {"input_shapes": {"x": (1, 3)}}),
         (".ini_options", "builtin_only = true", {"builtin_only": True}),
         *(
             pytest.param("", line, keywords, marks=NATIVE_TOML)
