@@ -1,0 +1,112 @@
+"""Branches, loop bodies, and what lies behind a random operator or an empty detection."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from nesting import branch, loop
+from planting import assert_covered, assert_only_nodes_find, assert_tells_apart, built, checked, either_origin, mild
+
+
+def scaled(g, x, wrong):
+    return g.Mul(x, 0.8 if wrong else 0.9)
+
+
+def named(build, op_type):
+    """The name of the case's node of that type."""
+    return next(node.name for node in built(build)[0].graph.node if node.op_type == op_type)
+
+
+def on_a_flag(g, wrong):
+    x = g.input(mild(4, 8))
+    return branch(g, g.input(True), lambda: [g.Tanh(x)], lambda: [scaled(g, x, wrong)])
+
+
+def on_loud_data(g, wrong):
+    x = g.input(mild(4, 8))
+    is_loud = g.Greater(g.ReduceMax(x, keepdims=0), 40.0)
+    return branch(g, is_loud, lambda: [scaled(g, x, wrong)], lambda: [g.Tanh(x)])
+
+
+def on_a_sampling_rate(g, wrong):
+    x = g.input(mild(4, 8))
+    return branch(g, g.Equal(g.input(np.array(16000)), 8000), lambda: [scaled(g, x, wrong)], lambda: [g.Tanh(x)])
+
+
+@either_origin
+@pytest.mark.parametrize("build", [on_a_flag, on_loud_data, on_a_sampling_rate])
+def test_the_branch_that_the_sample_does_not_take_is_checked(build, bare):
+    assert_tells_apart(build, named(build, "If"), bare)
+
+
+def no_trip(g, wrong):
+    x = g.input(mild(4, 8))
+    return loop(g, g.input(np.array(0)), None, [x], lambda i, going, state: [going, scaled(g, state, wrong)])
+
+
+def late_trip(g, wrong):
+    def body(i, going, state):
+        return [going, g.Add(state, g.Cast(g.Min(i, 5) if wrong else i, to=TensorProto.FLOAT))]
+
+    return loop(g, g.input(np.array(2)), None, [g.input(mild(4, 8))], body)
+
+
+def clamp_in_the_body(g, wrong):
+    def body(i, going, state):
+        return [going, g.Min(g.Add(state, 1.0), 20.0 if wrong else 10.0)]
+
+    return loop(g, 3, None, [g.input(mild(4, 8))], body)
+
+
+@either_origin
+@pytest.mark.parametrize("build", [no_trip, late_trip, clamp_in_the_body])
+def test_a_loops_body_is_checked_beyond_the_samples_trips(build, bare):
+    assert_tells_apart(build, named(build, "Loop"), bare)
+
+
+def test_noise_that_the_sample_turns_off_is_checked():
+    def build(g, wrong):
+        x = g.input(mild(4, 8))
+        return g.Add(x, scaled(g, g.Mul(g.RandomNormalLike(x), g.input(np.float32(0))), wrong))
+
+    right = checked(build)
+    assert (right.outcome, [each.node for each in right.coverage.unchecked]) == ("pass", ["randomnormallike0"])
+    assert_only_nodes_find(build, "mul2")
+
+
+def test_a_fault_behind_noise_is_a_mismatch_though_the_outputs_prove_nothing():
+    def build(g, wrong):
+        x = g.input(mild(4, 8))
+        return g.Tanh(scaled(g, g.Add(x, g.RandomNormalLike(x)), wrong))
+
+    assert checked(build).outcome == checked(build, wrong=True, depth="outputs").outcome == "inconclusive"
+    record = checked(build, wrong=True)
+    assert (record.outcome, record.culprit) == ("mismatch", "mul2")
+
+
+def after_a_threshold(g, wrong):
+    scores, boxes = g.input(mild(8)), g.input(mild(8, 4))
+    return scaled(g, g.Gather(boxes, g.Squeeze(g.NonZero(g.Greater(scores, 2.0)), [0])), wrong)
+
+
+def suppressed(g, overlap=0.3):
+    boxes, scores = g.input(mild(1, 20, 4)), g.input(mild(1, 1, 20) / 4)
+    return g.Gather(boxes, g.Gather(g.NonMaxSuppression(boxes, scores, [20], [overlap], [0.6]), 2, axis=1), axis=1)
+
+
+def overlap_of_suppression(g, wrong):
+    return suppressed(g, 0.7 if wrong else 0.3)
+
+
+@either_origin
+@pytest.mark.parametrize(
+    ("build", "culprit"),
+    [(after_a_threshold, "mul4"), (overlap_of_suppression, "nonmaxsuppression0")],
+)
+def test_a_detector_that_finds_nothing_on_the_sample_is_checked(build, culprit, bare):
+    assert_covered(build, bare)
+    assert checked(build, True, bare, depth="outputs").outcome == "inconclusive"
+    record = checked(build, True, bare)
+    assert record.outcome == "mismatch"
+    assert culprit in record.diagnosis.span
+    assert record.culprit == culprit or (bare and record.culprit is None)

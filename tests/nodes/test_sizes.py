@@ -1,0 +1,97 @@
+"""Sizes that the model and the file leave open are tried odd, long and time-major."""
+
+import pytest
+
+from converting import normal
+from planting import assert_covered, assert_tells_apart, changed, checked, either_origin, mild
+
+TO_THE_END = 2**31 - 1
+
+
+def pool_that_rounds_down(g, wrong):
+    x = g.input(mild(1, 2, 8, 8), dynamic=[2, 3])
+    return g.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=int(not wrong))
+
+
+def padding_for_even_sizes(g, wrong):
+    padding = {"pads": [0, 0, 1, 1]} if wrong else {"auto_pad": "SAME_UPPER"}
+    return g.Conv(g.input(mild(1, 2, 8, 8), dynamic=[2, 3]), normal(2, 2, 3, 3), strides=[2, 2], **padding)
+
+
+def mean_over_the_batch(g, wrong):
+    x = g.input(mild(1, 16), dynamic=[0])
+    return g.Sub(x, g.ReduceMean(x, [0, 1] if wrong else [1]))
+
+
+def summed(g, x, axis, wrong):
+    return g.ReduceSum(g.Slice(x, [0], [128 if wrong else TO_THE_END], [axis]), [axis])
+
+
+def long_sequence(g, wrong):
+    return summed(g, g.input(mild(1, 6, 4), dynamic=[1]), 1, wrong)
+
+
+def time_major(g, wrong):
+    return summed(g, g.input(mild(6, 1, 4), dynamic=[0]), 0, wrong)
+
+
+def time_major_with_an_open_batch(g, wrong):
+    return summed(g, g.input(mild(6, 2, 4), dynamic=[0, 1]), 0, wrong)
+
+
+@either_origin
+@pytest.mark.parametrize(
+    ("build", "culprit"),
+    [
+        (pool_that_rounds_down, "maxpool0"),
+        (padding_for_even_sizes, "conv0"),
+        (mean_over_the_batch, "reducemean0"),
+        (long_sequence, "slice0"),
+        (time_major, "slice0"),
+        (time_major_with_an_open_batch, "slice0"),
+    ],
+)
+def test_a_fault_at_another_size_is_found_and_the_size_is_named(build, culprit, bare):
+    assert "wrong with 'x0' as [" in assert_tells_apart(build, culprit, bare).message
+
+
+def positions(wrong):
+    return changed(normal(700, 8), -1, 0) if wrong else normal(700, 8)
+
+
+def gathered_positions(g, wrong):
+    x = g.input(normal(1, 5, 8), dynamic=[1])
+    return g.Add(x, g.Gather(positions(wrong), g.Range(0, g.Gather(g.Shape(x), 1), 1)))
+
+
+def sliced_positions(g, wrong):
+    x = g.input(normal(1, 5, 8), dynamic=[1])
+    return g.Add(x, g.Slice(positions(wrong)[None], [0], g.Shape(x, start=1, end=2), [1]))
+
+
+@either_origin
+@pytest.mark.parametrize("build", [gathered_positions, sliced_positions])
+def test_a_position_table_is_read_to_its_last_row(build, bare):
+    assert_covered(build, bare)
+    assert checked(build, True, bare, depth="outputs").passed
+    record = checked(build, True, bare)
+    assert record.outcome == "mismatch"
+    assert "'x0' as [1,700,8]" in record.message
+
+
+def batch_of_one_inside(g, wrong):
+    return g.Tanh(g.Reshape(g.input(mild(1, 6, 4), dynamic=[0]), [1 if wrong else -1, 24]))
+
+
+def test_a_file_must_run_at_the_sizes_that_it_leaves_open():
+    assert_covered(batch_of_one_inside)
+    assert checked(batch_of_one_inside, wrong=True, depth="outputs").passed
+    record = checked(batch_of_one_inside, wrong=True)
+    assert record.outcome == "mismatch"
+    assert "leaves those sizes open, but it fails on them" in record.message
+
+
+def test_sizes_that_the_user_chose_are_the_only_ones_tried():
+    options = {"wrong": True, "inputs": None}
+    assert checked(long_sequence, **options).outcome == "mismatch"
+    assert checked(long_sequence, shapes={"x0": (1, 6, 4)}, **options).passed
