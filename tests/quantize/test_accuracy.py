@@ -24,13 +24,13 @@ from quantizing import (
     [
         (lambda g, x: g.Sigmoid(x), -7, 7),
         (lambda g, x: g.Tanh(x), -4, 4),
-        (lambda g, x: g.Clip(x, -2.0, 3.0), -2.1, 3.1),
+        (lambda g, x: g.Add(g.Clip(x, -2.0, 3.0), g.Clip(x, -1.0, 4.0)), -2.1, 4.1),
         (lambda g, x: g.Sigmoid(g.Add(g.Reshape(x, [4, -1]), 2.0)), -9, 5),
         (lambda g, x: g.Mul(x, g.Sigmoid(x)), -7, np.inf),
         (lambda g, x: g.HardSwish(x), -3.3, np.inf),
         (lambda g, x: g.Gelu(x), -7, np.inf),
     ],
-    ids=["sigmoid", "tanh", "clip", "through other nodes", "swish", "hard swish", "gelu"],
+    ids=["sigmoid", "tanh", "two clamps", "through other nodes", "swish", "hard swish", "gelu"],
 )
 def test_a_range_is_cut_to_what_its_reader_tells_apart(reader, low, high):
     g = Graph()

@@ -202,7 +202,7 @@ def test_dynamic_sizes_stay_open(mode):
 def test_a_float_that_is_made_of_a_size_is_not_clipped_to_the_sizes_of_the_samples():
     g = Graph()
     x = g.input(normal(40, 4), dynamic=[0])
-    result = g.Div(g.Tanh(x), g.Cast(g.Shape(x, end=1), to=1))
+    result = g.Mul(g.Tanh(x), g.Sub(100.0, g.Cast(g.Shape(x, end=1), to=1)))
     assert_quantizes(g, result, calibration=[normal(5, 4) * 2], io_dtype="float32")
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from converting import Graph, normal
+from converting import Graph, normal, run_onnx
 from onnx2tf_converter import convert
-from quantizing import CALIBRATED, MODES, assert_quantizes, float_kernels, kernels, read, weights
+from quantizing import CALIBRATED, MODES, assert_quantizes, float_kernels, kernels, read, snr, weights
 from tampering import Editable
 
 
@@ -96,3 +96,18 @@ def test_weights_that_float16_would_flush_are_named_in_a_float32_file_and_rescal
     file = Editable(rescaled.tflite)
     assert np.median(abs(file.constant(file.operators("CONV_2D")[0], 1))) > 2**-14
     assert rescaled.notes == ()
+
+
+@pytest.mark.parametrize("mode", CALIBRATED)
+def test_a_network_with_all_of_these_is_right_on_tflite_micro(mode):
+    micro = pytest.importorskip("tflite_micro").runtime
+    g = Graph()
+    x = g.input(normal(1, 3, 8, 8))
+    joined = g.Concat(*(g.HardSwish(g.Conv(x, weights(2, 3, 3, 3, seed=seed))) for seed in range(12)), axis=1)
+    normed = g.LayerNormalization(g.Flatten(joined), 1 + normal(864) / 4)
+    model = g.model(g.Gemm(normed, weights(400, 864), transB=1))
+    file = convert(model, quantize=mode, calibration=[g.feeds], io_dtype="float32").tflite
+    interpreter = micro.Interpreter.from_bytes(file, arena_size=2**20)
+    interpreter.set_input(g.feeds[x], 0)
+    interpreter.invoke()
+    assert snr(interpreter.get_output(0), *run_onnx(model, g.feeds)) > 28

@@ -1,11 +1,15 @@
 """A quantized file is never silently worse: what the result and the command say of it."""
 
+import io
+import sys
+
 import numpy as np
 import onnx
 import pytest
 
 from converting import Graph, normal
 from onnx2tf_converter import convert
+from onnx2tf_converter._quantize import running
 from pytest_onnx2tf._cli import main
 from quantizing import assert_quantizes, lowest_snr, weights
 from tampering import net
@@ -110,3 +114,16 @@ def test_the_command_takes_the_options_and_says_why_nodes_are_in_float(tmp_path,
     assert main(f"{line} -o strict.tflite --min-snr 90".split()) == 1
     assert "min_snr=90 cannot be met" in capsys.readouterr().err
     assert not (tmp_path / "strict.tflite").exists()
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_long_work_shows_progress_on_a_terminal_only(is_terminal, monkeypatch):
+    class Stream(io.StringIO):
+        def isatty(self):
+            return is_terminal
+
+    monkeypatch.setattr(sys, "stderr", Stream())
+    monkeypatch.setattr(running, "_SECONDS_BEFORE_PROGRESS", 0)
+    convert(net(), quantize="int8", calibration=normal(4, 4, 6, 8))
+    shown = sys.stderr.getvalue()
+    assert ("calibrating" in shown, "choosing ranges" in shown) == (is_terminal, is_terminal)
