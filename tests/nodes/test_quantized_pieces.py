@@ -1,0 +1,97 @@
+"""In each reduced precision a piece is held to what its own rounding explains."""
+
+import numpy as np
+import pytest
+
+from converting import normal
+from planting import assert_covered, assert_tells_apart, changed, checked, either_origin, file_of
+from tampering import Editable
+
+MODES = ["float16", "dynamic_int8", "dynamic_int4", "int8", "int16"]
+
+
+def two_classes_swapped(g, wrong):
+    weights = normal(64, 1000) / 8
+    weights = changed(weights, np.s_[:, [7, 9]], weights[:, [9, 7]]) if wrong else weights
+    hidden = g.Tanh(g.MatMul(g.input(normal(16, 64)), normal(64, 64) / 8))
+    return g.MatMul(hidden, weights)
+
+
+@either_origin
+@pytest.mark.parametrize("mode", ["dynamic_int8", "dynamic_int4", "int8", "int16"])
+def test_two_swapped_classes_of_a_thousand_are_found(mode, bare):
+    assert assert_tells_apart(two_classes_swapped, "matmul2", bare, mode).culprit == "matmul2"
+
+
+def last_row_repeats_its_neighbour(g, wrong):
+    table = normal(300, 32)
+    return g.Tanh(g.Gather(changed(table, -1, table[-2]) if wrong else table, g.input(np.arange(16)[None])))
+
+
+@either_origin
+@pytest.mark.parametrize("mode", MODES)
+def test_one_wrong_row_of_a_quantized_table_is_found(mode, bare):
+    record = assert_tells_apart(last_row_repeats_its_neighbour, "gather0", bare, mode)
+    assert record.culprit == "gather0"
+    assert record.facts.precision != "float32"
+
+
+def small_channel_negated(g, wrong):
+    weights = changed(normal(32, 16, 3, 3) / 12, 4, normal(16, 3, 3) / (-120 if wrong else 120))
+    return g.Conv(g.Relu(g.Conv(g.input(normal(1, 16, 8, 8)), weights)), normal(32, 32, 1, 1) / 6)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_small_channel_is_held_to_its_own_steps(mode):
+    assert_tells_apart(small_channel_negated, "conv0", quantize=mode)
+
+
+def gain_off_by_a_twentieth(g, wrong):
+    return g.Tanh(g.MatMul(g.input(normal(16, 64)), normal(64, 64) / (7.6 if wrong else 8)))
+
+
+def one_weight_off(g, wrong):
+    weights = normal(64, 64) / 8
+    return g.MatMul(g.input(normal(16, 64)), changed(weights, (3, 5), weights[3, 5] + 0.3) if wrong else weights)
+
+
+@pytest.mark.parametrize("mode", ["dynamic_int8", "int8", "int16"])
+@pytest.mark.parametrize("build", [gain_off_by_a_twentieth, one_weight_off])
+def test_an_error_well_within_the_outputs_snr_is_beyond_the_pieces_rounding(build, mode):
+    assert_tells_apart(build, "matmul0", quantize=mode)
+
+
+@pytest.mark.parametrize("mode", ["float16", "dynamic_int8", "int8"])
+def test_a_quantized_position_table_is_read_to_its_end(mode):
+    def build(g, wrong):
+        table, x = normal(100, 64), g.input(normal(1, 8, 64), dynamic=[1])
+        rows = g.Range(0, g.Gather(g.Shape(x), 1), 1)
+        return g.Add(x, g.Gather(changed(table, np.s_[64:], 0) if wrong else table, rows))
+
+    assert_covered(build, quantize=mode)
+    assert checked(build, wrong=True, quantize=mode, depth="outputs").passed
+    assert checked(build, wrong=True, quantize=mode).outcome == "mismatch"
+
+
+def pooled(g, wrong):
+    x = g.Conv(g.input(normal(1, 8, 8, 8)), normal(8, 8, 3, 3) / 9)
+    return g.Conv(g.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]), normal(8, 8, 1, 1) / 3)
+
+
+def test_scales_of_activations_must_fit_together_though_every_weight_is_right():
+    file = Editable(file_of(pooled, quantize="int8"))
+    (pool,) = file.operators("MAX_POOL_2D")
+    grid = file.graph.tensors[pool.outputs[0]].quantization
+    grid.scale = grid.scale * np.float32(1.06)
+    options = {"tflite": file.bytes, "runtime": "builtin"}
+    assert checked(pooled, depth="outputs", **options).passed
+    record = checked(pooled, **options)
+    assert (record.outcome, record.culprit) == ("mismatch", "maxpool1")
+    assert "steps from what its scales call for" in record.diagnosis.cause
+
+
+def test_a_float_piece_of_a_quantized_file_keeps_the_bound_of_float32():
+    def build(g, wrong):
+        return g.MatMul(g.Sin(g.Mul(g.input(normal(16, 64)), 1.005 if wrong else 1.001)), normal(64, 64) / 8)
+
+    assert assert_tells_apart(build, "mul0", quantize="dynamic_int8").facts.precision == "dynamic_int8"

@@ -1,0 +1,148 @@
+"""What a wrong piece does to the verdict, who is blamed, and what is no fault."""
+
+import numpy as np
+import pytest
+
+from converting import normal
+from planting import assert_covered, checked, either_origin, mild
+
+
+def hidden_clamp(g, wrong):
+    return g.Tanh(g.Mul(g.Clip(g.input(mild(4, 8)), -5.0, 6.0 if wrong else 5.0), 0.1))
+
+
+@pytest.mark.parametrize(
+    "criterion",
+    [
+        {"atol": 0.1},
+        {"min_snr": 30},
+        {"top_k": 1},
+        {"min_agreement": 0.9},
+        {"compare": np.allclose},
+        {"metric": lambda inputs, expected, actual: 1.0, "min_metric": 0.5},
+    ],
+    ids=lambda criterion: next(iter(criterion)),
+)
+def test_a_users_criterion_decides_alone_and_the_wrong_node_is_a_warning(criterion):
+    record = checked(hidden_clamp, wrong=True, **criterion)
+    assert (record.passed, record.coverage.shown) == (True, 2)
+    assert any("'clip0' is wrong" in warning for warning in record.warnings), record.warnings
+
+
+def test_min_coverage_catches_what_a_users_criterion_lets_through():
+    assert checked(hidden_clamp, atol=0.1, min_coverage=1).passed
+    assert not checked(hidden_clamp, wrong=True, atol=0.1, min_coverage=1).passed
+
+
+def two_outputs(g, wrong):
+    x = g.input(mild(4, 8))
+    return g.Clip(x, -5.0, 6.0 if wrong else 5.0), g.Tanh(x)
+
+
+def test_a_criterion_for_one_output_covers_only_the_nodes_behind_it():
+    assert checked(two_outputs, wrong=True, atol={"clip0_0": 0.1}).passed
+    assert checked(two_outputs, wrong=True, atol={"tanh1_0": 0.1}).culprit == "clip0"
+
+
+def test_nodes_are_checked_though_no_culprit_is_wanted():
+    record = checked(hidden_clamp, wrong=True, find_culprit=False)
+    assert (record.outcome, record.diagnosis) == ("mismatch", None)
+
+
+def test_the_message_gives_values_on_which_the_node_is_wrong():
+    record = checked(hidden_clamp, wrong=True)
+    assert all(output.passed for output in record.outputs)
+    assert "the node 'clip0' is wrong" in record.message
+    assert "expected 5 at" in record.message
+    assert "got 6" in record.message
+
+
+def harmless_then_gross(g, wrong):
+    x = g.Tanh(g.MatMul(g.input(mild(4, 8)), normal(8, 8) / 3 * (1.003 if wrong else 1)))
+    return g.MatMul(x, normal(8, 8, seed=1) * (-1 if wrong else 1))
+
+
+@either_origin
+@pytest.mark.parametrize(
+    ("criterion", "culprit"),
+    [
+        ({}, "matmul0"),
+        ({"atol": 1e-5}, "matmul0"),
+        ({"atol": 0.1}, "matmul2"),
+        ({"atol": 0.1, "depth": "outputs"}, "matmul2"),
+        ({"min_snr": 20}, "matmul2"),
+        ({"top_k": 1}, "matmul2"),
+    ],
+)
+def test_the_culprit_is_the_first_node_that_breaks_the_criterion_in_force(criterion, culprit, bare):
+    assert checked(harmless_then_gross, True, bare, **criterion).culprit == culprit
+
+
+def test_many_harmless_errors_do_not_crowd_out_the_culprit():
+    def build(g, wrong):
+        x = g.input(mild(4, 8))
+        for layer in range(8):
+            weights = np.eye(8, dtype=np.float32) + normal(8, 8, seed=layer) / 9
+            x = g.Tanh(g.MatMul(x, weights * (1.003 if wrong else 1)))
+        return g.MatMul(x, normal(8, 8) * (-1 if wrong else 1))
+
+    assert checked(build, wrong=True, atol=0.2).culprit == "matmul16"
+
+
+def test_no_node_is_blamed_for_what_the_runtime_does_and_a_note_says_so():
+    record = checked(hidden_clamp, runtime=lambda tflite: lambda arrays: [arrays[0] + 1])
+    assert (record.outcome, record.culprit) == ("mismatch", None)
+    assert any("No node was found" in note for note in record.notes)
+
+
+def relu_after_sigmoid(g, simplified):
+    x = g.Sigmoid(g.input(normal(4, 8)))
+    return g.Sin(x if simplified else g.Relu(x))
+
+
+def clip_after_tanh(g, simplified):
+    x = g.Mul(g.Tanh(g.input(normal(4, 8))), 3.0)
+    return g.Sin(x if simplified else g.Clip(x, -4.0, 4.0))
+
+
+def abs_of_a_square(g, simplified):
+    x = g.input(normal(4, 8))
+    x = g.Add(g.Mul(x, x), 1.0)
+    return g.Sqrt(x if simplified else g.Abs(x))
+
+
+@either_origin
+@pytest.mark.parametrize("build", [relu_after_sigmoid, clip_after_tanh, abs_of_a_square])
+def test_a_file_may_drop_a_clamp_that_no_input_reaches(build, bare):
+    record = checked(build, True, bare)
+    assert (record.passed, record.warnings) == (True, ())
+
+
+def overflow_and_nan(g, wrong):
+    x = g.input(abs(mild(4, 8)) + 0.1)
+    return g.Relu(g.Log(x)), g.Sqrt(x), g.Tanh(g.Exp(x)), g.Reciprocal(x)
+
+
+def cancellation(g, wrong):
+    x = g.input(normal(4, 64))
+    mean = g.ReduceMean(x, [1])
+    return g.Sub(g.ReduceMean(g.Mul(x, x), [1]), g.Mul(mean, mean))
+
+
+def masked_attention(g, wrong):
+    x, real = g.input(normal(6, 8)), g.input(np.array([True] * 4 + [False] * 2))
+    return g.MatMul(g.Softmax(g.Where(real, g.MatMul(x, g.Transpose(x)), -np.inf)), x)
+
+
+def equal_scores(g, wrong):
+    return tuple(g.TopK(g.Sigmoid(g.input(normal(4, 16))), [3], outputs=2))
+
+
+def periodic(g, wrong):
+    return g.Cos(g.Mul(g.Sin(g.input(normal(4, 16))), 50.0))
+
+
+@either_origin
+@pytest.mark.parametrize("build", [overflow_and_nan, cancellation, masked_attention, equal_scores, periodic])
+def test_hard_values_raise_no_false_alarm(build, bare):
+    assert assert_covered(build, bare).warnings == ()
