@@ -159,7 +159,7 @@ def convert(
     if target != "tflite":
         raise OptionError(f"there is no target named {target!r}", hint=suggest(target, ("tflite", "saved_model")))
     io_dtypes = read_io_dtypes(io_dtype, quantize)
-    limits = tflite_target(preset, max_rank, grouped_conv, avoid)
+    limits = replace(tflite_target(preset, max_rank, grouped_conv, avoid), int32_indices=io_dtypes.has_int32)
     builder = Builder(limits if request is None else request.applied_to(limits))
     with builder.active(), collecting_between_runs():
         core = build_core(model, io_layout, input_shapes, disabled, functions)

@@ -10,11 +10,9 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx2tf_converter import _core as c
-from onnx2tf_converter import _graph
 from onnx2tf_converter._errors import OptionError, suggest
-from onnx2tf_converter._graph import const_of, shape_of
+from onnx2tf_converter._int32 import narrow_ports
 from onnx2tf_converter._lower.model import CoreModel
-from onnx2tf_converter._passes.cleanup import remove_unused
 
 IoDtype: TypeAlias = str | Mapping[str, str] | Iterable[str | Mapping[str, str]]
 
@@ -22,8 +20,6 @@ IoDtype: TypeAlias = str | Mapping[str, str] | Iterable[str | Mapping[str, str]]
 _FOR_REALS: dict[str | None, tuple[str, ...]] = {"int8": ("int8", "uint8", "float32"), "int16": ("int16", "float32")}
 _FOR_INT64 = ("int64", "int32")
 _ALL = ("float32", "int8", "uint8", "int16", *_FOR_INT64)
-# These give the same numbers in int32 as in int64, and take them as their first operand.
-_MOVES = ("Expand", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -32,6 +28,10 @@ class IoDtypes:
     """Those that the precision allows."""
     for_all: tuple[str, ...]
     by_name: Mapping[str, str]
+
+    @property
+    def has_int32(self) -> bool:
+        return "int32" in (*self.for_all, *self.by_name.values())
 
     def asked(self, name: str, value: ir.Value) -> str | None:
         """The dtype that the user gave for an input or output, if any."""
@@ -85,63 +85,13 @@ def narrow_int64(core: CoreModel, dtypes: IoDtypes) -> None:
     narrowed = {name for name, value in ports_of(core) if dtypes.asked(name, value) == "int32" and _is_int64(value)}
     if not narrowed:
         return
-    graph = core.graph
-    for position, name in enumerate(core.output_names):
-        if name in narrowed:
-            graph.outputs[position] = _as_int32(graph, graph.outputs[position])
-    for name, value in zip(core.input_names, graph.inputs):
-        if name in narrowed:
-            _narrow(graph, value)
-    remove_unused(graph)
+    narrow_ports(
+        core.graph,
+        [position for position, name in enumerate(core.input_names) if name in narrowed],
+        [position for position, name in enumerate(core.output_names) if name in narrowed],
+    )
     c.note(f"{', '.join(map(repr, sorted(narrowed)))}: int32 in the file, so values must stay below 2**31.")
 
 
 def _is_int64(value: ir.Value) -> bool:
     return value.dtype == ir.DataType.INT64
-
-
-def _cast(value: ir.Value, dtype: ir.DataType, beside: ir.Node | None) -> ir.Node:
-    result = _graph.new_value(shape_of(value), dtype)
-    name, operator = ("", "") if beside is None else (beside.name, beside.doc_string)
-    attributes = [_graph.make_attr("to", dtype)]
-    return ir.Node("", "Cast", [value], attributes, outputs=[result], name=name, doc_string=operator)
-
-
-def _as_int32(graph: ir.Graph, output: ir.Value) -> ir.Value:
-    """Where it can, the producer makes int32 itself: Micro has few int64 kernels."""
-    node = output.producer()
-    assert node is not None
-    if node.op_type in ("ArgMax", "ArgMin", "Cast", *_MOVES) and const_of(node.inputs[0]) is None:
-        source = _graph.required(node)
-        if node.op_type in _MOVES and source.producer() is not None:
-            source = _as_int32(graph, source)
-        if not _is_int64(source):
-            result = _graph.new_value(shape_of(output), ir.DataType.INT32)
-            operands, attributes = [source, *node.inputs[1:]], list(node.attributes.values())
-            twin = ir.Node(node.domain, node.op_type, operands, attributes, outputs=[result], name=node.name)
-            twin.doc_string = node.doc_string
-            graph.append(twin)
-            return result
-    cast = _cast(output, ir.DataType.INT32, node)
-    graph.append(cast)
-    return cast.outputs[0]
-
-
-def _narrow(graph: ir.Graph, value: ir.Value) -> None:
-    """Make a value int32, and widen it again only for the readers that compute with it."""
-    value.dtype, wide = ir.DataType.INT32, None
-    for reader, position in list(value.uses()):
-        if reader.op_type in ("Cast", "Dim") or (reader.op_type == "Gather" and position == 1):
-            continue
-        only_moves = reader.op_type in _MOVES and position == 0 and reader.graph is graph
-        if only_moves and not reader.outputs[0].is_graph_output():
-            _narrow(graph, reader.outputs[0])
-            continue
-        if wide is None:
-            wide = _cast(value, ir.DataType.INT64, reader)
-            producer = value.producer()
-            if producer is None:
-                graph.insert_before(graph[0], wide)
-            else:
-                graph.insert_after(producer, wide)
-        reader.replace_input_with(position, wide.outputs[0])

@@ -214,7 +214,10 @@ AVOIDED = {
     "POW": lambda g, x: g.Add(g.Pow(x, -5.0), g.Pow(g.Abs(x), 1.5)),
     "PRELU": lambda g, x: g.PRelu(x, normal(3)),
     "RELU6": lambda g, x: g.Clip(x, 0.0, 6.0),
+    "RELU_N1_TO_1": lambda g, x: g.Clip(x, -1.0, 1.0),
+    "SIGN": lambda g, x: g.Sign(g.Round(x)),
     "SOFTMAX": lambda g, x: g.Softmax(x),
+    "TILE": lambda g, x: g.Tile(x, [2, 3]),
 }
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from onnx.reference import ReferenceEvaluator
 
 from converting import Graph, normal
@@ -142,3 +143,14 @@ def test_invalid_nodes_are_refused(build, message):
     g = Graph()
     with pytest.raises(ConversionError, match=message):
         convert(g.model(build(g, g.input(normal(2, 3)))))
+
+
+@pytest.mark.parametrize(("axes", "rank"), [([2], 3), ([0], 2), ([3, 4], 3), ([0, 2], 4), ([1, 3], 5)])
+@pytest.mark.parametrize(("start", "end", "step"), [(1, 99, 2), (-1, -99, -1), (2, 0, -1)])
+def test_a_strided_slice_of_a_volume_merges_the_axes_that_stay_whole(start, end, step, axes, rank):
+    """TFLite Micro's kernel stops at rank 4."""
+    g = Graph()
+    starts, ends, steps = ([bound] * len(axes) for bound in (start, end, step))
+    tflite = g.check(g.Slice(g.input(normal(4, 5, 4, 6, 5)), starts, ends, axes, steps)).tflite
+    tensors = Interpreter(model_content=tflite).get_tensor_details()
+    assert min(len(tensor["shape"]) for tensor in tensors if tensor["dtype"] == np.float32) == rank

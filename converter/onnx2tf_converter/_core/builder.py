@@ -47,6 +47,8 @@ class Target:
     """Whether the weights are to be rounded to integers. Lowerings then give a model's own as float constants."""
     integer_activations: DType | None = None
     """The dtype of the activations, if they are to be integers too. Lowerings then mark the model's own scales."""
+    int32_indices: bool = False
+    """Whether indices may be cut to int32 before they are checked, which the user allows by asking for int32 ports."""
 
 
 class Builder:

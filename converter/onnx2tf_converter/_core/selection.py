@@ -118,6 +118,9 @@ def wrap_negative(indices: Tensor, size: Operand) -> Tensor:
         raise InvalidModelError(f"its indices are {indices.dtype}, not int32 or int64")
     if indices.const is not None and indices.const.min(initial=0) >= 0:
         return indices
+    if indices.dtype == I32 and indices.data is None:
+        # TFLite Micro's SELECT_V2 takes no int32.
+        return indices + arithmetic.cast(indices < 0, I32) * size
     return arithmetic.where(indices < 0, indices + size, indices)
 
 

@@ -176,6 +176,10 @@ def tile(x: Tensor, repeats: Sequence[Dim]) -> Tensor:
         return x
     if (folded := fold(lambda a: np.tile(a, list(map(int, repeats))), [x], shape, x.dtype, symbolic=True)) is not None:
         return folded
+    if _core.avoids("TILE"):
+        for axis in [axis for axis, count in enumerate(repeats) if count != 1]:
+            x = _core.gather(x, arange(shape[axis]) % max_dim(x.shape[axis], 1), axis)
+        return x
     if x.rank > rank_limit("Tile"):
         for axis, count in enumerate(repeats):
             x = along(x, axis, lambda view, count=count: tile(view, [1, count, 1]))  # type: ignore[misc]

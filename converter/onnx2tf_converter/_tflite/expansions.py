@@ -68,6 +68,7 @@ _EXPANSIONS: dict[str, tuple[str | None, Callable[..., Tensor]]] = {
     "Pow": ("POW", _power),
     "Relu": ("RELU", lambda x: c.maximum(x, 0)),
     "Sigmoid": ("LOGISTIC", lambda x: 1 / (c.exp(x * -1) + 1)),
+    "Sign": ("SIGN", lambda x: c.where(x > 0, 1, c.where(x < 0, -1, x))),
 }
 
 

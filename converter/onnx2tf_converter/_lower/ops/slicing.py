@@ -49,6 +49,8 @@ def Gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = x.axis(axis)
     if indices.rank == 0 and indices.const is not None and not c.is_static([x.shape[axis]]):
         return x[(slice(None),) * axis + (int(indices.const),)]
+    if indices.dtype == c.I64 and indices.data is None and c.current().target.int32_indices:
+        indices = c.cast(indices, c.I32)
     return c.gather(x, c.wrap_negative(indices, x.shape[axis]), axis)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx_ir as ir
 from ai_edge_litert import schema_py_generated as schema
@@ -9,11 +11,14 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx2tf_converter import _graph
 from onnx2tf_converter._core import I16, I32, U16, U32
 from onnx2tf_converter._core.selection import END
-from onnx2tf_converter._graph import attr, const_of, required, shape_of
+from onnx2tf_converter._graph import Array, Size, attr, const_of, required, shape_of
 from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE, IntegerRule, Scaling
 from onnx2tf_converter._tflite.kernels.common import ANY_RANK, NUMERIC, STORABLE, direct
 from onnx2tf_converter._tflite.quantization import Quantization, quantization_of
 from onnx2tf_converter._tflite.writer import Kernel, KernelInput, SubgraphWriter, options
+
+# The highest rank that TFLite Micro's STRIDED_SLICE takes.
+_MICRO_STRIDED_RANK = 4
 
 
 def _reshape(out: SubgraphWriter, node: ir.Node) -> None:
@@ -59,9 +64,41 @@ def _slice(out: SubgraphWriter, node: ir.Node) -> None:
         if all(isinstance(size, int) for size in lengths):
             out.op("SLICE", [x, first.astype(np.int32), np.array(lengths, np.int32)], node.outputs)
             return
-    to_end = [] if last is None else np.flatnonzero(last == np.where(strides > 0, END, -END)).tolist()
-    chosen = options("StridedSlice", endMask=sum(1 << axis for axis in to_end))
-    out.op("STRIDED_SLICE", [x, *map(out.int32, (starts, stops, steps))], node.outputs, chosen)
+    (result,), shape = node.outputs, shape_of(x)
+    if len(shape) > _MICRO_STRIDED_RANK and first is not None and last is not None and _is_fixed_and_filled(shape):
+        _slice_merged(out, required(node), [first, last, strides], result)
+    else:
+        _strided_slice(out, x, [starts, stops, steps], _end_mask(last, strides), result)
+
+
+def _is_fixed_and_filled(shape: Sequence[Size]) -> bool:
+    return all(isinstance(size, int) and size > 0 for size in shape)
+
+
+def _end_mask(stops: Array | None, strides: Array) -> int:
+    to_end = [] if stops is None else np.flatnonzero(stops == np.where(strides > 0, END, -END)).tolist()
+    return sum(1 << axis for axis in to_end)
+
+
+def _strided_slice(
+    out: SubgraphWriter, x: KernelInput, bounds: Sequence[KernelInput], end_mask: int, result: ir.Value
+) -> ir.Value:
+    return out.op("STRIDED_SLICE", [x, *map(out.int32, bounds)], [result], options("StridedSlice", endMask=end_mask))
+
+
+def _slice_merged(out: SubgraphWriter, x: ir.Value, bounds: Sequence[Array], result: ir.Value) -> None:
+    """At a lower rank, with each run of axes that stay whole as one axis."""
+    before, after = np.array(shape_of(x)), np.array(shape_of(result))
+    is_whole = (before == after) & (bounds[2] == 1)
+    leaders = [axis for axis in range(len(before)) if axis == 0 or not is_whole[axis - 1 : axis + 1].all()]
+    if len(leaders) > _MICRO_STRIDED_RANK:
+        _strided_slice(out, x, bounds, _end_mask(bounds[1], bounds[2]), result)
+        return
+    merged = [np.where(is_whole, whole, bound)[leaders] for whole, bound in zip((0, END, 1), bounds)]
+    old, new = (np.multiply.reduceat(sizes, leaders) for sizes in (before, after))
+    flat = out.reshape(x, old, out.resized(x, old.tolist()))
+    part = _strided_slice(out, flat, merged, _end_mask(merged[1], merged[2]), out.resized(result, new.tolist()))
+    out.reshape(part, after, result)
 
 
 def _is_zero(fill: ir.Value) -> bool:
