@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -21,6 +21,12 @@ from onnx2tf_converter._lower.order import check_inlined_size, live_nodes, node_
 from onnx2tf_converter._lower.types import INTERFACE_DTYPES, core_dtype, type_name
 
 
+class SourceNode(NamedTuple):
+    op_type: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+
 @dataclass(frozen=True)
 class CoreModel:
     graph: ir.Graph
@@ -29,8 +35,8 @@ class CoreModel:
     layouts: Mapping[str, _graph.Perm]
     half_weights: bool
     """Whether the model stores float16 weights, which the file should not double in size."""
-    source_nodes: Mapping[str, tuple[str, Sequence[str]]]
-    """The operator and the outputs of each node of the ONNX model's main graph, by name."""
+    source_nodes: Mapping[str, SourceNode]
+    """The nodes of the ONNX model's main graph, by name and in order."""
 
 
 def lower_model(
@@ -74,7 +80,9 @@ def lower_model(
     layouts = io_permutations(io_layout, {n: t.rank for n, t in (*tensors.items(), *zip(output_names, results))})
     for info, result in zip(graph.output, results):
         builder.graph.outputs.append(_output(info, result, layouts[info.name]))
-    source_nodes = {node_name(node): (node.op_type, tuple(node.output)) for node in graph.node}
+    source_nodes = {
+        node_name(node): SourceNode(node.op_type, tuple(node.input), tuple(node.output)) for node in graph.node
+    }
     half_weights = onnx.TensorProto.FLOAT16 in source.stored_types and not builder.target.requantizes
     return CoreModel(builder.graph, input_names, output_names, layouts, half_weights, source_nodes)
 

@@ -79,6 +79,8 @@ def quantize(core: CoreModel, builder: Builder, request: QuantizeRequest, io_dty
     left, worst = report.float_operators(attempt, core.graph), report.worst_layers(attempt, quantizer)
     notes = [f"The file is quantized to {request.mode}, so it is less precise than the model."]
     notes += report.float_notes(attempt, left)
+    if calibration is not None and request.activations is not None:
+        notes += report.calibration_notes(quantizer)
     if calibration is not None:
         errors = measure(attempt.tflite, calibration.held_out or calibration.examples, by_axis=True)
         notes += report.loss_notes(attempt, quantizer, errors, worst)

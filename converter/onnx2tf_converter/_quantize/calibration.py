@@ -146,7 +146,8 @@ def channel_statistics(
     core: CoreModel, values: Sequence[ir.Value], samples: Iterable[tuple[str, Sample]]
 ) -> dict[ir.Value, ChannelStatistics]:
     """Of values that are no outputs."""
-    file, found = LoadedFile(_with_outputs(core, values)), {}
+    file = LoadedFile(_with_outputs(core, values))
+    found: dict[ir.Value, ChannelStatistics] = {}
     for label, sample in samples:
         results = itertools.islice(_run(file, label, sample), len(core.graph.outputs), None)
         for value, seen in zip(values, map(ChannelStatistics.of, results)):

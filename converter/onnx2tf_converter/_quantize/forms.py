@@ -10,9 +10,10 @@ import onnx_ir as ir
 from onnx2tf_converter import _core as c
 from onnx2tf_converter import _graph
 from onnx2tf_converter._core import Tensor
-from onnx2tf_converter._graph import attr, const_of, shape_of
+from onnx2tf_converter._graph import Array, attr, const_of, shape_of
 from onnx2tf_converter._passes.matching import producer_of, with_constant
 from onnx2tf_converter._quantize.nodes import is_real
+from onnx2tf_converter._quantize.selection import exact_nodes
 from onnx2tf_converter._tflite.expansions import rewrite_nodes
 
 # TFLite Micro joins no more tensors at once.
@@ -41,8 +42,8 @@ def _form_of(node: ir.Node) -> Callable[..., Tensor] | None:
     match node.op_type:
         case "Neg":
             return lambda x: x * -1
-        case "Div" if (divisor := const_of(node.inputs[1])) is not None and np.isfinite(1 / divisor).all():
-            return None if _is_rounded(node.outputs[0]) else _times_reciprocal
+        case "Div" if _has_reciprocal(const_of(node.inputs[1])):
+            return _times_reciprocal
         case "Softmax" if attr(node, "axis") != len(shape_of(node.inputs[0])) - 1:
             return _softmax_on_last_axis
         case "Concat" if len(node.inputs) > _MAX_JOINED:
@@ -50,16 +51,19 @@ def _form_of(node: ir.Node) -> Callable[..., Tensor] | None:
     return None
 
 
-def _is_rounded(value: ir.Value) -> bool:
-    """Such a quotient must be exact where it is whole, which a product with a reciprocal need not be."""
-    return any(reader.op_type in ("Cast", "Ceil", "Floor", "Round") for reader in value.consumers())
+def _has_reciprocal(divisor: Array | None) -> bool:
+    return divisor is not None and bool((np.abs(divisor) >= np.finfo(np.float32).tiny).all())
 
 
 def use_integer_forms(graph: ir.Graph, builder: c.Builder) -> None:
-    """Loops and branches stay in float, and so keep their forms."""
-    rewrite_nodes(graph, builder, lambda node: _form_of(node) if node.graph is graph else None)
+    """Loops and branches stay in float, and so keep their forms.
+
+    So does what becomes whole numbers: a quotient is exact where it is whole, and a product with a reciprocal is not.
+    """
+    exact = exact_nodes(graph)
+    rewrite_nodes(graph, builder, lambda node: _form_of(node) if node.graph is graph and node not in exact else None)
     for node in graph:
-        if node.op_type == "Mul":
+        if node.op_type == "Mul" and node not in exact:
             _merge_factors(node)
         elif node.op_type == "ConvTranspose" and _fills_few_blocks(node):
             _as_rows_of_blocks(node)

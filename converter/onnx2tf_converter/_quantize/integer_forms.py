@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -15,6 +15,7 @@ from onnx2tf_converter._graph import Array, attr, const_of, shape_of
 from onnx2tf_converter._quantize import nodes
 from onnx2tf_converter._quantize.rewriting import Rewriter
 from onnx2tf_converter._quantize.scales import as_scale, covering_constant
+from onnx2tf_converter._quantize.selection import Reasons
 from onnx2tf_converter._quantize.statistics import Statistics
 from onnx2tf_converter._quantize.weights import Rounded, Rounding, memory_key, rounded
 from onnx2tf_converter._tflite.integer_rules import Scaling
@@ -36,6 +37,8 @@ class IntegerForms:
     rounding: Rounding
     tables: Collection[Hashable]
     """The memory of the embedding tables. A layer that shares one shares its one scale too."""
+    declined: Reasons = field(default_factory=dict)
+    """The nodes written in float after all, for the scales that their operands came to have."""
 
     def write(self, out: Rewriter, node: ir.Node) -> None:
         if node.op_type in nodes.LAYERS:
@@ -67,6 +70,10 @@ class IntegerForms:
             given = [self.scales[node.outputs[0]]] * len(positions)
         else:
             given = [self._quantization(out, value) for value in nodes.real_operands(node)]
+        if rule.steps is not None and not _within_steps(nodes.real_operands(node), given, rule.steps):
+            self.declined[node] = f"the {self.dtype} kernel is wrong for values of this magnitude"
+            out.copy(node, [value and out.real(value) for value in node.inputs])
+            return
         result: Quantization | None = given[0]
         if rule.scaling is Scaling.FIXED:
             assert rule.fixed is not None
@@ -153,6 +160,13 @@ class IntegerForms:
         errors = errors.T if nodes.filter_axis(node) else errors
         by_group = errors.reshape(groups, -1, errors.shape[1])
         return (by_group @ means.reshape(groups, -1, 1)).reshape(-1)
+
+
+def _within_steps(operands: Sequence[ir.Value], given: Sequence[Quantization], limits: nodes.Range) -> bool:
+    """A constant may have finer steps: it only needs to be as exact as the other operand."""
+    finest, coarsest = limits
+    computed = [each.scale for value, each in zip(operands, given) if const_of(value) is None]
+    return all(scale >= finest for scale in computed) and all(each.scale <= coarsest for each in given)
 
 
 def _tap_shares(conv: ir.Node) -> Iterator[Array]:

@@ -28,6 +28,10 @@ class OutputError:
     count: int = 0
     signal: float = 0.0
     noise: float = 0.0
+    unpaired: float = 0.0
+    """The signal of the examples on which the size differs, as it may where it depends on the data."""
+    size_error: int = 0
+    """How many elements those have too many or too few."""
     by_axis: dict[tuple[int, int], Array] = field(default_factory=dict)
     """By an axis and its size: the signal and the noise of each of its entries."""
 
@@ -36,9 +40,11 @@ class OutputError:
         return decibels(self.signal, self.noise)
 
     def add(self, expected: Array, actual: Array, by_axis: bool) -> None:
-        if expected.shape != actual.shape:  # Its size depends on the data, and there is nothing to pair.
-            return
         self.count += expected.size
+        if expected.shape != actual.shape:
+            self.size_error += abs(expected.size - actual.size)
+            self.unpaired += np.square(expected[np.isfinite(expected)], dtype=np.float64).sum()
+            return
         if not self.is_real:
             self.signal, self.noise = self.signal + expected.size, self.noise + np.count_nonzero(expected != actual)
             return
@@ -64,16 +70,18 @@ def measure(tflite: bytes, examples: Sequence[Example], *, by_axis: bool = False
             "LiteRT runs the model in float32, and fails once it is quantized",
             hint=f"Name {'it' if failure.node else 'some layers'} in keep_float, or try another precision.",
             node=failure.node,
-            op_type=failure.node and "quantized",
+            op_type=failure.operator,
         ) from failure
     return errors
 
 
 def lowest_snr(errors: Sequence[OutputError]) -> float:
-    """Over the real outputs that are not all zeros."""
-    return min((error.snr for error in errors if error.is_real and error.signal), default=math.inf)
+    """Over the real outputs that are not all zeros. A result of another size counts as lost."""
+    energies = [(error.signal + error.unpaired, error.noise + error.unpaired) for error in errors if error.is_real]
+    return min((decibels(signal, noise) for signal, noise in energies if signal), default=math.inf)
 
 
 def relative_noise(errors: Sequence[OutputError]) -> float:
     """Summed over the outputs, so that each counts alike whatever its magnitude."""
-    return sum(error.noise / error.signal for error in errors if error.signal)
+    paired = sum(error.noise / error.signal for error in errors if error.signal)
+    return paired + sum((error.size_error / error.count) ** 2 for error in errors if error.count)

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
 import onnx_ir as ir
 
 from onnx2tf_converter import _graph
@@ -63,8 +62,10 @@ class Quantizer:
         self._exact = selection.exact_nodes(core.graph)
         self._kept = self._exact | kept
         if request.mode != "float16":
-            infinite = [node for node in self.weighted if not np.isfinite(np.ptp(stored_weights(node)))]
-            self._kept |= dict.fromkeys(infinite, "its weights are not finite")
+            reasons = {node: selection.unroundable_weights(node, stored_weights(node)) for node in self.weighted}
+            self._kept |= {node: reason for node, reason in reasons.items() if reason}
+        if request.activations is not None:
+            self._kept |= selection.coarse_attention(core.graph, statistics, request.activations)
 
     def write(self, rule: RangeRule, more_floats: Reasons | None = None) -> Attempt:
         floats = self._kept | (more_floats or {})
@@ -104,7 +105,7 @@ class Quantizer:
         integer = IntegerForms(dtype, plan.scales, self.statistics, self.rounding, self._tables)
         forms.update(dict.fromkeys(plan.integer_nodes, integer.write))
         file = self._file(Rewriter(forms), ports, plan.scales)
-        return Attempt(*file, plan.floats, plan.scales, ports, float_ports)
+        return Attempt(*file, plan.floats | integer.declined, plan.scales, ports, float_ports)
 
     def _ports(self, masked: Collection[ir.Value]) -> tuple[dict[ir.Value, str], dict[str, str]]:
         """The dtypes of the inputs and outputs that are to be integers, and why others cannot be."""

@@ -142,7 +142,7 @@ def _zero_below(gate: ir.Value, x: ir.Value, flat: float) -> float:
     if operand is x:
         return limit
     scaled = producer_of(operand, "Mul")
-    factors = scaled and _positive_factors(scaled, x)
+    factors = None if scaled is None else _positive_factors(scaled, x)
     return -math.inf if factors is None else float((limit / factors).min())
 
 

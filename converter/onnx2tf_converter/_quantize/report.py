@@ -14,10 +14,8 @@ from onnx2tf_converter._quantize import nodes
 from onnx2tf_converter._quantize.measuring import OutputError, decibels
 from onnx2tf_converter._quantize.quantizer import Attempt, Quantizer
 from onnx2tf_converter._quantize.selection import unlike_joins
-from onnx2tf_converter._quantize.statistics import Statistics
 from onnx2tf_converter._quantize.weight_forms import stored_weights
 from onnx2tf_converter._tflite.integer_rules import Scaling
-from onnx2tf_converter._tflite.quantization import Quantization
 
 # In dB. It is also what the check asks of an int8 file by default.
 _USABLE_SNR = 15
@@ -25,6 +23,8 @@ _USABLE_SNR = 15
 _USABLE_PART_SNR = 6
 # Of an output of whole numbers, in dB: a quarter of them are wrong.
 _USABLE_AGREEMENT = 6
+# Of an output whose size depends on the data: by this share it is too long or too short.
+_USABLE_SIZE_ERROR = 0.25
 # A part that spans fewer steps than this is lost.
 _USABLE_STEPS = 16
 _WORST_LAYERS = 5
@@ -65,24 +65,17 @@ def float_operators(attempt: Attempt, graph: ir.Graph) -> tuple[FloatOperator, .
 
 def worst_layers(attempt: Attempt, quantizer: Quantizer) -> tuple[LayerRounding, ...]:
     """By the rounding of their weights and of their results, each by itself."""
-    graph, weighted, found = quantizer.core.graph, set(quantizer.weighted), {}
+    graph, weighted = quantizer.core.graph, set(quantizer.weighted)
+    found: dict[str | None, tuple[float, ir.Node]] = {}
     for node in (node for inner in _graph.all_graphs(graph) for node in inner if node not in attempt.floats):
         noise = quantizer.rounding.relative_noise(stored_weights(node)) if node in weighted else 0.0
         value = node.outputs[0]
         if nodes.scaling_of(node) is not Scaling.KEPT and value in attempt.scales and value in quantizer.statistics:
-            noise += _rounding_noise(quantizer.statistics[value], attempt.scales[value])
+            noise += quantizer.statistics[value].rounding_noise(attempt.scales[value])
         if noise > found.get(node.name, (0, None))[0]:
             found[node.name] = noise, node
     worst = sorted(found.values(), key=lambda pair: -pair[0])[:_WORST_LAYERS]
     return tuple(LayerRounding(node.name or "", node.doc_string or "", decibels(1, noise)) for noise, node in worst)
-
-
-def _rounding_noise(statistics: Statistics, quantization: Quantization) -> float:
-    """As a share of the signal. What a range cuts off on purpose is not counted."""
-    values, counts = statistics.histogram()
-    values = np.clip(values, *quantization.range)
-    signal = np.square(values) @ counts
-    return float(np.minimum(np.square(values), quantization.scale**2 / 12) @ counts / signal) if signal else 0.0
 
 
 def float_notes(attempt: Attempt, left: Sequence[FloatOperator]) -> Iterator[str]:
@@ -101,16 +94,21 @@ def loss_notes(
     core, mode = quantizer.core, quantizer.request.mode
     ranges = {value: statistics.range for value, statistics in quantizer.statistics.items()}
     for name, value, error in zip(core.output_names, core.graph.outputs, errors):
-        if not error.signal:
+        if error.size_error > error.count * _USABLE_SIZE_ERROR:
+            yield (
+                f"The output {name!r} is mostly lost in {mode}: on the calibration samples it is {error.size_error} "
+                f"elements off its size of {error.count}. Try keep_float on the nodes that choose its entries."
+            )
+        elif not error.signal:
             continue
-        if not error.is_real:
+        elif not error.is_real:
             if error.snr < _USABLE_AGREEMENT:
                 share = error.noise / error.signal
                 yield f"The output {name!r} is mostly lost in {mode}: {share:.0%} of it differs. Try keep_float."
         elif error.snr < _USABLE_SNR:
             yield (
                 f"The output {name!r} is mostly lost in {mode}: its SNR on the calibration samples is "
-                f"{error.snr:.1f} dB. {_remedy(quantizer)} The worst layers: {', '.join(map(str, worst))}."
+                f"{error.snr:.1f} dB. {_remedy(quantizer, worst)}"
             )
         elif (part := _lost_part(value, attempt, ranges)) is not None:
             yield (
@@ -125,10 +123,23 @@ def loss_notes(
             )
 
 
-def _remedy(quantizer: Quantizer) -> str:
+def _remedy(quantizer: Quantizer, worst: Sequence[LayerRounding]) -> str:
+    layers = f" The worst layers: {', '.join(map(str, worst))}." if worst else ""
     if quantizer.request.activations is None:
-        return "Raise min_snr, or try float16."
-    return "Try min_snr=20 with io_dtype='float32', or dynamic_int8."
+        return f"Raise min_snr, or try float16.{layers}"
+    return f"Try min_snr=20 with io_dtype='float32', or dynamic_int8.{layers}"
+
+
+def calibration_notes(quantizer: Quantizer) -> Iterator[str]:
+    """An input that the samples never vary, such as an empty state, gives no ranges for its values in use."""
+    for name, value in zip(quantizer.core.input_names, quantizer.core.graph.inputs):
+        seen = quantizer.statistics.get(value)
+        if seen is not None and seen.range[0] == seen.range[1] and nodes.readers(value):
+            found = f"{seen.low:g} throughout" if seen.samples else "empty"
+            yield (
+                f"The input {name!r} is {found} in the calibration samples, so the file may clip or lose any other "
+                "value of it. If it varies in use, as a state does, calibrate on such values too."
+            )
 
 
 def _lost_part(output: ir.Value, attempt: Attempt, ranges: dict[ir.Value, nodes.Range]) -> str | None:

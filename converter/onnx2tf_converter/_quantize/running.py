@@ -25,10 +25,10 @@ _SECONDS_BEFORE_PROGRESS = 2
 class RunFailure(Exception):
     """LiteRT could not load or run a file."""
 
-    def __init__(self, node: str | None) -> None:
-        super().__init__(node)
-        self.node = node
-        """The ONNX node behind the operator that failed, if LiteRT says which it was."""
+    def __init__(self, node: str | None, operator: str | None) -> None:
+        super().__init__(node, operator)
+        self.node, self.operator = node, operator
+        """The ONNX node and the TFLite operator that failed, if LiteRT says which it was."""
 
 
 class LoadedFile:
@@ -83,10 +83,11 @@ class LoadedFile:
             yield
         except (RuntimeError, ValueError) as error:
             # The operator of the main subgraph is named last.
-            numbers = [int(number) for number in re.findall(r"Node number (\d+)", str(error))]
-            origins = read_origins(self._tflite)
-            known = origins is not None and numbers and numbers[-1] < len(origins.operators)
-            raise RunFailure(origins.operators[numbers[-1]] if origins and known else None) from error
+            named, origins = re.findall(r"Node number (\d+) \((\w+)\)", str(error)), read_origins(self._tflite)
+            if origins is None or not named or int(named[-1][0]) >= len(origins.operators):
+                raise RunFailure(None, None) from error
+            number, operator = named[-1]
+            raise RunFailure(origins.operators[int(number)], operator) from error
 
 
 def _quantization(port: Mapping[str, Any]) -> Quantization | None:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from onnx2tf_converter._errors import ConversionError
+from onnx2tf_converter._errors import ConversionError, OptionError
 from onnx2tf_converter._quantize import nodes
 from onnx2tf_converter._quantize.calibration import Example
 from onnx2tf_converter._quantize.measuring import OutputError, lowest_snr, measure, relative_noise
@@ -49,6 +49,11 @@ def layers_to_keep(quantizer: Quantizer, rule: RangeRule, examples: Sequence[Exa
     def suffices(kept: Iterable[Layer]) -> bool:
         return lowest_snr(errors(kept)) >= target
 
+    if not any(output.dtype.kind == "f" and output.any() for example in examples for output in example.outputs):
+        raise OptionError(
+            "min_snr has nothing to measure: on these samples the model gives no real number but 0",
+            hint="Use keep_float, or export the scores as an output too.",
+        )
     if suffices([]):
         return {}
     layers = _layers(quantizer)
@@ -65,12 +70,18 @@ def layers_to_keep(quantizer: Quantizer, rule: RangeRule, examples: Sequence[Exa
     for layer in with_progress(kept[-2::-1], "trying layers", "layers"):
         if suffices(fewer := [other for other in kept if other is not layer]):
             kept = fewer
-    if len(kept) == len(layers):
+    if _main_layers(quantizer, layers) <= {layer[0] for layer in kept}:
         raise ConversionError(
             f"min_snr={target:g} is met only with every layer in float",
             hint="Lower min_snr, or choose a finer precision.",
         )
     return in_float(kept)
+
+
+def _main_layers(quantizer: Quantizer, layers: Sequence[Layer]) -> set[ir.Node]:
+    """The first nodes of the layers without which a file is not worth calling quantized."""
+    first = {layer[0] for layer in layers}
+    return {node for node in first if node.op_type in nodes.PRODUCTS or node in quantizer.weighted} or first
 
 
 def _out_of_reach(quantizer: Quantizer, target: float, reachable: float) -> ConversionError:

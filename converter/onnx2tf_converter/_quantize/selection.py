@@ -15,10 +15,11 @@ import onnx_ir as ir
 from onnx2tf_converter import _graph
 from onnx2tf_converter._core import I16, DType
 from onnx2tf_converter._errors import OptionError, suggest
-from onnx2tf_converter._graph import const_of, shape_of
+from onnx2tf_converter._graph import Array, const_of, shape_of
 from onnx2tf_converter._lower.model import CoreModel
 from onnx2tf_converter._quantize import nodes
 from onnx2tf_converter._quantize.nodes import Range
+from onnx2tf_converter._quantize.statistics import Statistics
 from onnx2tf_converter._tflite.integer_rules import Scaling
 
 Reasons: TypeAlias = dict[ir.Node, str]
@@ -27,10 +28,17 @@ Reasons: TypeAlias = dict[ir.Node, str]
 _STEPPED = ("Cast", "Ceil", "Floor", "FloorDiv", "Mod", "Round")
 # These magnify the error of some of their operand's values.
 _STEEP = ("Cos", "Div", "Log", "Pow", "Sin", "Sqrt")
+# In ONNX or in the core graph, these have no arithmetic that another node could take on.
+_MOVES = ("Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 # Past this a number stands for infinity, and products of scales overflow.
 _HUGE = 1e15
 # With coarser steps than this before it, a softmax keeps little of its meaning.
 _MAX_SOFTMAX_STEP = 1.0
+# Finer steps are asked where a mask, and not the scores, makes the range this many times as wide.
+_MAX_MASKED_STEP, _MASK_WIDENING = 0.1, 3
+_MASK_FILL = -1e4
+# That of a signal-to-noise ratio of 23 dB.
+_MAX_ATTENTION_NOISE = 0.005
 # Parts of an output are of unlike scales from this ratio on.
 _UNLIKE = 8
 _MAX_CHAINED_PRODUCTS = 5
@@ -40,7 +48,7 @@ def named_nodes(core: CoreModel, patterns: Sequence[str]) -> Reasons:
     """Those that `keep_float` names. A node that was folded into another, as a batch norm is, stands for that one."""
     core_nodes = [node for inner in _graph.all_graphs(core.graph) for node in inner]
     known = {node.name or "": node.doc_string or "" for node in core_nodes}
-    known |= {name: op_type for name, (op_type, _) in core.source_nodes.items()}
+    known |= {name: source.op_type for name, source in core.source_nodes.items()}
     found: Reasons = {}
     for pattern in patterns:
         names = {name for name, op_type in known.items() if pattern in (name, op_type)}
@@ -49,15 +57,37 @@ def named_nodes(core: CoreModel, patterns: Sequence[str]) -> Reasons:
         if not names:
             hint = suggest(pattern, [*sorted(set(known.values())), *known])
             raise OptionError(f"{pattern!r}, in keep_float, matches no node and no operator of the model", hint=hint)
-        folded = names.intersection(core.source_nodes).difference(node.name for node in core_nodes)
-        results = {result for name in folded for result in core.source_nodes[name][1]}
-        chosen = [node for node in core_nodes if node.name in names or _makes_one_of(node, results)]
+        heirs = _heirs(core, core_nodes, names)
+        chosen = [node for node in core_nodes if node.name in names or node in heirs]
         found |= dict.fromkeys(chosen, "keep_float names it")
     return found
 
 
-def _makes_one_of(node: ir.Node, onnx_values: Collection[str]) -> bool:
-    return any(origin.name in onnx_values for origin in map(_graph.origin, node.outputs) if origin is not None)
+def _heirs(core: CoreModel, core_nodes: Sequence[ir.Node], names: Collection[str]) -> set[ir.Node]:
+    """The nodes that do the work of those named ONNX nodes that have none of their own any more."""
+    makers = {origin.name: node for node in core_nodes for origin in map(_graph.origin, node.outputs) if origin}
+    computing = {node.name for node in core_nodes if node.op_type not in _MOVES}
+    heirs: set[ir.Node] = set()
+    data, folded = set(core.input_names), set[str]()
+    for name, source in core.source_nodes.items():
+        if source.op_type in ("Shape", "Size") or data.isdisjoint(source.inputs):
+            continue
+        data.update(source.outputs)
+        is_gone = name in names and name not in computing and source.op_type not in _MOVES
+        if not is_gone and folded.isdisjoint(source.inputs):
+            continue
+        if name in computing:
+            heirs.update(node for node in core_nodes if node.name == name)
+        else:
+            heirs.update(_before_moves(makers[result]) for result in source.outputs if result in makers)
+            folded.update(result for result in source.outputs if result not in makers)
+    return heirs
+
+
+def _before_moves(node: ir.Node) -> ir.Node:
+    while node.op_type in _MOVES and (producer := _graph.required(node).producer()) is not None:
+        node = producer
+    return node
 
 
 def exact_nodes(graph: ir.Graph) -> Reasons:
@@ -91,7 +121,7 @@ def _upstream(start: ir.Node, passes: Callable[[ir.Node], bool], known: Collecti
     pending, seen = [start], {start}
     while pending:
         for value in filter(nodes.is_real, pending.pop().inputs):
-            node = value and value.producer()
+            node = None if value is None else value.producer()
             if node is not None and node not in seen and node not in known and passes(node):
                 seen.add(node)
                 pending.append(node)
@@ -111,16 +141,63 @@ def masked_values(graph: ir.Graph, ranges: Mapping[ir.Value, Range], dtype: DTyp
 
     operands = (value for node in graph for value in nodes.real_operands(node))
     masked = {value for value in (*ranges, *operands) if width(value) > _HUGE}
-    limit = _MAX_SOFTMAX_STEP * 256**dtype.itemsize
-    pending = [_graph.required(node) for node in graph if node.op_type == "Softmax"]
+    steps = 256**dtype.itemsize
+    pending = []
+    for scores in (_graph.required(node) for node in graph if node.op_type == "Softmax"):
+        limit = _MAX_SOFTMAX_STEP * steps
+        if width(scores) > _MAX_MASKED_STEP * steps and _is_widened_by_a_mask(scores, width):
+            limit = min(limit, width(scores) / _MASK_WIDENING)
+        pending.append((scores, limit))
     seen = set()
     while pending:
-        value = pending.pop()
+        value, limit = pending.pop()
         if value not in seen and width(value) > limit:
             seen.add(value)
             if (node := value.producer()) is not None and node.op_type not in nodes.PRODUCTS:
-                pending += nodes.real_operands(node)
+                pending += [(operand, limit) for operand in nodes.real_operands(node)]
     return masked | seen
+
+
+def _is_widened_by_a_mask(scores: ir.Value, width: Callable[[ir.Value], float]) -> bool:
+    """A finite one, such as -100 or -10000."""
+    node = scores.producer()
+    while node is not None and nodes.scaling_of(node) is Scaling.KEPT:
+        node = _graph.required(node).producer()
+    if node is None or node.op_type not in ("Add", "Sub", "Where"):
+        return False
+    computed = [value for value in nodes.real_operands(node) if const_of(value) is None]
+    return any(width(value) * _MASK_WIDENING < width(scores) for value in computed)
+
+
+def coarse_attention(graph: ir.Graph, statistics: Mapping[ir.Value, Statistics], dtype: DType) -> Reasons:
+    """A softmax and the product that reads it, where many small weights would be lost in the kernel's fixed steps."""
+    found: Reasons = {}
+    for softmax in (node for node in graph if node.op_type == "Softmax" and node.outputs[0] in statistics):
+        rule, (weights,) = nodes.rule_of(softmax), softmax.outputs
+        assert rule is not None
+        assert rule.fixed is not None
+        products = list(_products_after(weights))
+        if products and statistics[weights].rounding_noise(rule.fixed[dtype]) > _MAX_ATTENTION_NOISE:
+            reason = f"the weights from {nodes.label(softmax)} are too small for the {dtype} kernel's fixed steps"
+            found |= dict.fromkeys([softmax, *products], reason)
+    return found
+
+
+def _products_after(value: ir.Value) -> Iterator[ir.Node]:
+    for reader in nodes.readers(value):
+        if reader.op_type == "BatchMatMul":
+            yield reader
+        elif nodes.scaling_of(reader) is Scaling.KEPT:
+            yield from _products_after(reader.outputs[0])
+
+
+def unroundable_weights(node: ir.Node, weights: Array) -> str | None:
+    """Why no integers can stand for a node's weights, if none can."""
+    if not np.isfinite(np.ptp(weights)):
+        return "its weights are not finite"
+    if node.op_type == "Gather" and weights.min() <= _MASK_FILL:
+        return "its table holds a mask, beside which the other values would be lost"
+    return None
 
 
 def nodes_without_integer_form(graph: ir.Graph, masked: Collection[ir.Value], dtype: DType) -> Reasons:
@@ -145,6 +222,8 @@ def _obstacle(node: ir.Node, dtype: DType) -> str | None:
     rule = nodes.rule_of(node)
     if _graph.subgraphs(node):
         return "loops and branches compute in float"
+    if node.op_type in ("InterfaceCast", "RoundToBfloat", "RoundToHalf"):
+        return "it converts to or from another float type"
     if rule is None or (dtype == I16 and not rule.int16) or not nodes.real_operands(node):
         return f"there is no {dtype} kernel for {node.op_type} that every runtime gets right"
     rank = max(len(shape_of(value)) for value in (*nodes.real_operands(node), *node.outputs))

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnx2tf_converter._graph import Array
 from onnx2tf_converter._quantize.nodes import Range
+from onnx2tf_converter._tflite.quantization import Quantization
 
 # The bins are the leading bits of a float32. They are 3% wide at any magnitude, so they need no range beforehand.
 _DROPPED_BITS = 18
@@ -58,6 +59,13 @@ class Statistics:
         (used,) = np.nonzero(self._counts)
         used = used[np.argsort(_CENTRES[used])]
         return np.clip(_CENTRES[used].astype(np.float64), self.low, self.high), self._counts[used].astype(np.float64)
+
+    def rounding_noise(self, quantization: Quantization) -> float:
+        """As a share of the signal. What a range cuts off on purpose is not counted."""
+        values, counts = self.histogram()
+        values = np.clip(values, *quantization.range)
+        signal = np.square(values) @ counts
+        return float(np.minimum(np.square(values), quantization.scale**2 / 12) @ counts / signal) if signal else 0.0
 
 
 @dataclass

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from onnx2tf_converter._core import DType
+from onnx2tf_converter._core import I16, DType
+from onnx2tf_converter._graph import Size
 from onnx2tf_converter._tflite.quantization import Quantization
 
 
@@ -38,6 +40,8 @@ class IntegerRule:
     """Whether the kernel takes int16 as well as int8."""
     rank: int | None = None
     """The highest rank, where that is lower than in float32."""
+    steps: tuple[float, float] | None = None
+    """The finest and the coarsest scale of a computed operand that the kernel gets right, if it has such limits."""
     clamps_early: Callable[[ir.Node], bool] = lambda node: True
     """With a kept or shared scale: whether saturating the operands comes to the same as saturating the result."""
     fixed: Mapping[DType, Quantization] | None = None
@@ -45,6 +49,15 @@ class IntegerRule:
     """For a layer with weights as operand 1 and a bias as operand 2: the axis of the weights' output channels."""
     obstacle: Callable[[ir.Node, DType], str | None] | None = None
     """Why this node cannot use the integer kernel, if it cannot."""
+
+
+def overflowing_sum(sizes: Sequence[Size], dtype: DType) -> str | None:
+    """The obstacle of a kernel that adds up a block of these sizes in 32 bits. In int8 it takes millions of terms."""
+    fixed = [size for size in sizes if isinstance(size, int)]
+    most = 2**16 if dtype == I16 else 2**23
+    if math.prod(fixed) > most or (dtype == I16 and len(fixed) < len(sizes)):
+        return f"the {dtype} kernel may overflow on more than {most} terms"
+    return None
 
 
 KEEPS_SCALE = IntegerRule(Scaling.KEPT)

@@ -113,7 +113,8 @@ _ORDERINGS = {"Greater": "GREATER", "GreaterOrEqual": "GREATER_EQUAL", "Less": "
 
 _ADDS = IntegerRule(Scaling.RESCALED, (0, 1))
 _CLAMPS_TO_SCALE = IntegerRule(Scaling.SHARED)
-_COMPARES = IntegerRule(Scaling.NONE, (0, 1), int16=False)
+# The kernels bring each operand to multiples of 1/256, by its scale taken as a fraction.
+_COMPARES = IntegerRule(Scaling.NONE, (0, 1), int16=False, steps=(1 / 256, 0.99))
 _LOOKS_UP = IntegerRule(Scaling.RESCALED, int16=False)
 _SELECTS = IntegerRule(Scaling.SHARED, (0, 1))
 _INTEGER_UNARY = {

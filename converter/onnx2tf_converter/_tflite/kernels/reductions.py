@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 
-from onnx2tf_converter._core import F32, I8, I16, I32, DType
+from onnx2tf_converter._core import F32, I8, I16, I32, DType, current
 from onnx2tf_converter._graph import attr, required, shape_of
-from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE, RESCALES, IntegerRule, Scaling
+from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE, IntegerRule, Scaling, overflowing_sum
 from onnx2tf_converter._tflite.kernels.common import ANY_RANK, ARITHMETIC, FLOAT, Write
 from onnx2tf_converter._tflite.quantization import Quantization
 from onnx2tf_converter._tflite.writer import Kernel, SubgraphWriter, options, tensor_type
@@ -53,8 +55,15 @@ def _softmax(out: SubgraphWriter, node: ir.Node) -> None:
     out.op("DIV", [powers, reduced("SUM", powers)], node.outputs, options("Div"))
 
 
+def _sum_obstacle(node: ir.Node, dtype: DType) -> str | None:
+    shape = shape_of(node.inputs[0])
+    return overflowing_sum([shape[axis] for axis in attr(node, "axes")], dtype)
+
+
 def _softmax_obstacle(node: ir.Node, dtype: DType) -> str | None:
     shape = shape_of(node.inputs[0])
+    if "SOFTMAX" in current().target.avoid:
+        return "SOFTMAX is to be avoided, and its replacement has no integer form"
     if attr(node, "axis") != len(shape) - 1:
         return "the integer kernel takes only the last axis"
     if dtype == I16 and not (isinstance(shape[-1], int) and shape[-1] <= _MAX_INT16_CLASSES):
@@ -62,6 +71,7 @@ def _softmax_obstacle(node: ir.Node, dtype: DType) -> str | None:
     return None
 
 
+_SUMS = IntegerRule(Scaling.RESCALED, obstacle=_sum_obstacle)
 _SEARCHES = IntegerRule(Scaling.NONE, int16=False)
 _PROBABILITIES = {I8: Quantization(I8, 1 / 256, -128), I16: Quantization(I16, 2**-15)}
 
@@ -70,10 +80,10 @@ KERNELS = {
     "ArgMin": Kernel(_arg_extreme("ARG_MIN", "ArgMin"), frozenset({F32, I32}), ANY_RANK, _SEARCHES),
     "CumSum": Kernel(_cumsum, ARITHMETIC, ANY_RANK),
     "ReduceMax": Kernel(_reduce("REDUCE_MAX"), ARITHMETIC, 6, KEEPS_SCALE),
-    "ReduceMean": Kernel(_reduce("MEAN"), FLOAT, 6, RESCALES),
+    "ReduceMean": Kernel(_reduce("MEAN"), FLOAT, 6, _SUMS),
     "ReduceMin": Kernel(_reduce("REDUCE_MIN"), ARITHMETIC, 6, KEEPS_SCALE),
     "ReduceProd": Kernel(_reduce("REDUCE_PROD"), ARITHMETIC, ANY_RANK),
-    "ReduceSum": Kernel(_reduce("SUM"), ARITHMETIC, 6, IntegerRule(Scaling.RESCALED, int16=False)),
+    "ReduceSum": Kernel(_reduce("SUM"), ARITHMETIC, 6, replace(_SUMS, int16=False)),
     # Off the last axis it ends in a division that broadcasts.
     "Softmax": Kernel(_softmax, FLOAT, 5, IntegerRule(Scaling.FIXED, fixed=_PROBABILITIES, obstacle=_softmax_obstacle)),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -11,7 +12,13 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx2tf_converter._core import I8, I16, U8, DType
 from onnx2tf_converter._core.spatial import skips_elements
 from onnx2tf_converter._graph import Array, Size, attr, constant, operand, required, shape_of
-from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE, KEEPS_SCALE_UNCLAMPED, IntegerRule, Scaling
+from onnx2tf_converter._tflite.integer_rules import (
+    KEEPS_SCALE,
+    KEEPS_SCALE_UNCLAMPED,
+    IntegerRule,
+    Scaling,
+    overflowing_sum,
+)
 from onnx2tf_converter._tflite.kernels.common import ARITHMETIC, FLOAT, Write, activation
 from onnx2tf_converter._tflite.quantization import Quantization, quantization_of, with_quantization
 from onnx2tf_converter._tflite.writer import Kernel, KernelInput, SubgraphWriter, options
@@ -185,6 +192,10 @@ def _picks_pixels(node: ir.Node) -> bool:
     return bool(attr(node, "mode") == "nearest")
 
 
+def _pool_obstacle(node: ir.Node, dtype: DType) -> str | None:
+    return overflowing_sum(attr(node, "kernel_shape"), dtype)
+
+
 def _resize_obstacle(node: ir.Node, dtype: DType) -> str | None:
     return "the int16 kernel is inexact" if dtype == I16 and not _picks_pixels(node) else None
 
@@ -193,7 +204,7 @@ _CONVOLVES = IntegerRule(Scaling.PRODUCT, rank=4, filter_axis=_filter_axis)
 _MOVES_BLOCKS = IntegerRule(Scaling.KEPT, int16=False)
 
 KERNELS = {
-    "AveragePool": Kernel(_average_pool, FLOAT, 4, KEEPS_SCALE_UNCLAMPED),
+    "AveragePool": Kernel(_average_pool, FLOAT, 4, replace(KEEPS_SCALE_UNCLAMPED, obstacle=_pool_obstacle)),
     "Conv": Kernel(_conv, FLOAT, 5, _CONVOLVES),
     "ConvTranspose": Kernel(_conv_transpose, FLOAT, 5, _CONVOLVES),
     "DepthToSpace": Kernel(_blocks("DEPTH_TO_SPACE"), ARITHMETIC | {I8, U8}, 4, _MOVES_BLOCKS),
