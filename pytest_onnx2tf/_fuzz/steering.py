@@ -98,9 +98,11 @@ class Steering:
     def _learn(self, outcome: _Outcome) -> None:
         operators = [feature[0] for feature in outcome.features if len(feature) == 1]
         self._tried.update(operators)
+        # A fault of one operator that comes again shows nothing new, and hides whatever else the graph had.
+        is_repeat = outcome.cause in self.causes and len(outcome.cause.operators) == 1
         self.causes |= {outcome.cause}
         if outcome.cause.was_compared:
-            self._compared.update(operators)
+            self._compared.update(name for name in operators if not (is_repeat and name in outcome.cause.operators))
         else:
             for feature in outcome.features:
                 self._counts[feature] -= 1 - _WORTH_OF_A_TRY
@@ -113,7 +115,7 @@ class Steering:
         return sum(worth) * min(self._odds(node.op_type) for node in nodes) / (len(nodes) + _NODES_OF_OVERHEAD)
 
     def _odds(self, op_type: str) -> float:
-        """That a graph with this operator gets as far as a comparison. It is no use to ask for one that never does."""
+        """That a graph with this operator can show something new. It is no use to ask for one that never does."""
         return (self._compared[op_type] + 1) / (self._tried[op_type] + 1)
 
     def _wishes(self, rng: random.Random) -> list[Pair]:
