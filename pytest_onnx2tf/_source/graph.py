@@ -115,10 +115,15 @@ class Graph:
     def _constant_nodes(self) -> dict[str, NodeProto]:
         return {node.output[0]: node for node in self.every_node if node.op_type == "Constant" and node.attribute}
 
+    @functools.cached_property
+    def _stored(self) -> dict[str, onnx.TensorProto]:
+        bodies = (entry.g for node in self.every_node for entry in node.attribute if entry.HasField("g"))
+        return {tensor.name: tensor for body in bodies for tensor in body.initializer} | self.initializers
+
     def small_constant(self, value: str) -> NDArray[Any] | None:
         """The content of a value that is stored in the model, unless it is the size of a weight."""
         node = self._constant_nodes.get(value)
-        stored = helper.get_attribute_value(node.attribute[0]) if node else self.initializers.get(value)
+        stored = helper.get_attribute_value(node.attribute[0]) if node else self._stored.get(value)
         if not isinstance(stored, onnx.TensorProto):
             return np.asarray(stored) if isinstance(stored, int | float | list) else None
         inline = stored.data_location != onnx.TensorProto.EXTERNAL

@@ -14,6 +14,7 @@ from pytest_onnx2tf._check.nodes.judging import Evidence, PieceFinding, Status
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.search import Search, search
 from pytest_onnx2tf._check.nodes.subject import Subject, SubjectSpec
+from pytest_onnx2tf._check.nodes.watchdog import Watchdog
 from pytest_onnx2tf._record.record import Coverage, Diagnosis
 from pytest_onnx2tf._source.model import Sample
 from pytest_onnx2tf._text import shape_text
@@ -43,9 +44,9 @@ class Inspection:
     recorded: bool
 
 
-def inspect(request: SubjectSpec, samples: Sequence[Sample], *, vary_sizes: bool) -> Inspection:
+def inspect(request: SubjectSpec, samples: Sequence[Sample], watchdog: Watchdog, *, vary_sizes: bool) -> Inspection:
     """The pieces have the sizes of the first sample. The others stand in if the model takes no odd sizes."""
-    subject = request.open(samples[0])
+    subject = request.open(samples[0], watchdog)
     with np.errstate(all="ignore"):
         found = search(subject, samples[1:], vary_sizes=vary_sizes)
         wrong = [(piece, finding) for piece, finding in found.findings.items() if finding.status is Status.WRONG]

@@ -101,6 +101,7 @@ class Dithering:
         return self.movement(self._run(form, dither, feeds), actual)
 
     def _run(self, form: Form, dither: Dither, feeds: Sequence[Sample]) -> list[Tensors]:
+        self.subject.watchdog.feed()
         file = self.subject.file.in_form(form)
         tensors = [self.piece.to_file(feed, self.frozen, file) for feed in feeds]
         run = file.load([self.piece.file], tensors[:1], dither)

@@ -19,6 +19,7 @@ from pytest_onnx2tf._check.nodes.tflite_graph import TfliteGraph, indices, subgr
 from pytest_onnx2tf._source.model import Array
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
+_OPTIONS = {"DIV": "DivOptions", "SUB": "SubOptions"}
 
 
 class Form(enum.Enum):
@@ -32,6 +33,8 @@ class Form(enum.Enum):
     """The twin with each weight a step up or down, which shows how far rounding the weights moves a result."""
     ROUNDED = enum.auto()
     """The twin with activations rounded and saturated as in the file."""
+    SHAKEN = enum.auto()
+    """Both dithered and rounded."""
     UNSATURATED = enum.auto()
     """The twin with constants at the end of a range moved far beyond it, which shows the results that they decide."""
 
@@ -46,16 +49,17 @@ class Dither(NamedTuple):
 
 
 class Excerpt:
-    """A file under construction."""
+    """A file under construction. With ``trips``, each of its loops raises an error after so many."""
 
-    def __init__(self, file: TfliteGraph, form: Form, dither: Dither) -> None:
+    def __init__(self, file: TfliteGraph, form: Form, dither: Dither, trips: int | None = None) -> None:
+        self.trips = trips
         self.file, self.form, self._steps = file, form, np.float32(dither.steps)
-        self._rng = np.random.default_rng(dither.seed) if form is Form.DITHERED else None
+        self._rng = np.random.default_rng(dither.seed) if form in (Form.DITHERED, Form.SHAKEN) else None
         self._codes: dict[object, tuple[int, Any]] = {}
         self._weights: list[Array | None] = [None]
         self._buffers: dict[object, int] = {}
         self._subgraphs: list[Any] = [_empty_subgraph()]
-        self._copied: dict[int, int] = {}
+        self._copied: dict[tuple[int, str], int] = {}
         self._level = dither.level
         self._bias_steps: dict[int, Array] = {}
         self._saturable: set[int] = set()
@@ -67,7 +71,7 @@ class Excerpt:
         main.inputs += [copier.declare(index, like[index].shape) for index in region.inputs]
         for index in region.frozen:
             frozen = copier.declare(index, like[index].shape)
-            main.tensors[frozen].buffer = self._store(np.ascontiguousarray(like[index]))
+            main.tensors[frozen].buffer = self.store(np.ascontiguousarray(like[index]))
         for step in region.steps:
             self._note_leeway(self.file.operators[step])
             copier.operator(self.file.operators[step])
@@ -100,7 +104,7 @@ class Excerpt:
         widened = self.widens(tensor)
         key = id(tensor) if widened else ("stored", tensor.buffer)
         if content.size and key not in self._buffers:
-            self._buffers[key] = self._store(self._widened(tensor, neighbours) if widened else content)
+            self._buffers[key] = self.store(self._widened(tensor, neighbours) if widened else content)
         return self._buffers.get(key, 0)
 
     def _widened(self, tensor: Any, neighbours: list[Any]) -> Array:
@@ -112,23 +116,26 @@ class Excerpt:
             weights += signs(weights.shape, self._rng) * (self._steps * steps)
         return weights
 
-    def _store(self, content: Array) -> int:
+    def store(self, content: Array) -> int:
         if not content.size:
             return 0
         self._weights.append(content.ravel())
         return len(self._weights) - 1
 
-    def subgraph(self, index: int) -> int:
-        if index not in self._copied:
+    def subgraph(self, index: int, field: str) -> int:
+        """``field`` is the option that names it."""
+        if (index, field) not in self._copied:
             source, target = self.file.model.subgraphs[index], _empty_subgraph()
-            self._copied[index] = len(self._subgraphs)
+            self._copied[index, field] = len(self._subgraphs)
             self._subgraphs.append(target)
             copier = _Copier(self, source, target, keeps_tensors=True)
             target.inputs = list(map(copier.tensor, indices(source.inputs)))
             for operator in source.operators or ():
                 copier.operator(operator)
             target.outputs = list(map(copier.tensor, indices(source.outputs)))
-        return self._copied[index]
+            if self.trips is not None and field in ("condSubgraphIndex", "bodySubgraphIndex"):
+                copier.take_counter(counts=field == "bodySubgraphIndex")
+        return self._copied[index, field]
 
 
 class _Copier:
@@ -177,15 +184,33 @@ class _Copier:
             operator.intermediates = list(map(self.tensor, indices(original.intermediates))) or None
             operator.builtinOptions = self._options(original.builtinOptions)
             operator.builtinOptions2 = self._options(original.builtinOptions2)
+            if excerpt.trips is not None and excerpt.file.kind(original) == "WHILE":
+                operator.inputs.append(self._counter(excerpt.store(np.array([excerpt.trips], np.int32))))
+                operator.outputs.append(self._counter())
             self._target.operators.append(operator)
-        if excerpt.form is Form.ROUNDED:
+        if excerpt.form in (Form.ROUNDED, Form.SHAKEN):
             for index in outputs:
                 self._round(index)
+
+    def take_counter(self, *, counts: bool) -> None:
+        """Add the trips that are left to a loop's state. With none left, the body divides by zero, which raises."""
+        left = self._counter()
+        self._target.inputs.append(left)
+        if counts:
+            one, fewer = self._counter(), self._counter()
+            self._emit("DIV", [left, left], one)
+            self._emit("SUB", [left, one], fewer)
+            self._target.outputs.append(fewer)
+
+    def _counter(self, buffer: int = 0) -> int:
+        tensor = TensorEntry()
+        tensor.shape, tensor.type, tensor.buffer = [1], TYPES.INT32, buffer
+        return self._append(tensor)
 
     def _pass_on(self, place: int, index: int) -> None:
         """In a twin there is nothing to convert. Yet each output of a subgraph needs a tensor of its own."""
         if self._keeps_tensors and index in indices(self._source.outputs):
-            self._emit("CAST", place, self.declare(index))
+            self._emit("CAST", [place], self.declare(index))
         else:
             self._places[index] = place
 
@@ -193,7 +218,7 @@ class _Copier:
         fields = subgraph_fields(original)
         options = copy.copy(original) if fields else original
         for field in fields:
-            setattr(options, field, self._excerpt.subgraph(getattr(original, field)))
+            setattr(options, field, self._excerpt.subgraph(getattr(original, field), field))
         return options
 
     def _round(self, index: int) -> None:
@@ -203,12 +228,15 @@ class _Copier:
             integers = copy.copy(original)
             integers.buffer = 0
             place = self._append(integers)
-            self._emit("QUANTIZE", self._places[index], place)
-            self._emit("DEQUANTIZE", place, self.declare(index))
+            self._emit("QUANTIZE", [self._places[index]], place)
+            self._emit("DEQUANTIZE", [place], self.declare(index))
 
-    def _emit(self, kind: str, source: int, result: int) -> None:
+    def _emit(self, kind: str, sources: list[int], result: int) -> None:
         operator = schema.OperatorT()
-        operator.opcodeIndex, operator.inputs, operator.outputs = self._excerpt.code(kind), [source], [result]
+        operator.opcodeIndex, operator.inputs, operator.outputs = self._excerpt.code(kind), sources, [result]
+        if kind in _OPTIONS:
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, _OPTIONS[kind])
+            operator.builtinOptions = getattr(schema, f"{_OPTIONS[kind]}T")()
         self._target.operators.append(operator)
 
 

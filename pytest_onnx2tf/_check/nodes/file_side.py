@@ -11,6 +11,7 @@ from pytest_onnx2tf._candidate.runtimes import Runner
 from pytest_onnx2tf._check.nodes.excerpt import Dither, Excerpt, Form
 from pytest_onnx2tf._check.nodes.flow import Region
 from pytest_onnx2tf._check.nodes.grids import Grid, dtype_of
+from pytest_onnx2tf._check.nodes.limits import trips_in_file
 from pytest_onnx2tf._check.nodes.tflite_graph import TfliteGraph
 from pytest_onnx2tf._check.nodes.values import refusal
 from pytest_onnx2tf._source.model import Array
@@ -53,10 +54,19 @@ class FileSide:
 
     def evaluate(self, region: Region[int], known: Mapping[int, Array]) -> Tensors:
         feed = {index: known[index] for index in (*region.inputs, *region.frozen)}
-        return self.load([region], [feed])([feed])[0]
+        return self.load([region], [feed], bounded=False)([feed])[0]
 
-    def load(self, regions: Sequence[Region[int]], like: Sequence[Tensors], dither: Dither = _ONE_STEP) -> FileRun:
-        excerpt = Excerpt(self.graph, self.form, dither)
+    def load(
+        self,
+        regions: Sequence[Region[int]],
+        like: Sequence[Tensors],
+        dither: Dither = _ONE_STEP,
+        *,
+        bounded: bool = True,
+    ) -> FileRun:
+        """If ``bounded``, a loop that goes on for very long raises an error."""
+        trips = trips_in_file(array for feed in like for array in feed.values()) if bounded else None
+        excerpt = Excerpt(self.graph, self.form, dither, trips)
         for region, feed in zip(regions, like):
             excerpt.add(region, feed)
         with refusal(*_RUNTIME_ERRORS):

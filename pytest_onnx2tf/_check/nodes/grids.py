@@ -81,7 +81,9 @@ def real_weights(tensor: Any, content: Callable[[Any], Array], tensors: list[Any
     """A float16 or quantized constant as float32, and the step between neighbouring values, shaped to broadcast."""
     if tensor.type == TYPES.FLOAT16:
         weights = content(tensor).view(np.float16).astype(np.float32)
-        return weights, np.maximum(np.abs(weights) * np.float32(_HALF_STEP), np.float32(_SMALLEST_HALF_STEP))
+        # A constant of which nothing is left has been lost, and not rounded.
+        smallest = _SMALLEST_HALF_STEP if weights.any() else 0
+        return weights, np.maximum(np.abs(weights) * np.float32(_HALF_STEP), np.float32(smallest))
     weights, quantization = _integers(tensor, content(tensor)).astype(np.float32), tensor.quantization
     if quantization.details is None:
         steps = np.asarray(quantization.scale, np.float32)

@@ -12,6 +12,7 @@ import numpy as np
 
 import pytest_onnx2tf._check.nodes.noise as noise
 from pytest_onnx2tf._check.nodes.grids import Grid
+from pytest_onnx2tf._check.nodes.hints import Level
 from pytest_onnx2tf._check.nodes.ranges import Range
 from pytest_onnx2tf._source.model import Array
 
@@ -22,6 +23,8 @@ _SMALL_INTEGERS = 12
 _LARGE_INTEGERS = (2**24, 2**28)
 _STEPS_AND_TIES = (0.0, 0.5, -0.5, 1.0, -1.0, 1.5, -1.5, 2.5, -2.5, 3.0)
 _PROBES = 509
+_SHUFFLED_DRAW = 3
+"""Among the edges, one draw is at random even if some have not had their turn."""
 
 
 class Kind(enum.Enum):
@@ -34,6 +37,8 @@ class Kind(enum.Enum):
     FAINT = "very small values"
     LARGE = "very large values"
     EDGES = "ties, and values equal to its constants"
+    NEAR = "values of the size of its constants"
+    MIXED = "values of one sign, or of mixed sizes"
     ROWS = "each index in turn"
     NEGATIVE = "negative indices"
 
@@ -65,6 +70,20 @@ class TripCount:
 
 
 @dataclass(frozen=True)
+class Lowered:
+    """Lengths or coordinates, each at most the sample's largest in its column. Many of them repeat."""
+
+    natural: Array
+    least: int
+
+    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
+        natural = self.natural
+        most = np.maximum(natural.max(tuple(range(max(natural.ndim - 1, 1))) if natural.ndim else None), self.least)
+        most = np.minimum(most, self.least + 1) if kind is Kind.LOUD else most
+        return np.asarray(rng.integers(self.least, most, natural.shape, endpoint=True), natural.dtype)
+
+
+@dataclass(frozen=True)
 class Flags:
     """A single flag is true and false in turn, out of step with the others of its piece."""
 
@@ -72,7 +91,7 @@ class Flags:
     position: int
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
-        if self.natural.size == 1:
+        if self.natural.size == 1 and kind is not Kind.MIXED:
             return np.full_like(self.natural, (number >> self.position % 2) & 1)
         return np.asarray(noise.normal(self.natural.shape, rng) > 0, self.natural.dtype)
 
@@ -122,7 +141,10 @@ class Integers:
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
         shape, dtype = self.natural.shape, self.natural.dtype
-        if kind is Kind.EDGES:
+        if kind is Kind.MIXED and self.constants and rng.random() < 0.5:
+            constant = np.clip(rng.choice(self.constants), self.limits.low, self.limits.high)
+            return np.full(shape, int(constant), dtype)
+        if kind in (Kind.EDGES, Kind.MIXED):
             near = [int(constant) + step for constant in self.constants for step in (0, -1, 1)]
             if valid := [
                 value for value in (*near, self.low, self.high) if self.limits.low <= value <= self.limits.high
@@ -143,14 +165,16 @@ class Reals:
         limits: Range,
         grid: Grid | None,
         constants: Sequence[float],
+        levels: Sequence[Level],
         *,
         sparse: bool,
         narrow: bool,
     ) -> None:
         self._natural, self._limits, self._grid, self._constants = natural, limits, grid, constants
+        self._levels = levels
         # Dense values of one sign would keep every channel with mostly negative weights shut.
         self._sparse = sparse
-        usual = _magnitude(natural)
+        usual = magnitude(natural)
         self._scales = {
             Kind.LOUD: (_LOUD_IF_SPARSE if sparse and not narrow else _LOUD) * max(usual, 1),
             Kind.QUIET: _QUIET * min(usual, 1),
@@ -166,6 +190,9 @@ class Reals:
         shape = self._natural.shape
         if kind is Kind.EDGES:
             array = _in_turn(self._edges(), shape, number, rng)
+        elif kind is Kind.MIXED or (kind is Kind.NEAR and self._levels):
+            level = self._mixed(rng) if kind is Kind.MIXED else self._levels[number % len(self._levels)]
+            array = np.float32(level.centre) + noise.normal(shape, rng) * np.float32(level.spread)
         else:
             pattern = noise.sparse if self._sparse and kind is Kind.LOUD else noise.normal
             array = pattern(shape, rng) * np.float32(self._scales.get(kind, self._usual))
@@ -178,6 +205,13 @@ class Reals:
             array = np.clip(array, -6e4, 6e4)
         return np.asarray(array, self._natural.dtype)
 
+    def _mixed(self, rng: np.random.Generator) -> Level:
+        """A condition on a sum or a minimum holds only where the values keep to one side."""
+        sizes = [self._usual, self._scales[Kind.LOUD], self._scales.get(Kind.QUIET, self._usual)]
+        size = rng.choice(sizes + [2 * abs(constant) for constant in self._constants if constant])
+        side = rng.choice([1, 1, -1, 0])
+        return Level(side * size, size / 4 if side else size)
+
     def _edges(self) -> Array:
         near = [value + side * max(abs(value), 1) / 512 for value in self._constants for side in (-1, 1)]
         wide = self._natural.dtype == np.float64
@@ -187,13 +221,13 @@ class Reals:
 def _in_turn(values: Array, shape: tuple[int, ...], number: int, rng: np.random.Generator) -> Array:
     """First all of them in order, so that two inputs tie everywhere, then at random."""
     size = math.prod(shape)
-    in_order = number == 0 or (size == 1 and number < 3)
-    return values[
-        (number + np.arange(size)) % len(values) if in_order else rng.integers(len(values), size=size)
-    ].reshape(shape)
+    in_order = number == 0 or (number * size < len(values) and number != _SHUFFLED_DRAW)
+    first = (number - (number > _SHUFFLED_DRAW)) * size
+    places = (first + np.arange(size)) % len(values) if in_order else rng.integers(len(values), size=size)
+    return values[places].reshape(shape)
 
 
-def _magnitude(natural: Array) -> float:
+def magnitude(natural: Array) -> float:
     """That of the values that are not zero, without the fill of a mask."""
     probes = np.abs(natural.ravel()[:: natural.size // _PROBES + 1], dtype=np.float32)
     ordinary = probes[(probes > _FAINT) & (probes < _FILL)]

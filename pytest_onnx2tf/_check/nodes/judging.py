@@ -114,7 +114,9 @@ class Judge:
 
     def file_refused(self, kind: Kind, feed: Sample, expected: Sample, error: CannotRun) -> None:
         """The file raised on values that the model takes."""
-        if kind is not Kind.NEGATIVE:
+        if kind is Kind.EDGES and self.trials.clamps_its_indices and "index out of bounds" in str(error):
+            self.evidence = Evidence(kind, feed, expected[self.piece.output.value], None, str(error))
+        elif kind is not Kind.NEGATIVE:
             self._doubt = f"the file raises an error on {kind.value}"
         # No application reads an embedding table from its end, and few converters provide for it.
         elif not any(source.in_table for source in self.trials.positions):

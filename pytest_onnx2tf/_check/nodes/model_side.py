@@ -11,9 +11,10 @@ import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from pytest_onnx2tf._check.nodes.flow import Flow, Region, Step
+from pytest_onnx2tf._check.nodes.limits import trips_in_model, with_bounded_loops
 from pytest_onnx2tf._check.nodes.operators import RANDOM
 from pytest_onnx2tf._check.nodes.values import refusal
-from pytest_onnx2tf._source.graph import SHAPE_READERS, Graph, reads, walk
+from pytest_onnx2tf._source.graph import RESHAPING, SHAPE_READERS, Graph, reads, walk
 from pytest_onnx2tf._source.model import Array, Sample
 from pytest_onnx2tf._source.references import Reference
 
@@ -21,6 +22,7 @@ ModelRun = Callable[[Sequence[Sample]], list[Sample]]
 """Takes the inputs and frozen values of each region, and gives the outputs of each."""
 
 _READING_SHAPES = (*SHAPE_READERS, "EyeLike", "RandomNormalLike", "RandomUniformLike")
+_KEEPING_NUMBERS = RESHAPING | {"Cast", "CastLike", "Expand"}
 _LARGE_WEIGHT = 4096
 _RETYPING = frozenset({"Cast", "CastLike", "QuantizeLinear", "BitCast"})
 _PLAIN_TYPES = frozenset(
@@ -61,6 +63,14 @@ class ModelSide:
     def weight(self, name: str) -> TensorProto | None:
         return self._weights.get(name)
 
+    def constant(self, name: str) -> Array | None:
+        """A small stored value, also where it is cast or reshaped first."""
+        node = self.graph.node_behind(name)
+        while node is not None and node.op_type in _KEEPING_NUMBERS:
+            name = node.input[0]
+            node = self.graph.node_behind(name)
+        return self.graph.small_constant(name)
+
     def weight_bytes(self, steps: Iterable[int]) -> int:
         names = {name for index in steps for name in self.flow.steps[index].reads}
         return sum(4 * math.prod(self._weights[name].dims) for name in names if name in self._weights)
@@ -70,8 +80,12 @@ class ModelSide:
         """The values of a type that NumPy lacks, which no reference hands out."""
         if self.graph.op_types.isdisjoint(_RETYPING):
             return set()
-        types = self.graph.inferred(dict.fromkeys(self.graph.inputs))
-        return {value for value, kind in types.items() if kind.elem_type not in _PLAIN_TYPES}
+        return {value for value, kind in self.types.items() if kind not in _PLAIN_TYPES}
+
+    @functools.cached_property
+    def types(self) -> dict[str, int]:
+        """The element types that ONNX can infer."""
+        return {value: kind.elem_type for value, kind in self.graph.inferred(dict.fromkeys(self.graph.inputs)).items()}
 
     def readable(self) -> set[str]:
         """The computed live values."""
@@ -79,12 +93,20 @@ class ModelSide:
 
     def evaluate(self, region: Region[str], known: Mapping[str, Array]) -> Sample:
         feed = {name: known[name] for name in (*region.inputs, *region.frozen)}
-        return self.load([region], [feed])([feed])[0]
+        return self.load([region], [feed], bounded=False)([feed])[0]
 
     def load(
-        self, regions: Sequence[Region[str]], like: Sequence[Sample], reference: Reference | None = None
+        self,
+        regions: Sequence[Region[str]],
+        like: Sequence[Sample],
+        reference: Reference | None = None,
+        *,
+        bounded: bool = True,
     ) -> ModelRun:
-        """Load regions side by side as one model. One that has a subgraph must be loaded alone."""
+        """Load regions side by side as one model. One that has a subgraph must be loaded alone.
+
+        If ``bounded``, a loop that goes on for very long raises an error.
+        """
         prefixes = [f"{number}/" for number in range(len(regions))] if len(regions) > 1 else [""]
         nodes: list[NodeProto] = []
         inputs: Sample = {}
@@ -97,6 +119,9 @@ class ModelSide:
             nodes += [_renamed(self.graph.nodes[index], prefix, weights) for index in computed]
             inputs |= {prefix + name: array for name, array in feed.items()}
             outputs += [prefix + name for name in region.outputs if name not in feed]
+        if bounded and "Loop" in self.graph.op_types:
+            trips = trips_in_model(inputs.values())
+            nodes = [with_bounded_loops(node, self.graph, trips) for node in nodes]
         # As an input, a weight is neither serialized nor copied, which is most of the cost of loading.
         fed = {name: numpy_helper.to_array(tensor) for name, tensor in stored.items() if _is_large(tensor)}
         kept = {name: tensor for name, tensor in stored.items() if name not in fed}

@@ -54,6 +54,39 @@ POSITIVE_ONLY = _named("Log Sqrt Acosh ReduceLogSum")
 INDEXING = _named("Gather GatherElements GatherBlockQuantized")
 """Their second input holds positions along one axis of the first."""
 
+CLAMPING = _named("Clip Min Max")
+COMPARING = _named("Less LessOrEqual Greater GreaterOrEqual Equal")
+OVERFLOWING = _named("Exp Sinh Cosh")
+ROLES_OF_CONSTANTS: Mapping[str, str] = {
+    **dict.fromkeys(DISCONTINUOUS - {"TopK"} | {"NonMaxSuppression"}, "step"),
+    **dict.fromkeys(CLAMPING, "clamp"),
+    "Add": "addend",
+}
+ROLES_IN_FILE: Mapping[str, str] = {
+    **dict.fromkeys(_named("LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL"), "step"),
+    **dict.fromkeys(_named("MINIMUM MAXIMUM"), "clamp"),
+    "ADD": "addend",
+}
+
+SIZES: Mapping[str, tuple[int, ...]] = {
+    **dict.fromkeys(_named("Expand Tile Pad OneHot Upsample"), (1,)),
+    "ConstantOfShape": (0,),
+    "Range": (0, 1, 2),
+    "Resize": (2, 3),
+}
+"""The inputs whose values say how large the result is."""
+SIZES_IN_FILE: Mapping[str, tuple[int, ...]] = {
+    **dict.fromkeys(_named("BROADCAST_TO TILE PAD PADV2 ONE_HOT RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"), (1,)),
+    "FILL": (0,),
+    "RANGE": (0, 1, 2),
+    "SCATTER_ND": (2,),
+}
+UNBOUNDED_IN_FILE = _named(
+    """ADD SUB MUL DIV FLOOR_DIV NEG ABS CAST FLOOR CEIL ROUND MAXIMUM SUM REDUCE_MAX REDUCE_PROD CUMSUM RESHAPE
+    SQUEEZE EXPAND_DIMS PACK CONCATENATION SLICE STRIDED_SLICE GATHER"""
+)
+"""Their results grow with their inputs."""
+
 _REST = range(1, 32)
 PARAMETERS: Mapping[str, range | tuple[int, ...]] = {
     **dict.fromkeys(
@@ -76,3 +109,10 @@ PARAMETERS: Mapping[str, range | tuple[int, ...]] = {
     "Loop": (0, 1),
 }
 """The inputs that hold a size, an axis, a scale or the like, where most values would be invalid."""
+
+LOWERABLE: Mapping[str, tuple[int, int]] = {
+    **dict.fromkeys(_named("LSTM GRU RNN"), (4, 1)),
+    "ReverseSequence": (1, 1),
+    **dict.fromkeys(_named("GatherND ScatterND ScatterElements"), (1, 0)),
+}
+"""Those of the parameters that stay valid when they are made smaller: the position, and the least value."""

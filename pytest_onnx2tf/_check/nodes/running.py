@@ -37,13 +37,15 @@ def run_pieces(
                 yield piece, finding
             else:
                 judge = Judge(piece, subject, in_model.known, in_file.known)
-                groups[_group_key(judge)].append(judge)
+                groups[_group_key(subject, judge)].append(judge)
         for group in groups.values():
             yield from _findings(subject, group, kinds, rng)
 
 
 def _obstacle(subject: Subject, piece: Piece, values: Sample, tensors: Tensors) -> PieceFinding | None:
     model, file = subject.model.flow, subject.file.flow
+    if piece.output.value in subject.watchdog.fatal:
+        return PieceFinding(Status.UNCHECKED, "on hard values it ends its process, or takes too long")
     if any(model.steps[index].erratic for index in piece.model.steps):
         return PieceFinding(Status.UNCHECKED, "it draws random numbers")
     if any(file.steps[index].erratic for index in piece.file.steps):
@@ -63,8 +65,10 @@ def _cannot_run(piece: Piece) -> PieceFinding:
     return PieceFinding(Status.UNCHECKED, "it cannot be run by itself", useless_cuts=(piece.output, *piece.inputs))
 
 
-def _group_key(judge: Judge) -> Hashable:
+def _group_key(subject: Subject, judge: Judge) -> Hashable:
     plan = judge.trials.plan
+    if judge.piece.output.value in subject.watchdog.suspects:
+        return judge.piece
     if judge.traits.op_types & CONTROL_FLOW or max(plan.values()) > _SHARED_DRAWS:
         return judge.piece
     return judge.traits.narrow, None if judge.trials.light else tuple(plan.items())
@@ -75,7 +79,8 @@ def _findings(
 ) -> Iterator[tuple[Piece, PieceFinding]]:
     """If the group fails, some piece spoils it for the others, so each half is tried by itself."""
     try:
-        _Group(subject, group, rng).run(kinds)
+        with subject.watchdog.over([judge.piece.output.value for judge in group]):
+            _Group(subject, group, rng).run(kinds)
     except CannotRun:
         if len(group) == 1:
             yield group[0].piece, _cannot_run(group[0].piece)
@@ -89,7 +94,7 @@ def _findings(
 
 class _Group:
     def __init__(self, subject: Subject, judges: Sequence[Judge], rng: np.random.Generator) -> None:
-        self._judges, self._rng = judges, rng
+        self._judges, self._rng, self._watchdog = judges, rng, subject.watchdog
         self._natural = [judge.to_file(judge.natural) for judge in judges]
         regions = [judge.piece.file for judge in judges]
         self._model = subject.model.load([judge.region for judge in judges], [judge.natural for judge in judges])
@@ -120,6 +125,7 @@ class _Group:
 
     def _draw(self, kind: Kind, number: int, outcomes: dict[int, Outcome]) -> None:
         """The pieces without an outcome only keep their places, on their natural values."""
+        self._watchdog.feed()
         judges, alone = self._judges, len(self._judges) == 1
         feeds, tensors = [judge.natural for judge in judges], list(self._natural)
         for position in outcomes if kind is not Kind.SAMPLE else ():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,11 +11,14 @@ from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.hard_values import Kind
 from pytest_onnx2tf._check.nodes.judging import PieceFinding, Status
 from pytest_onnx2tf._check.nodes.kernels import wrong_kernels
+from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.running import run_pieces
 from pytest_onnx2tf._check.nodes.settling import Findings, Settling
+from pytest_onnx2tf._check.nodes.size_limits import long_trials
 from pytest_onnx2tf._check.nodes.sizes import differing_samples, scaled_samples
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.values import CannotRun, Values
+from pytest_onnx2tf._check.nodes.watchdog import OTHER_SIZES
 from pytest_onnx2tf._source.model import Sample
 from pytest_onnx2tf._text import shape_text
 
@@ -38,16 +42,41 @@ def search(subject: Subject, other_samples: Sequence[Sample], *, vary_sizes: boo
     settling = Settling(subject, subject.sample)
     findings = settling.findings()
     findings |= _wrong_kernels(subject, findings)
-    for sample in scaled_samples(subject) if vary_sizes and "If" in subject.model.graph.op_types else ():
-        findings |= _other_branches(subject, sample, findings)
     refusal = ""
-    right_so_far = not any(finding.status is Status.WRONG for finding in findings.values())
-    for sample in differing_samples(subject, findings, other_samples) if right_so_far and vary_sizes else ():
-        wrong, refusal = _at_other_sizes(subject, sample)
-        findings |= wrong
-        if wrong or refusal:
-            break
+    if vary_sizes and OTHER_SIZES not in subject.watchdog.fatal:
+        with subject.watchdog.over([OTHER_SIZES]):
+            findings, refusal = _with_other_sizes(subject, findings, other_samples)
     return Search(findings, tuple(settling.cuts), settling.recorded, refusal)
+
+
+def _with_other_sizes(subject: Subject, findings: Findings, other_samples: Sequence[Sample]) -> tuple[Findings, str]:
+    for sample in scaled_samples(subject) if "If" in subject.model.graph.op_types else ():
+        findings = findings | _other_branches(subject, sample, findings)
+    if any(finding.status is Status.WRONG for finding in findings.values()):
+        return findings, ""
+    trials = list(long_trials(subject, findings))
+    suspicious = (trial.sample for trial in trials if trial.sample and _fails_on(subject, trial.sample, trial.piece))
+    for sample in itertools.chain(differing_samples(subject, findings, other_samples), suspicious):
+        wrong, refusal = _at_other_sizes(subject, sample)
+        if wrong or refusal:
+            return findings | wrong, refusal
+    untried = {
+        trial.piece: PieceFinding(
+            Status.UNCHECKED, f"a limit of {trial.constant:g} acts only at sizes too large to try"
+        )
+        for trial in trials
+        if trial.sample is None
+    }
+    return findings | untried, ""
+
+
+def _fails_on(subject: Subject, sample: Sample, piece: Piece) -> bool:
+    """It may also be its cuts that hold only at the first sizes."""
+    try:
+        ((_, finding),) = run_pieces(subject, sample, [piece], _AT_OTHER_SIZES)
+    except CannotRun:
+        return True
+    return finding.status is Status.WRONG or bool(finding.useless_cuts)
 
 
 def _wrong_kernels(subject: Subject, findings: Findings) -> Findings:

@@ -11,6 +11,7 @@ from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.hard_values import Kind
 from pytest_onnx2tf._check.nodes.judging import PieceFinding, Status
 from pytest_onnx2tf._check.nodes.matching import matched_cuts
+from pytest_onnx2tf._check.nodes.passing_on import passes_on
 from pytest_onnx2tf._check.nodes.pieces import Piece, Splitter, split
 from pytest_onnx2tf._check.nodes.running import run_pieces
 from pytest_onnx2tf._check.nodes.subject import Subject
@@ -22,7 +23,7 @@ Findings = dict[Piece, PieceFinding]
 
 _MOST_ROUNDS = 6
 _FIRST_TENSORS, _FIRST_VALUES, _MOST_BRIDGES = 8, 16, 24
-_MOST_NARROWED = 2
+_MOST_NARROWED, _MOST_FOLLOW_UPS = 2, 4
 
 
 def find_cuts(subject: Subject, sample: Sample) -> tuple[list[Cut], bool]:
@@ -43,6 +44,7 @@ class Settling:
         self._subject, self._sample, self._kinds = subject, sample, kinds
         self._tried: Findings = {}
         self._trusted: set[Cut] = set()
+        self._follow_ups = _MOST_FOLLOW_UPS
         cuts, self.recorded = find_cuts(subject, sample)
         self.cuts = set(cuts)
 
@@ -73,7 +75,7 @@ class Settling:
             if useless:
                 self.cuts -= useless
             elif doubtful:
-                self._resolve(doubtful)
+                self._resolve(doubtful, findings)
             else:
                 return findings
         # With only the cuts that are beyond doubt, no more can arise.
@@ -96,17 +98,30 @@ class Settling:
                 doubtful[cut] = not wrong_after
         return doubtful
 
-    def _resolve(self, doubtful: Mapping[Cut, bool]) -> None:
-        """If the pieces on both sides of a cut are right together, it was the cut that was wrong."""
+    def _resolve(self, doubtful: Mapping[Cut, bool], findings: Findings) -> None:
+        """If the pieces on both sides of a cut are right together, it was the cut that was wrong.
+
+        Unless the error only drowns in the larger piece.
+        """
         merged = self._run(self.cuts - doubtful.keys())
         still_wrong = {
             step for piece, finding in merged.items() if finding.status is Status.WRONG for step in piece.model.steps
         }
         for cut, supported in doubtful.items():
-            if self._subject.model.flow.producer[cut.value] in still_wrong and (supported or not cut.guessed):
+            stays_wrong = self._subject.model.flow.producer[cut.value] in still_wrong
+            if (stays_wrong and not cut.guessed) or (supported and (stays_wrong or self._is_passed_on(cut, findings))):
                 self._trusted.add(cut)
             else:
                 self.cuts.remove(cut)
+
+    def _is_passed_on(self, cut: Cut, findings: Findings) -> bool:
+        evidence = next(finding.evidence for piece, finding in findings.items() if piece.output == cut)
+        after = next((piece for piece in findings if cut in piece.inputs), None)
+        if evidence is None or after is None or findings[after].status is not Status.RIGHT or not self._follow_ups:
+            return False
+        self._follow_ups -= 1
+        with self._subject.watchdog.over([after.output.value]):
+            return passes_on(self._subject, self._sample, after, cut, evidence)
 
     def _narrow(self, piece: Piece) -> None:
         """After a gross fault no value matches. But a cut is right if, given the model's value there, the rest is."""

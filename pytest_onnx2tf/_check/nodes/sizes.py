@@ -33,13 +33,13 @@ def differing_samples(
     subject: Subject, findings: Mapping[Piece, PieceFinding], others: Sequence[Sample]
 ) -> Iterator[Sample]:
     """Samples of other sizes on which a whole run drifts apart. Whether that is a fault, only its pieces can tell."""
-    axes, pieces = _open_axes(subject), list(findings)
+    axes, pieces = open_axes(subject), list(findings)
     if not any(axes.values()) or not pieces:
         return
     rng = np.random.default_rng(subject.seed)
 
     def samples(resizings: Sequence[Resizing]) -> list[Sample]:
-        candidates = (_resized(subject.sample, axes, resizing, rng) for resizing in resizings)
+        candidates = (resized(subject.sample, axes, resizing, rng) for resizing in resizings)
         return [sample for sample in candidates if sample is not None]
 
     whole = _WholeRun(subject, _spaced(pieces))
@@ -49,7 +49,7 @@ def differing_samples(
     elements = sum(finding.elements for finding in findings.values()) * lengths[0] / max(shortest, 1)
     everything = range(len(subject.model.flow.steps))
     images = any(subject.sample[name].ndim > 3 for name in axes if axes[name])
-    if images or elements > _MOST_ELEMENTS or _work(subject, everything, lengths[0]) > _MOST_WORK:
+    if images or elements > _MOST_ELEMENTS or work(subject, everything, lengths[0]) > _MOST_WORK:
         whole = _WholeRun(subject, _table_readers(subject, pieces, lengths[0]))
     # Time comes first or second. Where both axes are open, only a small model can afford to try both.
     for first in (False, True) if whole.cuts else ():
@@ -60,8 +60,8 @@ def differing_samples(
 
 def scaled_samples(subject: Subject) -> list[Sample]:
     """Half and twice the size, since a branch may take only inputs of a size of its own."""
-    axes, rng = _open_axes(subject), np.random.default_rng(subject.seed)
-    candidates = (_resized(subject.sample, axes, resizing, rng) for resizing in (_halved, _doubled))
+    axes, rng = open_axes(subject), np.random.default_rng(subject.seed)
+    candidates = (resized(subject.sample, axes, resizing, rng) for resizing in (_halved, _doubled))
     return [sample for sample in candidates if sample is not None]
 
 
@@ -73,8 +73,8 @@ def _doubled(axis: int, size: int) -> int:
     return size * 2 if axis and size > 1 else size
 
 
-def _growth(sample: Sample, resized: Sequence[Sample]) -> float:
-    return max((other[name].size / max(sample[name].size, 1) for other in resized for name in sample), default=0)
+def _growth(sample: Sample, others: Sequence[Sample]) -> float:
+    return max((other[name].size / max(sample[name].size, 1) for other in others for name in sample), default=0)
 
 
 def _odd(axis: int, size: int) -> int:
@@ -100,7 +100,7 @@ def _long(length: int, *, first: bool) -> Resizing:
     return resizing
 
 
-def _open_axes(subject: Subject) -> dict[str, list[int]]:
+def open_axes(subject: Subject) -> dict[str, list[int]]:
     declared = {info.name: Declaration.of(info).dims for info in subject.model.graph.proto.graph.input}
     axes = {}
     for cut in subject.interface.inputs:
@@ -110,17 +110,17 @@ def _open_axes(subject: Subject) -> dict[str, list[int]]:
     return axes
 
 
-def _resized(sample: Sample, axes: dict[str, list[int]], resizing: Resizing, rng: np.random.Generator) -> Sample | None:
+def resized(sample: Sample, axes: dict[str, list[int]], resizing: Resizing, rng: np.random.Generator) -> Sample | None:
     """None if nothing changes, or too much."""
-    resized = dict(sample)
-    for name, open_axes in axes.items():
+    arrays = dict(sample)
+    for name, its_axes in axes.items():
         array = sample[name]
-        shape = tuple(resizing(axis, size) if axis in open_axes else size for axis, size in enumerate(array.shape))
+        shape = tuple(resizing(axis, size) if axis in its_axes else size for axis, size in enumerate(array.shape))
         if math.prod(shape) > _MOST_INPUT_ELEMENTS:
             return None
         if shape != array.shape:
-            resized[name] = _like(array, shape, rng)
-    return None if all(resized[name] is sample[name] for name in sample) else resized
+            arrays[name] = _like(array, shape, rng)
+    return None if all(arrays[name] is sample[name] for name in sample) else arrays
 
 
 def _like(array: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
@@ -162,7 +162,7 @@ def _table_lengths(subject: Subject) -> list[int]:
     return [min(longest, _LONGEST) - offset for offset in range(3)] if longest else []
 
 
-def _work(subject: Subject, steps: Sequence[int] | set[int], length: int) -> int:
+def work(subject: Subject, steps: Sequence[int] | set[int], length: int) -> int:
     nodes = subject.model.graph.nodes
     return length * subject.model.weight_bytes(
         step for step in steps if nodes[step].op_type in WEIGHTED | {"LSTM", "GRU"}
@@ -177,7 +177,7 @@ def _table_readers(subject: Subject, pieces: Sequence[Piece], length: int) -> li
         if any(_table_rows(subject, step) for step in sizing):
             if (
                 len(found) == _MOST_TABLE_READERS
-                or _work(subject, flow.behind([piece.output.value], ())[0], length) > _MOST_WORK
+                or work(subject, flow.behind([piece.output.value], ())[0], length) > _MOST_WORK
             ):
                 break
             found.append(piece.output)
@@ -193,12 +193,13 @@ class _WholeRun:
         values, tensors = tuple({cut.value: 0 for cut in cuts}), tuple({cut.tensor: 0 for cut in cuts})
         self._region = Region(tuple(sorted(model.flow.behind(values, ())[0])), tuple(subject.sample), values)
         self._in_file = Region(tuple(sorted(file.flow.behind(tensors, ())[0])), tuple(file.graph.inputs), tensors)
-        self._model = model.load([self._region], [subject.sample]) if cuts else None
+        self._model = model.load([self._region], [subject.sample], bounded=False) if cuts else None
 
     def first_differing(self, samples: Sequence[Sample]) -> Iterator[Sample]:
         """Compare on the first of the samples that the model accepts, and yield it if the sides differ."""
         assert self._model is not None
         for sample in samples:
+            self._subject.watchdog.feed()
             try:
                 (expected,) = self._model([sample])
             except CannotRun:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from onnx import TensorProto
 
 from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._candidate.artifact import Artifact
@@ -16,15 +17,18 @@ from pytest_onnx2tf._candidate.runtimes import Interpreted
 from pytest_onnx2tf._check.nodes.cuts import EndCuts
 from pytest_onnx2tf._check.nodes.file_side import FileSide
 from pytest_onnx2tf._check.nodes.model_side import ModelSide
-from pytest_onnx2tf._check.nodes.operators import INDEXING, PARAMETERS
+from pytest_onnx2tf._check.nodes.operators import CLAMPING, INDEXING, PARAMETERS
 from pytest_onnx2tf._check.nodes.ranges import Range, value_ranges
 from pytest_onnx2tf._check.nodes.tflite_graph import TfliteGraph
+from pytest_onnx2tf._check.nodes.watchdog import Watchdog
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._source.graph import SELECTING, Graph
 from pytest_onnx2tf._source.model import Array, Sample, StoredModel
 from pytest_onnx2tf._source.references import Reference
 
 _COPYING = SELECTING | {"Cast"}
+_KEEPING_OPEN = _COPYING | CLAMPING | {"Add", "Sub", "Mul", "Neg", "Abs"}
+_COUNTING = ("CumSum", "ReduceSum")
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,11 @@ class SubjectSpec:
             observed.reference, observed.model.source, artifact, options.runtime != "builtin", *links, options.seed
         )
 
-    def open(self, sample: Sample) -> Subject:
+    def open(self, sample: Sample, watchdog: Watchdog | None = None) -> Subject:
         model = ModelSide(Graph(load_model(self.source)), self.reference)
         file = FileSide(TfliteGraph(content(self.artifact)), functools.partial(Interpreted, xnnpack=self.xnnpack))
-        return Subject(model, file, EndCuts.of(self.inputs, self.outputs, file), sample, self.seed)
+        ends = EndCuts.of(self.inputs, self.outputs, file)
+        return Subject(model, file, ends, sample, self.seed, watchdog or Watchdog())
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ class Subject:
     sample: Sample
     """The first one, which shows what kind of values the inputs hold."""
     seed: int
+    watchdog: Watchdog
 
     @functools.cached_property
     def ranges(self) -> dict[str, Range]:
@@ -82,6 +88,17 @@ class Subject:
         families = (self.copies([name]) for name in self.free_integers & self.sample.keys())
         return {name for family in families if not any(map(self._is_bounded, family)) for name in family}
 
+    @functools.cached_property
+    def open_integers(self) -> set[str]:
+        """The values that follow from those, or from real numbers, by steps that leave all of their range open."""
+        found = set(self.unbounded_integers)
+        for node in self.model.graph.nodes:
+            cast = node.op_type == "Cast" and node.input[0] in self._reals
+            data = node.input[:1] if node.op_type in _COPYING else node.input
+            if cast or node.op_type in _COUNTING or (node.op_type in _KEEPING_OPEN and not found.isdisjoint(data)):
+                found.add(node.output[0])
+        return found
+
     def copies(self, values: Iterable[str]) -> set[str]:
         """The values, and those that are only picked, moved or cast from them."""
         found = set(values)
@@ -92,6 +109,11 @@ class Subject:
                     pending += set(node.output) - found
                     found.update(node.output)
         return found
+
+    @functools.cached_property
+    def _reals(self) -> set[str]:
+        types = self.model.types
+        return {value for value, kind in types.items() if kind in (TensorProto.FLOAT, TensorProto.DOUBLE)}
 
     def _is_bounded(self, value: str) -> bool:
         return any(

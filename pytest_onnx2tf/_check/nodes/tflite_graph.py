@@ -12,10 +12,11 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx2tf_converter._for_plugin import read_origins
 from pytest_onnx2tf._candidate.quick_tables import root
 from pytest_onnx2tf._check.nodes.flow import Flow, Step
-from pytest_onnx2tf._check.nodes.grids import TYPES, is_quantized
+from pytest_onnx2tf._check.nodes.grids import TYPES, dtype_of, is_quantized
 from pytest_onnx2tf._source.model import Array
 
 _OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_SMALL_CONSTANT_BYTES = 1 << 14
 _ERRATIC = ("RANDOM_", "MULTINOMIAL", "STABLEHLO_RNG", "VAR_HANDLE", "HASHTABLE")
 
 
@@ -50,7 +51,7 @@ class TfliteGraph:
         read = tuple(index for index in indices(operator.inputs) if index >= 0)
         erratic = any(
             self.kind(inner).startswith(_ERRATIC) or any(tensor.isVariable for tensor in operands)
-            for inner, operands in self._within(operator, self.main)
+            for inner, operands in self.within(operator, self.main)
         )
         return Step(read, tuple(indices(operator.outputs)), self.kind(operator) in ("SHAPE", "RANK"), erratic)
 
@@ -64,7 +65,23 @@ class TfliteGraph:
             return np.frombuffer(self.data, np.uint8, buffer.size, buffer.offset)
         return np.zeros(0, np.uint8) if buffer.data is None else buffer.data
 
-    def _within(self, operator: Any, graph: Any) -> Iterator[tuple[Any, list[Any]]]:
+    def small_constant(self, tensor: Any) -> Array | None:
+        """The plain numbers that a tensor holds, also where the file widens them from float16 first."""
+        tensor = self._stored_behind.get(id(tensor), tensor)
+        content, dtype = self.content(tensor), dtype_of(tensor)
+        plain = dtype is not None and not is_quantized(tensor) and tensor.sparsity is None
+        return content.view(dtype) if plain and 0 < content.size <= _SMALL_CONSTANT_BYTES else None
+
+    @functools.cached_property
+    def _stored_behind(self) -> dict[int, Any]:
+        return {
+            id(graph.tensors[operator.outputs[0]]): graph.tensors[operator.inputs[0]]
+            for graph in self.model.subgraphs
+            for operator in graph.operators or ()
+            if self.kind(operator) == "DEQUANTIZE"
+        }
+
+    def within(self, operator: Any, graph: Any) -> Iterator[tuple[Any, list[Any]]]:
         """An operator and those of its subgraphs, each with the tensors that it reads and writes."""
         operands = indices(operator.inputs) + indices(operator.outputs)
         yield operator, [graph.tensors[index] for index in operands if index >= 0]
@@ -72,12 +89,12 @@ class TfliteGraph:
             for field in subgraph_fields(options):
                 subgraph = self.model.subgraphs[getattr(options, field)]
                 for inner in subgraph.operators or ():
-                    yield from self._within(inner, subgraph)
+                    yield from self.within(inner, subgraph)
 
     def tensors_of(self, steps: Iterable[int]) -> list[Any]:
         """All that these operators read and write, in their subgraphs too."""
-        within = (self._within(self.operators[index], self.main) for index in steps)
-        return [tensor for operators in within for _, operands in operators for tensor in operands]
+        nested = (self.within(self.operators[index], self.main) for index in steps)
+        return [tensor for operators in nested for _, operands in operators for tensor in operands]
 
     @functools.cached_property
     def _computes_in_half(self) -> bool:

@@ -12,19 +12,34 @@ from onnx import NodeProto, TensorProto
 import pytest_onnx2tf._check.nodes.noise as noise
 import pytest_onnx2tf._check.nodes.operators as operators
 from pytest_onnx2tf._check.nodes.grids import Grid
-from pytest_onnx2tf._check.nodes.hard_values import Drawer, Flags, Integers, Kept, Kind, Positions, Reals, TripCount
+from pytest_onnx2tf._check.nodes.hard_values import (
+    Drawer,
+    Flags,
+    Integers,
+    Kept,
+    Kind,
+    Lowered,
+    Positions,
+    Reals,
+    TripCount,
+    magnitude,
+)
+from pytest_onnx2tf._check.nodes.hints import BELOW_OVERFLOW, Hints, Level
+from pytest_onnx2tf._check.nodes.limits import sizes_in_file, sizes_in_subgraphs
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.ranges import ANY, Range
 from pytest_onnx2tf._check.nodes.subject import Subject
-from pytest_onnx2tf._source.graph import attribute, reads, walk
+from pytest_onnx2tf._source.graph import SHAPE_READERS, attribute, reads, walk
 from pytest_onnx2tf._source.model import Array, Sample
 
 _LIGHT_ELEMENTS, _LIGHT_WEIGHT_BYTES = 4096, 1 << 18
 _LARGE_ELEMENTS = 1 << 14
 _ENOUGH_ROWS = 8
 _SPARSE_FROM = 512
-_MOST_TRIPS = 10_000
-_MOST_CONSTANTS, _LARGEST_THRESHOLD = 8, 1e12
+_MIXED_DRAWS = 32
+_OPEN_INTEGERS = 2**23
+# Converters let float16 flush an epsilon of 1e-12, which matters only to a row whose values are all equal.
+_SMALLEST_HINT, _SMALLEST_HINT_IF_NARROW = 1e-30, 1e-11
 _MOST_INDEX_DRAWS = 8
 MOST_TABLE_DRAWS = 1 << 16
 _WIDENING = ("DequantizeLinear", "Cast", "Identity")
@@ -69,7 +84,17 @@ class Trials:
         self._piece, self._subject, self._traits, self._natural = piece, subject, traits, natural
         self._nodes = subject.model.nodes(piece.model)
         self._inputs = {cut.value for cut in piece.inputs}
-        self._constants = self._thresholds() if traits.op_types & operators.DISCONTINUOUS else []
+        self._hints = Hints.of(piece, subject, natural)
+        self._constants = self._hints.edges
+        largest = max(array.size for array in (result, *natural.values()))
+        weights = subject.model.weight_bytes(piece.model.steps)
+        self.light = largest <= _LIGHT_ELEMENTS and weights <= _LIGHT_WEIGHT_BYTES
+        """It costs less to run than to prepare, so it gets more draws."""
+        self._most_levels = 0
+        sizes = sizes_in_file(subject.file.graph, piece.file)
+        self._sizes = self._reaching(sizes_in_subgraphs(self._nodes)) | {
+            c.value for c in piece.inputs if c.tensor in sizes
+        }
         self._parameters = self._reaching(self._read_as_parameters())
         self._opaque = self._reaching(self._read_opaquely())
         self._indices = self._reaching(node.input[1] for node in self._nodes if node.op_type in operators.INDEXING)
@@ -78,10 +103,6 @@ class Trials:
             for position, cut in enumerate(piece.inputs)
         }
         self.positions = [source for source in self._sources.values() if isinstance(source, Positions)]
-        largest = max(array.size for array in (result, *natural.values()))
-        weights = subject.model.weight_bytes(piece.model.steps)
-        self.light = largest <= _LIGHT_ELEMENTS and weights <= _LIGHT_WEIGHT_BYTES
-        """It costs less to run than to prepare, so it gets more draws."""
         self.plan = self._plan(result)
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Sample:
@@ -117,6 +138,17 @@ class Trials:
                 plan = _thinned(plan, traits)
         if traits.op_types & operators.DISCONTINUOUS and "NonMaxSuppression" not in traits.op_types:
             plan[Kind.EDGES] = 4 if self.light else 2
+        elif self._constants and any(isinstance(source, Integers) for source in sources):
+            plan[Kind.EDGES] = 2
+        if Kind.EDGES in plan:  # A small input needs several draws to take each of them.
+            smallest = max(1, min((self._natural[name].size for name in self._inputs), default=1))
+            plan[Kind.EDGES] = max(
+                plan[Kind.EDGES], min(math.ceil(3 * len(self._constants) / smallest) + 1, _MIXED_DRAWS)
+            )
+        if self._most_levels:
+            plan[Kind.NEAR] = self._most_levels
+        if self._has_inner_conditions():
+            plan[Kind.MIXED] = _MIXED_DRAWS
         counts = any(isinstance(source, Integers | TripCount) for source in sources)
         counts = counts and not traits.op_types & operators.MULTIPLYING
         if not traits.narrow and (counts or (self.light and traits.op_types <= operators.EXACT)):
@@ -131,21 +163,32 @@ class Trials:
     def _source(self, name: str, position: int, grid: Grid | None) -> Drawer:
         natural = self._natural[name]
         limits = self._subject.ranges.get(name, ANY)
-        if not natural.size or natural.dtype.kind not in "fiub" or self._may_never_end():
+        if not natural.size or natural.dtype.kind not in "fiub":
             return Kept(natural)
         if name in self._parameters:
             counts = any(node.op_type == "Loop" and node.input[0] == name for node in self._nodes)
-            return TripCount(natural) if counts and name in self._subject.free_integers else Kept(natural)
+            if counts and name in self._subject.free_integers and name not in self._sizes:
+                return TripCount(natural)
+            least = self._least_if_lowerable(name)
+            return (
+                Kept(natural)
+                if least is None or natural.min() < 0
+                else Lowered(natural, max(least, int(max(limits.low, 0))))
+            )
+        if name in self._sizes:
+            return Kept(natural)
         if natural.dtype.kind == "b" or limits == Range(0, 1, whole=True):
             return Flags(natural, position)
         if natural.dtype.kind != "f":
             return self._integer_source(name, natural, limits)
-        if name in self._indices and "Cast" in self._traits.op_types and not self._picks_by_rank():
+        if name in self._indices and "Cast" in self._traits.op_types and not self._indices_stay_valid():
             return Kept(natural)
         if self._traits.op_types & operators.POSITIVE_ONLY and natural.min() >= 0 and self._is_rooted(name):
             limits = replace(limits, low=max(limits.low, 0))
         sparse = bool(self._traits.op_types & operators.WEIGHTED) and natural.size >= _SPARSE_FROM
-        return Reals(natural, limits, grid, self._constants, sparse=sparse, narrow=self._traits.narrow)
+        levels = [] if self._traits.integer_kernels else self._levels(name)
+        self._most_levels = max(self._most_levels, len(levels))
+        return Reals(natural, limits, grid, self._constants, levels, sparse=sparse, narrow=self._traits.narrow)
 
     def _integer_source(self, name: str, natural: Array, limits: Range) -> Drawer:
         if name in self._opaque:
@@ -163,7 +206,12 @@ class Trials:
             low, high = int(max(info.min, limits.low)), int(min(info.max, limits.high))
         # An index that is compared with a constant, such as the id of padding, may well be that constant.
         valid = Range(min(low, 0), max(high, 2**15)) if free and name not in self._indices else Range(low, high)
-        valid = replace(valid, high=min(valid.high, np.iinfo(natural.dtype).max))
+        if name in self._subject.open_integers and (name not in self._indices or self._indices_stay_valid()):
+            valid = Range(max(limits.low, -_OPEN_INTEGERS), min(limits.high, _OPEN_INTEGERS))
+            low, high = int(max(valid.low, min(low, -high))), int(min(valid.high, max(high, -low)))
+        info = np.iinfo(natural.dtype)
+        valid, low = Range(max(valid.low, info.min), min(valid.high, info.max)), max(low, info.min)
+        high = min(high, info.max)
         return Integers(natural, low, high, valid, self._constants) if low <= high else Kept(natural)
 
     def _positions(self, name: str, natural: Array, limits: Range) -> Positions | None:
@@ -209,34 +257,56 @@ class Trials:
             if foreign or node.op_type in operators.CONTROL_FLOW:
                 yield from reads(node)[1:] if node.op_type == "If" else reads(node)
 
-    def _picks_by_rank(self) -> bool:
-        """The indices come from an operator whose results are valid whatever goes in."""
-        return bool(self._traits.op_types & {"TopK", "ArgMax", "ArgMin", "NonZero", "NonMaxSuppression"})
+    def _indices_stay_valid(self) -> bool:
+        """They come from an operator whose results are valid whatever goes in."""
+        by_rank = self._traits.op_types & {"TopK", "ArgMax", "ArgMin", "NonZero", "NonMaxSuppression"}
+        return bool(by_rank) or self.clamps_its_indices
+
+    @property
+    def clamps_its_indices(self) -> bool:
+        indices = [node.input[1] for node in self._nodes if node.op_type in operators.INDEXING]
+        limits = [self._subject.ranges.get(name, ANY) for name in indices]
+        clamped = all(each.low >= 0 and each.high < math.inf for each in limits)
+        return bool(limits and self._traits.op_types & operators.CLAMPING) and clamped
 
     def _is_rooted(self, name: str) -> bool:
         return name in self._reaching(node.input[0] for node in self._nodes if node.op_type in operators.POSITIVE_ONLY)
 
-    def _may_never_end(self) -> bool:
-        """A loop that only its condition ends might not end on other values."""
-        if "Loop" not in self._traits.op_types:
-            return False
-        return any(node.op_type == "Loop" and not self._is_counted(node) for node in walk(self._nodes))
+    def _least_if_lowerable(self, name: str) -> int | None:
+        """For lengths and coordinates that the piece reads as they are, and as nothing else."""
+        leasts = []
+        for node in (node for node in self._nodes if name in node.input):
+            position, least = operators.LOWERABLE.get(node.op_type, (-1, 0))
+            overwrites = node.op_type.startswith("Scatter") and attribute(node, "reduction", b"none") == b"none"
+            if list(node.input).index(name) != position or overwrites:
+                return None
+            leasts.append(least)
+        return max(leasts, default=None)
 
-    def _is_counted(self, loop: NodeProto) -> bool:
-        if not loop.input[0]:
-            return False
-        count = self._natural.get(loop.input[0], self._subject.model.graph.small_constant(loop.input[0]))
-        return count is None or count.item() <= _MOST_TRIPS
+    def _levels(self, name: str) -> list[Level]:
+        """Those that the other kinds of values do not reach. A heavy piece leaves more to them."""
+        op_types, usual = self._traits.op_types, magnitude(self._natural[name])
+        covered = (1e-3, 2 * usual) if self.light else (1e-6, 30 * max(usual, 1))
+        levels = self._hints.levels(covered, _SMALLEST_HINT_IF_NARROW if self._traits.narrow else _SMALLEST_HINT)
+        if op_types & operators.OVERFLOWING:
+            levels.append(BELOW_OVERFLOW)
+        scores = self._reaching(node.input[1] for node in self._nodes if node.op_type == "NonMaxSuppression")
+        if name in scores or any(op_type.startswith(("Reduce", "Global")) for op_type in op_types):
+            levels += self._hints.beside_steps()
+        return levels
 
-    def _thresholds(self) -> Sequence[float]:
-        """The few constants with which the piece compares its values."""
-        graph = self._subject.model.graph
-        nodes = [node for node in walk(self._nodes) if node.op_type in operators.DISCONTINUOUS]
-        arrays = (graph.small_constant(name) for node in nodes for name in node.input)
-        small = (a for a in arrays if a is not None and a.size <= _MOST_CONSTANTS and a.dtype.kind in "fiu")
-        values = [value for array in small for value in array.ravel().tolist()]
-        values += [entry.f for node in nodes for entry in node.attribute if entry.HasField("f")]
-        return list(dict.fromkeys(value for value in values if abs(value) < _LARGEST_THRESHOLD))
+    def _has_inner_conditions(self) -> bool:
+        """Whether it takes more than one flag at its inputs to reach each branch."""
+        if "If" not in self._traits.op_types:
+            return False
+        conditions = [node.input[0] for node in walk(self._nodes) if node.op_type == "If"]
+        live = set(self._inputs)
+        for node in walk(self._nodes):
+            live.update(info.name for entry in node.attribute for info in entry.g.input)
+            if node.op_type not in SHAPE_READERS and not live.isdisjoint(reads(node)):
+                live.update(node.output)
+        chosen = [name for name in conditions if name in live]
+        return len(chosen) > 1 or not self._inputs.issuperset(chosen)
 
 
 def _thinned(plan: Plan, traits: Traits) -> Plan:

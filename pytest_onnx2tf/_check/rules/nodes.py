@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 from pytest_onnx2tf._check.diagnose.inspection import Fault, Inspection, inspect
 from pytest_onnx2tf._check.nodes.subject import SubjectSpec
+from pytest_onnx2tf._check.nodes.watchdog import OTHER_SIZES, Watchdog
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._record.record import Coverage
@@ -14,6 +17,8 @@ from pytest_onnx2tf._worker.client import TaskFailed
 
 _RUNNING_PIECES = ("xnnpack", "builtin")
 _ENOUGH_COVERAGE = 0.95
+_RUNS_IN_TIMEOUT, _LEAST_SECONDS = 20, 5
+_MOST_DEATHS = 4
 
 
 def check_node_by_node(observed: Observations, verdict: Verdict) -> Verdict:
@@ -21,19 +26,37 @@ def check_node_by_node(observed: Observations, verdict: Verdict) -> Verdict:
     if reason := _why_not(observed):
         return replace(verdict, coverage=Coverage(skipped=reason))
     try:
-        request, vary_sizes = SubjectSpec.of(observed), not options.shapes
-        inspection = observed.worker.call(inspect, request, _one_of_each_size(observed), vary_sizes=vary_sizes)
+        inspection, watchdog = _inspected(observed)
     except TaskFailed as failure:
         verdict = replace(verdict, coverage=Coverage(skipped="the model or the file cannot be run in pieces"))
         return verdict.with_warning(f"The nodes could not be checked one by one: {failure}")
     compared = verdict.compared_inside or inspection.coverage.shown > 0
     verdict = replace(verdict, coverage=inspection.coverage, inspection=inspection, compared_inside=compared)
+    if OTHER_SIZES in watchdog.fatal:
+        verdict = verdict.with_warning("Other sizes are unchecked: on them a run ended its process or took too long.")
     if options.runtime not in _RUNNING_PIECES:
         verdict = verdict.with_note(
             f"The coverage is that of the file on this machine's CPU. On {observed.runtime.label}, which cannot run "
             "pieces, only the outputs were compared."
         )
     return _with_faults(observed, verdict, inspection)
+
+
+def _inspected(observed: Observations) -> tuple[Inspection, Watchdog]:
+    """A piece that takes the worker down is left out of the next attempt."""
+    options, spec, samples = observed.options, SubjectSpec.of(observed), _one_of_each_size(observed)
+    with tempfile.TemporaryDirectory() as folder:
+        seconds = max(options.timeout / _RUNS_IN_TIMEOUT, _LEAST_SECONDS)
+        watchdog, deaths = Watchdog(Path(folder, "running.json"), seconds), 0
+        while True:
+            try:
+                return observed.worker.call(inspect, spec, samples, watchdog, vary_sizes=not options.shapes), watchdog
+            except TaskFailed as failure:
+                deaths += 1
+                wiser = watchdog.after_death()
+                if wiser is None or deaths > _MOST_DEATHS or str(failure).startswith("timed out"):
+                    raise
+                watchdog = wiser
 
 
 def nodes_are_right(observed: Observations, verdict: Verdict) -> bool:

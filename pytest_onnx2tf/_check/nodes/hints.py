@@ -1,0 +1,106 @@
+"""What the constants of a piece, in the model and in the file, say about where its behaviour changes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+import pytest_onnx2tf._check.nodes.operators as operators
+from pytest_onnx2tf._check.nodes.pieces import Piece
+from pytest_onnx2tf._check.nodes.subject import Subject
+from pytest_onnx2tf._source.graph import walk
+from pytest_onnx2tf._source.model import Array
+
+_MOST_IN_CONSTANT, _MOST_IN_PIECE = 8, 16
+_LARGEST = 1e12
+_LARGEST_EPSILON = 1e-4
+_MODERATE = 10.0
+_BESIDE = 0.01
+
+
+class Level(NamedTuple):
+    """Values that are ``centre`` plus ``spread`` times normal noise."""
+
+    centre: float
+    spread: float
+
+
+@dataclass(frozen=True)
+class Hints:
+    """A fault may move, drop or add any of these, so both sides' count."""
+
+    steps: tuple[float, ...]
+    """What values are compared with."""
+    clamps: tuple[float, ...]
+    epsilons: tuple[float, ...]
+    """Tiny addends, which matter only beside values as small."""
+
+    @classmethod
+    def of(cls, piece: Piece, subject: Subject, frozen: Mapping[str, Array]) -> Hints:
+        found: dict[str, list[float]] = {"step": [], "clamp": [], "addend": []}
+        for role, constant in (*_in_model(piece, subject, frozen), *_in_file(piece, subject)):
+            found[role] += _numbers(constant)
+        epsilons = (value for value in found["addend"] if 0 < value <= _LARGEST_EPSILON)
+        return cls(_distinct(found["step"]), _distinct(found["clamp"]), _distinct(epsilons))
+
+    @property
+    def edges(self) -> tuple[float, ...]:
+        return _distinct((*self.steps, *self.clamps))
+
+    def levels(self, covered: tuple[float, float], smallest: float) -> list[Level]:
+        """Noise that straddles each constant beyond the ``covered`` magnitudes, or whose square does."""
+        spreads: list[float] = []
+        for size in map(abs, (*self.edges, *self.epsilons)):
+            if size > covered[1]:
+                spreads.append(2 * size)
+            elif smallest < size < covered[0]:
+                spreads += [size / 16, math.sqrt(size) / 8, 0]
+        # One of each order of magnitude is enough.
+        by_order = {round(math.log10(spread)) if spread else None: spread for spread in sorted(spreads)}
+        return [Level(0, spread) for spread in by_order.values()]
+
+    def beside_steps(self) -> list[Level]:
+        """All values just below a threshold, then all just above it: for a mean, a maximum or the best few scores."""
+        sides = (1 - _BESIDE, 1 + _BESIDE)
+        return [Level(step * side, abs(step) * _BESIDE / 5) for step in self.steps if step for side in sides]
+
+
+BELOW_OVERFLOW = Level(0, _MODERATE)
+"""For a piece with an exponential, whose result on large values is infinite and so says nothing."""
+
+
+def _distinct(values: Iterable[float]) -> tuple[float, ...]:
+    return tuple(dict.fromkeys(values))[:_MOST_IN_PIECE]
+
+
+def _numbers(constant: Array | None) -> list[float]:
+    """Nothing for weights, which are many and all different."""
+    if constant is None or constant.dtype.kind not in "fiu" or not constant.size:
+        return []
+    if constant.size > _MOST_IN_CONSTANT and (constant != constant.flat[0]).any():
+        return []
+    return [value for value in constant.ravel()[:_MOST_IN_CONSTANT].tolist() if abs(value) < _LARGEST]
+
+
+def _in_model(piece: Piece, subject: Subject, frozen: Mapping[str, Array]) -> Iterator[tuple[str, Array | None]]:
+    model = subject.model
+    for node in walk(model.nodes(piece.model)):
+        role = operators.ROLES_OF_CONSTANTS.get(node.op_type)
+        operands = node.input[4:] if node.op_type == "NonMaxSuppression" else node.input
+        for name in operands if role else ():
+            yield role or "", frozen[name] if name in piece.model.frozen else model.constant(name)
+        for entry in node.attribute:
+            if entry.HasField("f") and (role or entry.name == "epsilon"):
+                yield role or "addend", np.float32([entry.f])
+
+
+def _in_file(piece: Piece, subject: Subject) -> Iterator[tuple[str, Array | None]]:
+    file = subject.file.graph
+    for step in filter(file.flow.is_live, piece.file.steps):
+        for operator, operands in file.within(file.operators[step], file.main):
+            if role := operators.ROLES_IN_FILE.get(file.kind(operator)):
+                yield from ((role, file.small_constant(tensor)) for tensor in operands)
