@@ -143,6 +143,8 @@ def project(pytester, monkeypatch):
     (pytester.path / "right.tflite").write_bytes(file_of(plain))
     (pytester.path / "wrong.tflite").write_bytes(file_of(plain, wrong=True))
     pytester.makeini("[pytest]")
+    # A test file that is rewritten within a second, at the same length, would be taken from the cache.
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_PLUGINS", "pytest_onnx2tf.plugin")
     monkeypatch.setenv("COLUMNS", "200")

@@ -29,7 +29,7 @@ def last_row_repeats_its_neighbour(g, wrong):
 
 
 @either_origin
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ["float16", "dynamic_int8", "dynamic_int4", "int8"])
 def test_one_wrong_row_of_a_quantized_table_is_found(mode, bare):
     record = assert_tells_apart(last_row_repeats_its_neighbour, "gather0", bare, mode)
     assert record.culprit == "gather0"

@@ -18,9 +18,9 @@ def padding_for_even_sizes(g, wrong):
     return g.Conv(g.input(mild(1, 2, 8, 8), dynamic=[2, 3]), normal(2, 2, 3, 3), strides=[2, 2], **padding)
 
 
-def mean_over_the_batch(g, wrong):
+def maximum_over_the_batch(g, wrong):
     x = g.input(mild(1, 16), dynamic=[0])
-    return g.Sub(x, g.ReduceMean(x, [0, 1] if wrong else [1]))
+    return g.Sub(x, g.ReduceMax(x, [0, 1] if wrong else [1]))
 
 
 def summed(g, x, axis, wrong):
@@ -45,7 +45,7 @@ def time_major_with_an_open_batch(g, wrong):
     [
         (pool_that_rounds_down, "maxpool0"),
         (padding_for_even_sizes, "conv0"),
-        (mean_over_the_batch, "reducemean0"),
+        (maximum_over_the_batch, "reducemax0"),
         (long_sequence, "slice0"),
         (time_major, "slice0"),
         (time_major_with_an_open_batch, "slice0"),
