@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -13,11 +14,12 @@ from onnx2tf_converter import _graph
 from onnx2tf_converter._core import I8, DType
 from onnx2tf_converter._graph import Array, attr, const_of, shape_of
 from onnx2tf_converter._quantize import nodes
+from onnx2tf_converter._quantize.channel_scalings import ChannelScaling
 from onnx2tf_converter._quantize.rewriting import Rewriter
 from onnx2tf_converter._quantize.scales import as_scale, covering_constant
 from onnx2tf_converter._quantize.selection import Reasons
 from onnx2tf_converter._quantize.statistics import Statistics
-from onnx2tf_converter._quantize.weights import Rounded, Rounding, memory_key, rounded
+from onnx2tf_converter._quantize.weights import Rounded, Rounding, exactly_rounded, memory_key, rounded
 from onnx2tf_converter._tflite.integer_rules import Scaling
 from onnx2tf_converter._tflite.quantization import ChannelQuantization, Quantization, quantized_constant
 
@@ -124,25 +126,41 @@ class IntegerForms:
         bias = np.zeros(weights.shape[axis]) if stored is None else stored.astype(np.float64)
         given = self._quantization(out, x)
         filters = self.rounding.to_int8(weights, None if memory_key(weights) in self.tables else axis)
-        result = self._result(node, given.scale * float(filters.scales.max()) / _MAX_REFINEMENT)
+        filters, result = self._fitted(node, given, weights, filters, bias)
+        bias = bias - self._mean_error(node, weights, filters)
+        out.copy(node, [out.quantized(x, given), *self._parameters(given, filters, axis, bias)], result)
 
+    def write_scaling(self, scaling: ChannelScaling, out: Rewriter, node: ir.Node) -> None:
+        """`node` adds the shifts. The product before it is not written."""
+        given, (value,) = self._quantization(out, scaling.operand), node.outputs
+        weights, bias = scaling.factors.reshape(1, 1, 1, -1), scaling.shifts.astype(np.float64)
+        filters, result = self._fitted(node, given, weights, exactly_rounded(weights), bias)
+        inputs = [out.quantized(scaling.operand, given), *self._parameters(given, filters, 3, bias)]
+        window: dict[str, Any] = {"strides": (1, 1), "dilations": (1, 1), "group": weights.size}
+        out.bind(value, out.add("Conv", inputs, shape_of(value), result, activation=attr(node, "activation"), **window))
+
+    def _fitted(
+        self, node: ir.Node, given: Quantization, weights: Array, filters: Rounded, bias: Array
+    ) -> tuple[Rounded, Quantization]:
+        """The filters and the result's quantization, with steps that the kernel's arithmetic can take."""
+        result = self._result(node, given.scale * float(filters.scales.max()) / _MAX_REFINEMENT)
         # A channel with next to no weights, as a pruned one, needs coarser steps for its bias to fit.
-        bias_dtype, bias_limit = (np.int32, 2.0**29) if self.dtype == I8 else (np.int64, 2.0**38)
+        bias_limit = 2.0**29 if self.dtype == I8 else 2.0**38
         least = np.maximum(np.abs(bias) / bias_limit, result.scale * _MIN_MULTIPLIER) / given.scale
         least = least.reshape(filters.scales.shape) if filters.scales.size > 1 else least.max()
         if (filters.scales < least).any():
             filters = rounded(weights, np.maximum(filters.scales, least))
             result = self._result(node, given.scale * float(filters.scales.max()) / _MAX_REFINEMENT)
-        bias = bias - self._mean_error(node, weights, filters)
+        return filters, result
 
+    def _parameters(self, given: Quantization, filters: Rounded, axis: int, bias: Array) -> list[ir.Value]:
         steps = filters.scales.reshape(-1)
         bias_steps = (given.scale * steps.astype(np.float64)).astype(np.float32)
-        inputs = [
-            out.quantized(x, given),
+        bias_levels = np.rint(bias / bias_steps).astype(np.int32 if self.dtype == I8 else np.int64)
+        return [
             quantized_constant(filters.levels, ChannelQuantization(steps, axis)),
-            quantized_constant(np.rint(bias / bias_steps).astype(bias_dtype), ChannelQuantization(bias_steps, 0)),
+            quantized_constant(bias_levels, ChannelQuantization(bias_steps, 0)),
         ]
-        out.copy(node, inputs, result)
 
     def _mean_error(self, node: ir.Node, weights: Array, filters: Rounded) -> Array | float:
         """What rounding the weights adds to each output channel on average."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -9,12 +10,13 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from onnx2tf_converter import _graph
-from onnx2tf_converter._core import U8, Target
+from onnx2tf_converter._core import I8, U8, Target
 from onnx2tf_converter._errors import ConversionError
 from onnx2tf_converter._graph import shape_of
 from onnx2tf_converter._io_dtypes import IoDtypes, ports_of
 from onnx2tf_converter._lower.model import CoreModel
 from onnx2tf_converter._quantize import nodes, selection
+from onnx2tf_converter._quantize.channel_scalings import channel_scalings
 from onnx2tf_converter._quantize.integer_forms import IntegerForms
 from onnx2tf_converter._quantize.ranges import RangeRule, calibrated_ranges, implied_ranges
 from onnx2tf_converter._quantize.request import QuantizeRequest
@@ -104,6 +106,10 @@ class Quantizer:
         forms = self._weight_forms("dynamic_int8", floats, [node for node in self.weighted if node.graph is not graph])
         integer = IntegerForms(dtype, plan.scales, self.statistics, self.rounding, self._tables)
         forms.update(dict.fromkeys(plan.integer_nodes, integer.write))
+        if dtype == I8 and self.request.per_channel and "DEPTHWISE_CONV_2D" not in self._target.avoid:
+            for node, scaling in channel_scalings(plan.integer_nodes).items():
+                forms[node] = functools.partial(integer.write_scaling, scaling)
+                forms[scaling.product] = lambda out, node: None
         file = self._file(Rewriter(forms), ports, plan.scales)
         return Attempt(*file, plan.floats | integer.declined, plan.scales, ports, float_ports)
 

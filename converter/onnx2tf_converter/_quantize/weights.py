@@ -94,6 +94,11 @@ def rounded(weights: Array, scales: Array) -> Rounded:
     return Rounded(np.clip(levels, -_MAX_LEVEL, _MAX_LEVEL, out=levels).astype(np.int8), scales)
 
 
+def exactly_rounded(weights: Array) -> Rounded:
+    """With a scale for each weight."""
+    return rounded(weights, np.maximum(np.abs(weights) / _MAX_LEVEL, _MIN_SCALE))
+
+
 def _own_steps(rows: Array) -> Array:
     """For each row, the step of which all its entries are multiples within int8, or 0 if there is none.
 
