@@ -91,7 +91,8 @@ def test_an_operator_uses_its_integer_kernel(case, mode):
     # The weights of a layer are int8 in both.
     is_coarse = mode == "int8" or case.startswith(("conv", "gemm"))
     conversion = assert_quantizes(g, result, mode=mode, db=30 if is_coarse else 55)
-    assert name in conversion.operators
+    is_one_kernel = (case, mode) == ("hard sigmoid", "int8")
+    assert ("DEPTHWISE_CONV_2D" if is_one_kernel else name) in conversion.operators
     assert (float_kernels(conversion.tflite), conversion.float_operators) == (set(), ())
 
 

@@ -211,7 +211,7 @@ def test_floats_that_become_indices_are_not_rounded():
     places = g.Cast(g.Mul(g.input(np.float32([0.001, 0.333, 0.5, 0.998])), 1000.0), to=7)
     conversion = assert_quantizes(g, g.Gather(g.input(normal(1000)), places))
     assert port_dtypes(conversion.tflite) == ["float32", "int8", "int8"]
-    assert "'x0' stays float32: the model makes sizes or indices of it." in conversion.notes
+    assert "'x0' stays float32: the model only makes whole numbers of it, such as sizes or indices." in conversion.notes
 
 
 @each_mode

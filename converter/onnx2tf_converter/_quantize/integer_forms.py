@@ -16,7 +16,7 @@ from onnx2tf_converter._graph import Array, attr, const_of, shape_of
 from onnx2tf_converter._quantize import nodes
 from onnx2tf_converter._quantize.channel_scalings import ChannelScaling
 from onnx2tf_converter._quantize.rewriting import Rewriter
-from onnx2tf_converter._quantize.scales import as_scale, covering_constant
+from onnx2tf_converter._quantize.scales import as_scale, covering_constant, symmetric
 from onnx2tf_converter._quantize.selection import Reasons
 from onnx2tf_converter._quantize.statistics import Statistics
 from onnx2tf_converter._quantize.weights import Rounded, Rounding, exactly_rounded, memory_key, rounded
@@ -72,6 +72,8 @@ class IntegerForms:
             given = [self.scales[node.outputs[0]]] * len(positions)
         else:
             given = [self._quantization(out, value) for value in nodes.real_operands(node)]
+        if rule.symmetric is not None:
+            given[rule.symmetric] = symmetric(given[rule.symmetric])
         if rule.steps is not None and not _within_steps(nodes.real_operands(node), given, rule.steps):
             self.declined[node] = f"the {self.dtype} kernel is wrong for values of this magnitude"
             out.copy(node, [value and out.real(value) for value in node.inputs])
@@ -116,8 +118,9 @@ class IntegerForms:
         quantization = Quantization(I8, as_scale(scales.item()))
         rows = [quantized_constant(levels, quantization), out.real(_graph.required(node, 1))]
         made = out.add("Gather", rows, shape_of(node.outputs[0]), quantization, axis=attr(node, "axis"))
-        wanted = replace(quantization, dtype=self.dtype)
-        out.bind(node.outputs[0], out.requantize(made, wanted if self.dtype == I8 else _widened(wanted)))
+        if self.dtype != I8:  # LiteRT 2.1.2 has no QUANTIZE from int8 to int16.
+            made = out.requantize(out.dequantize(made), Quantization(self.dtype, as_scale(quantization.scale / 256)))
+        out.bind(node.outputs[0], made)
 
     def _layer(self, out: Rewriter, node: ir.Node) -> None:
         x, weights, axis = _graph.required(node), nodes.weights_of(node), nodes.filter_axis(node)
@@ -198,7 +201,3 @@ def _tap_shares(conv: ir.Node) -> Iterator[Array]:
             yield ((read >= 0) & (read < size)).mean(1, np.float32)
         else:
             yield np.ones(count, np.float32)
-
-
-def _widened(quantization: Quantization) -> Quantization:
-    return replace(quantization, scale=as_scale(quantization.scale / 256))

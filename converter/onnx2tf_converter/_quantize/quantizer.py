@@ -63,9 +63,9 @@ class Quantizer:
         self._tables = {memory_key(stored_weights(node)) for node in self.weighted if node.op_type == "Gather"}
         self._exact = selection.exact_nodes(core.graph)
         self._kept = self._exact | kept
-        if request.mode != "float16":
-            reasons = {node: selection.unroundable_weights(node, stored_weights(node)) for node in self.weighted}
-            self._kept |= {node: reason for node, reason in reasons.items() if reason}
+        for node in self.weighted:
+            if (reason := selection.unroundable_weights(node, stored_weights(node), request.mode)) is not None:
+                self._kept[node] = reason
         if request.activations is not None:
             self._kept |= selection.coarse_attention(core.graph, statistics, request.activations)
 
@@ -123,7 +123,7 @@ class Quantizer:
             if value in masked:
                 float_ports[name] = self._must_be_float(name, value, "its values are too far apart for one scale")
             elif asked is None and value.is_graph_input() and selection.sets_indices(value, self._exact):
-                float_ports[name] = "the model makes sizes or indices of it"
+                float_ports[name] = "the model only makes whole numbers of it, such as sizes or indices"
             else:
                 ports[value] = asked or self._io_dtypes.for_reals[0]
         return ports, float_ports

@@ -40,6 +40,13 @@ def covering(span: Range, dtype: DType) -> Quantization:
     return Quantization(dtype, as_scale(scale), steps - 128)
 
 
+def symmetric(quantization: Quantization) -> Quantization:
+    """With the same reach and no zero point."""
+    if not quantization.zero_point:
+        return quantization
+    return Quantization(quantization.dtype, as_scale(max(map(abs, quantization.range)) / quantization.limits[1]))
+
+
 def covering_constant(array: Array, dtype: DType) -> Quantization:
     """Multiples of one number stay exact."""
     if array.size > 1 and (unit := _common_unit(array)) is not None:
@@ -84,6 +91,9 @@ def _choose_scales(graph: ir.Graph, ranges: Mapping[ir.Value, Range], plan: Inte
             wishes.append(None)
         span = ranges.get(value)
         own = covering(span, dtype) if span is not None and np.isfinite(span).all() else None
+        if own is not None and _must_be_symmetric(value, plan.integer_nodes):
+            plan.scales[value] = symmetric(own)
+            return True
         if len(set(wishes)) == 1 and wishes[0] is not None and (may_clip or own is None):
             chosen: Quantization | None = wishes[0]
         else:
@@ -109,6 +119,11 @@ def _choose_scales(graph: ir.Graph, ranges: Mapping[ir.Value, Range], plan: Inte
                 asked[node], plan.scales[results[0]] = pair
     for value in filter(nodes.is_real, graph.inputs):
         choose(value, may_clip=_has_own_scale(value))
+
+
+def _must_be_symmetric(value: ir.Value, integer_nodes: Collection[ir.Node]) -> bool:
+    rules = [(nodes.rule_of(reader), position) for reader, position in value.uses() if reader in integer_nodes]
+    return any(rule is not None and rule.symmetric == position for rule, position in rules)
 
 
 def _before_scaling(node: ir.Node, result: Quantization) -> Quantization | None:

@@ -191,8 +191,11 @@ def _products_after(value: ir.Value) -> Iterator[ir.Node]:
             yield from _products_after(reader.outputs[0])
 
 
-def unroundable_weights(node: ir.Node, weights: Array) -> str | None:
-    """Why no integers can stand for a node's weights, if none can."""
+def unroundable_weights(node: ir.Node, weights: Array, mode: str) -> str | None:
+    """Why this precision cannot stand for a node's weights, if it cannot."""
+    if mode == "float16":
+        is_faint = 0 < max(weights.max(), -weights.min()) < np.finfo(np.float16).tiny
+        return "its weights are too small for float16" if is_faint else None
     if not np.isfinite(np.ptp(weights)):
         return "its weights are not finite"
     if node.op_type == "Gather" and weights.min() <= _MASK_FILL:

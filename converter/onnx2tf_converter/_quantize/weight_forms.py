@@ -23,6 +23,8 @@ from onnx2tf_converter._tflite.quantization import (
 )
 
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
+_FLOAT16_TINY = float(np.finfo(np.float16).tiny)
+_MEASURED_ROWS = 64
 # A smaller operand of a product is more likely a table of coefficients than a weight.
 _MIN_MATRIX_ELEMENTS = 1024
 
@@ -64,8 +66,7 @@ class WeightForms:
         elif node.op_type == "Gather":
             self._lookup(out, node, weights)
         elif node.op_type == "Dense" and self._suits_int4(weights):
-            levels, scales = self.rounding.to_int4(weights)
-            self._hybrid(out, node, quantized_constant(levels, BlockQuantization(scales, BLOCK_SIZE)))
+            self._dense_in_blocks(out, node, self.rounding.to_int4(weights))
         elif node.op_type == "Dense":
             self._dense(out, node, self.rounding.to_int8(weights, 0))
         else:
@@ -92,7 +93,10 @@ class WeightForms:
     def _suits_int4(self, weights: Array) -> bool:
         if self.mode != "dynamic_int4" or memory_key(weights) in self.tables:
             return False
-        return weights.shape[1] % BLOCK_SIZE == 0 and max(weights.max(), -weights.min()) < _FLOAT16_MAX
+        # The scales of the blocks are float16.
+        usual = np.abs(weights[:: len(weights) // _MEASURED_ROWS or 1]).mean()
+        fits = usual > 2 * _FLOAT16_TINY and max(weights.max(), -weights.min()) < _FLOAT16_MAX
+        return weights.shape[1] % BLOCK_SIZE == 0 and bool(fits)
 
     def _with_weights(self, out: Rewriter, node: ir.Node, weights: ir.Value) -> None:
         position = weight_position(node)
@@ -123,6 +127,16 @@ class WeightForms:
         made = out.add("Mul", [made, by_channel], shape, activation=activation if bias is None else None)
         if bias is not None:
             made = out.add("Add", [made, out.real(bias)], shape, activation=activation)
+        out.bind(value, made)
+
+    def _dense_in_blocks(self, out: Rewriter, node: ir.Node, weights: Rounded) -> None:
+        """Without XNNPACK, LiteRT 2.1.2 ignores a fused activation here, so that is an operator of its own."""
+        (value,), bias = node.outputs, _graph.operand(node, 2)
+        stored = quantized_constant(weights.levels, BlockQuantization(weights.scales, BLOCK_SIZE))
+        made = out.add("Dense", [out.real(_graph.required(node)), stored, bias and out.real(bias)], shape_of(value))
+        if (bounds := nodes.bounds_of(node)) != nodes.UNBOUNDED:
+            limits = [_graph.constant(np.array(bound, np.float32)) for bound in bounds]
+            made = out.add("Clip", [made, *limits], shape_of(value))
         out.bind(value, made)
 
     def _lookup(self, out: Rewriter, node: ir.Node, table: Array) -> None:

@@ -42,6 +42,8 @@ class IntegerRule:
     """The highest rank, where that is lower than in float32."""
     steps: tuple[float, float] | None = None
     """The finest and the coarsest scale of a computed operand that the kernel gets right, if it has such limits."""
+    symmetric: int | None = None
+    """The position of an operand whose zero point must be 0."""
     clamps_early: Callable[[ir.Node], bool] = lambda node: True
     """With a kept or shared scale: whether saturating the operands comes to the same as saturating the result."""
     fixed: Mapping[DType, Quantization] | None = None

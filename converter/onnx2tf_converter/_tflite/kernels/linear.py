@@ -29,6 +29,7 @@ def _batch_matmul(out: SubgraphWriter, node: ir.Node) -> None:
 
 
 KERNELS = {
-    "BatchMatMul": Kernel(_batch_matmul, FLOAT, 5, IntegerRule(Scaling.PRODUCT, (0, 1))),
+    # On LiteRT 2.1.2, XNNPACK ignores the zero point of the right operand.
+    "BatchMatMul": Kernel(_batch_matmul, FLOAT, 5, IntegerRule(Scaling.PRODUCT, (0, 1), symmetric=1)),
     "Dense": Kernel(_dense, FLOAT, 6, IntegerRule(Scaling.PRODUCT, filter_axis=lambda node: 0)),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,6 +23,9 @@ from onnx2tf_converter._tflite.integer_rules import (
 from onnx2tf_converter._tflite.kernels.common import ARITHMETIC, FLOAT, Write, activation
 from onnx2tf_converter._tflite.quantization import Quantization, quantization_of, with_quantization
 from onnx2tf_converter._tflite.writer import Kernel, KernelInput, SubgraphWriter, options
+
+# In pixels.
+_MAX_DRIFT = 0.05
 
 
 def _same_pads(size: Size, extent: int, stride: int) -> tuple[int, int] | None:
@@ -197,7 +201,23 @@ def _pool_obstacle(node: ir.Node, dtype: DType) -> str | None:
 
 
 def _resize_obstacle(node: ir.Node, dtype: DType) -> str | None:
-    return "the int16 kernel is inexact" if dtype == I16 and not _picks_pixels(node) else None
+    if _picks_pixels(node):
+        return None
+    if dtype == I16:
+        return "the int16 kernel is inexact"
+    axes = zip(shape_of(node.inputs[0])[1:3], shape_of(node.outputs[0])[1:3])
+    if any(_drift(size, resized, attr(node, "grid")) > _MAX_DRIFT for size, resized in axes):
+        return "off XNNPACK, the int8 kernel is inexact unless the ratio of the sizes is fixed and simple"
+    return None
+
+
+def _drift(size: Size, resized: Size, grid: str) -> float:
+    """How far from its place the integer kernel reads the last pixel. It holds the ratio of the sizes in 10 bits."""
+    if not isinstance(size, int) or not isinstance(resized, int):
+        return math.inf
+    if grid == "align_corners" and resized > 1:
+        size, resized = size - 1, resized - 1
+    return abs(round(1024 * size / max(resized, 1)) * resized / 1024 - size)
 
 
 _CONVOLVES = IntegerRule(Scaling.PRODUCT, rank=4, filter_axis=_filter_axis)
