@@ -1,10 +1,12 @@
 """Operators that ONNX defines in terms of others, with run-time operands and sizes."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from converting import Graph, normal
+from converting import RESOLVERS, Graph, normal, run_tflite
+from onnx2tf_converter import convert
 
 dynamic_or_not = pytest.mark.parametrize("dynamic", [False, True], ids=["fixed", "dynamic"])
 
@@ -58,3 +60,14 @@ def test_losses(op_type, reduction, ignored, weighted, dynamic):
     labels = g.input([[0, 3, ignored or 2], [1, 1, 2]], [0, 1] * dynamic)
     weights = [g.input(abs(normal(4)), [0] * dynamic)] if weighted else []
     g.check(getattr(g, op_type)(scores, labels, *weights, reduction=reduction, ignore_index=ignored))
+
+
+@pytest.mark.parametrize("opset", [18, onnx.defs.onnx_opset_version()])
+def test_mish_is_accurate_at_every_magnitude_and_needs_no_float64(opset):
+    """From opset 29 its function body computes in float64."""
+    g, x = Graph(opset), np.float32([-1e9, -200, -12, -1, -1e-4, 0, 1e-4, 1, 30, 200, 1e9])
+    conversion = convert(g.model(g.Mish(g.input(x))))
+    assert not conversion.notes
+    for runtime in RESOLVERS:
+        (got,) = run_tflite(conversion.tflite, g.feeds, runtime)
+        np.testing.assert_allclose(got, x * np.tanh(np.logaddexp(0, x.astype(np.float64))), rtol=1e-5, atol=1e-7)

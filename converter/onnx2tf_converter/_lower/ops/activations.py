@@ -104,6 +104,13 @@ def Softplus(x: Tensor) -> Tensor:
     return c.relu(x) + c.clip(c.log(1 + small), small * (1 - small * 0.5), small)
 
 
+def Mish(x: Tensor) -> Tensor:
+    """tanh(softplus(x)) is a ratio in sigmoid(x), which takes half the operators and cannot overflow in float16."""
+    gate = c.sigmoid(x)
+    rise = gate * (2 - gate)
+    return x * (rise / (2 - rise))
+
+
 def _over_softmax_axis(x: Tensor, axis: int | None, opset: int) -> tuple[Tensor, int]:
     """Before opset 13, these operators work on all the axes from `axis` on, taken as one."""
     if opset >= 13:
