@@ -2,9 +2,9 @@
 
     python benchmarks/operator_times.py MODELS [NAME ...] [--open] [--top N]
 
-MODELS holds a folder for each model, with model.onnx and test_data_set_0. LiteRT's Python wheel has no profiler, so each
-operator is timed in a file of its own, on one thread and on the values that reach it in the model. The sum is not the
-whole file's time: alone, an operator finds its weights in the cache, and XNNPACK cannot merge it with its neighbours.
+MODELS holds a folder for each model, with model.onnx and test_data_set_0. LiteRT's Python wheel has no profiler, so
+each operator is timed in a file of its own, on one thread and on the values that reach it in the model. The sum is not
+the whole file's time: alone, an operator finds its weights in the cache, and XNNPACK cannot merge it with others.
 A star marks operators that XNNPACK leaves to LiteRT's own kernels. Loops, branches and empty tensors are left out.
 """
 
