@@ -25,6 +25,9 @@ _PICKING: dict[str, tuple[int, ...] | None] = {
     "Where": (1, 2),
 }
 
+INPUT_TWIN = "real twin"
+"""In the `meta` of an integer input that may become real numbers: None, and then their scale and their value."""
+
 
 class OwnScale(NamedTuple):
     scale: float
@@ -46,6 +49,12 @@ def own_scale(scale: Tensor, zero_point: Tensor, dtype: DType) -> OwnScale | Non
 
 def _signed_zero_point(own: OwnScale) -> int:
     return own.zero_point - 2 ** (8 * own.dtype.itemsize - 1) if own.dtype.kind == "u" else own.zero_point
+
+
+def scales_seen() -> list[OwnScale]:
+    """Those of the integers that the model has made so far."""
+    keys = (key for key in current().computed if isinstance(key, tuple) and key[0] == "reals")
+    return list(dict.fromkeys(own for _, _, own in keys))
 
 
 def fake_quantize(x: Tensor, own: OwnScale) -> Tensor:
@@ -75,9 +84,12 @@ def _real_twin(value: ir.Value, own: OwnScale) -> ir.Value | None:
         return known.value
     if (array := _graph.const_of(value)) is not None:
         return _graph.constant(np.asarray((array.astype(F32) - own.zero_point) * np.float32(own.scale)))
+    if INPUT_TWIN in value.meta:
+        return _input_twin(value, own)
     node = value.producer()
     if node is not None and node.op_type == "Cast":
-        return _real_twin(_graph.required(node), own)
+        keeps_levels = value.dtype is not None and np.can_cast(own.dtype, value.dtype.numpy())
+        return _real_twin(_graph.required(node), own) if keeps_levels else None
     if node is None or not _only_picks(node, own):
         return None
     operands = list(node.inputs)
@@ -92,6 +104,13 @@ def _real_twin(value: ir.Value, own: OwnScale) -> ir.Value | None:
     for result, real in zip(node.outputs, results):
         builder.computed["reals", result, own] = Tensor((), F32, value=real)
     return results[node.outputs.index(value)]
+
+
+def _input_twin(value: ir.Value, own: OwnScale) -> ir.Value | None:
+    if value.meta[INPUT_TWIN] is None and value.dtype == _graph.ir_dtype(own.dtype):
+        value.meta[INPUT_TWIN] = own, _graph.new_value(_graph.shape_of(value), ir.DataType.FLOAT)
+    claimed, twin = value.meta[INPUT_TWIN] or (None, None)
+    return twin if claimed == own else None
 
 
 def _only_picks(node: ir.Node, own: OwnScale) -> bool:

@@ -13,9 +13,10 @@ import onnx_ir as ir
 
 from onnx2tf_converter import _core as c
 from onnx2tf_converter import _graph
+from onnx2tf_converter._core.own_scales import OwnScale
 from onnx2tf_converter._errors import ConversionError, InvalidModelError, OptionError
 from onnx2tf_converter._interface import InputShapes, WantedLayouts, input_sizes, io_permutations
-from onnx2tf_converter._lower import halves
+from onnx2tf_converter._lower import halves, integer_ports
 from onnx2tf_converter._lower.driver import ModelContext, Scope, default_opset
 from onnx2tf_converter._lower.order import check_inlined_size, live_nodes, node_name
 from onnx2tf_converter._lower.types import INTERFACE_DTYPES, core_dtype, type_name
@@ -37,6 +38,8 @@ class CoreModel:
     """Whether the model stores float16 weights, which the file should not double in size."""
     source_nodes: Mapping[str, SourceNode]
     """The nodes of the ONNX model's main graph, by name and in order."""
+    own_ports: Mapping[str, OwnScale]
+    """The inputs and outputs that are real numbers in the graph, and these integers in the model and in the file."""
 
 
 def lower_model(
@@ -68,6 +71,7 @@ def lower_model(
     sizes = input_sizes(inputs, input_shapes)
     layouts = io_permutations(io_layout, {name: len(shape) for name, shape in sizes.items()}, later=output_names)
     tensors = {info.name: _input(info, sizes[info.name], layouts[info.name]) for info in inputs}
+    integer_ports.offer_inputs(value for value in builder.graph.inputs if value.name not in output_names)
     try:
         results = Scope(source, opset).enter(graph, tensors).run(nodes, output_names)
     except ConversionError as error:
@@ -78,13 +82,32 @@ def lower_model(
         if not isinstance(result, c.Tensor):
             raise ConversionError(f"output {name!r} is not a tensor", hint="Export plain tensors as the outputs.")
     layouts = io_permutations(io_layout, {n: t.rank for n, t in (*tensors.items(), *zip(output_names, results))})
-    for info, result in zip(graph.output, results):
-        builder.graph.outputs.append(_output(info, result, layouts[info.name]))
+    own_ports = _close_interface(graph.output, results, layouts)
     source_nodes = {
         node_name(node): SourceNode(node.op_type, tuple(node.input), tuple(node.output)) for node in graph.node
     }
     half_weights = onnx.TensorProto.FLOAT16 in source.stored_types and not builder.target.requantizes
-    return CoreModel(builder.graph, input_names, output_names, layouts, half_weights, source_nodes)
+    return CoreModel(builder.graph, input_names, output_names, layouts, half_weights, source_nodes, own_ports)
+
+
+def _close_interface(
+    outputs: Sequence[onnx.ValueInfoProto], results: Sequence[Any], layouts: Mapping[str, _graph.Perm]
+) -> dict[str, OwnScale]:
+    """Give the graph its outputs. Returns the scales of the inputs and outputs that are the model's own integers."""
+    graph, own_ports = c.current().graph, {}
+    claimed = list(integer_ports.claimed_inputs(graph))
+    for info, result in zip(outputs, results):
+        c.current().source = (info.name, "output")
+        found = integer_ports.real_output(result)
+        if found is None or info.type.tensor_type.elem_type not in (0, _graph.ir_dtype(result.dtype)):
+            graph.outputs.append(_output(info, result, layouts[info.name]))
+        else:
+            own_ports[info.name], reals = found
+            graph.outputs.append(_graph.local(graph, c.value_of(c.transpose(reals, layouts[info.name]))))
+    for value, own, twin in claimed:
+        own_ports[value.name or ""] = own
+        integer_ports.make_real(value, own, twin)
+    return own_ports
 
 
 def _checked_functions(functions: Iterable[onnx.FunctionProto]) -> list[onnx.FunctionProto]:

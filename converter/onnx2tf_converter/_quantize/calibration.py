@@ -23,6 +23,7 @@ from onnx2tf_converter._samples.calibration import calibration_samples
 from onnx2tf_converter._samples.declaration import Declaration
 from onnx2tf_converter._tflite.kernels import KERNELS
 from onnx2tf_converter._tflite.model import write_tflite
+from onnx2tf_converter._tflite.quantization import port_quantization
 
 _HELD_OUT_EVERY = 4
 _MAX_KEPT = 16
@@ -132,6 +133,8 @@ def file_samples(request: QuantizeRequest, core: CoreModel) -> Iterator[tuple[st
                 hint="Give a folder, a glob or a list of paths, or leave preprocess out.",
             )
         arrays = {name: np.array(sample.arrays[name].transpose(core.layouts[name]), order="C") for name in inputs}
+        for name in arrays.keys() & core.own_ports.keys():
+            arrays[name] = np.asarray(port_quantization(core.own_ports[name]).dequantize(arrays[name]))
         yield sample.name, arrays
 
 
@@ -139,7 +142,8 @@ def _declared(name: str, value: ir.Value, core: CoreModel) -> Declaration:
     """In ONNX's axis order, with the sizes that `input_shapes` fixed."""
     assert value.dtype is not None
     sizes = permuted(shape_of(value), inverse(core.layouts[name]))
-    return Declaration(name, value.dtype.numpy(), tuple(size if isinstance(size, int) else None for size in sizes))
+    dtype = core.own_ports[name].dtype if name in core.own_ports else value.dtype.numpy()
+    return Declaration(name, dtype, tuple(size if isinstance(size, int) else None for size in sizes))
 
 
 def channel_statistics(

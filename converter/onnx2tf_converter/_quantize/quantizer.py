@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnx2tf_converter import _graph
 from onnx2tf_converter._core import I8, U8, Target
-from onnx2tf_converter._errors import ConversionError
+from onnx2tf_converter._errors import ConversionError, OptionError
 from onnx2tf_converter._graph import shape_of
 from onnx2tf_converter._io_dtypes import IoDtypes, ports_of
 from onnx2tf_converter._lower.model import CoreModel
@@ -27,7 +27,7 @@ from onnx2tf_converter._quantize.statistics import Statistics
 from onnx2tf_converter._quantize.weight_forms import WeightForms, stored_weights, weight_position
 from onnx2tf_converter._quantize.weights import Rounding, memory_key
 from onnx2tf_converter._tflite.model import write_tflite
-from onnx2tf_converter._tflite.quantization import Quantization
+from onnx2tf_converter._tflite.quantization import Quantization, port_quantization
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,12 @@ class Quantizer:
         left = {node: why for node, why in left.items() if nodes.handles_reals(node) and node.op_type != "FakeQuantize"}
         plan = plan_integers(graph, ranges, left, ports, dtype)
         for name, value in ports_of(self.core):
-            if value in ports and value not in plan.scales and value.producer() not in plan.integer_nodes:
+            if (
+                name not in self.core.own_ports
+                and value in ports
+                and value not in plan.scales
+                and value.producer() not in plan.integer_nodes
+            ):
                 float_ports[name] = self._must_be_float(name, value, "the model has no scale for it")
         ports = {
             value: ports[value] for name, value in ports_of(self.core) if value in ports and name not in float_ports
@@ -117,6 +122,9 @@ class Quantizer:
         """The dtypes of the inputs and outputs that are to be integers, and why others cannot be."""
         ports, float_ports = {}, {}
         for name, value in ports_of(self.core):
+            if name in self.core.own_ports:
+                self._refuse_another_dtype(name)
+                continue
             asked = self._io_dtypes.asked(name, value)
             if not nodes.is_real(value) or asked == "float32":
                 continue
@@ -127,6 +135,11 @@ class Quantizer:
             else:
                 ports[value] = asked or self._io_dtypes.for_reals[0]
         return ports, float_ports
+
+    def _refuse_another_dtype(self, name: str) -> None:
+        own = str(self.core.own_ports[name].dtype)
+        if (asked := self._io_dtypes.by_name.get(name, own)) != own:
+            raise OptionError(f"io_dtype cannot make {name!r}, which is {own}, {asked}", hint=f"It can be {own}.")
 
     def _must_be_float(self, name: str, value: ir.Value, reason: str) -> str:
         """Refuses where the user asked for integers in so many words."""
@@ -144,19 +157,30 @@ class Quantizer:
         for name, value in zip(core.input_names, core.graph.inputs):
             assert value.dtype is not None
             out.source = name, "input"
-            made = new_value(shape_of(value), _at_port(scales[value], ports[value]) if value in ports else value.dtype)
+            if name in core.own_ports:
+                outer: Quantization | None = port_quantization(core.own_ports[name])
+            else:
+                outer = _at_port(scales[value], ports[value]) if value in ports else None
+            made = new_value(shape_of(value), outer or value.dtype)
             out.graph.inputs.append(made)
-            out.bind(value, out.requantize(made, scales[value]) if value in ports else made)
+            out.bind(value, made if outer is None else out.requantize(made, _signed(outer)))
         out.write_nodes(core.graph)
         for name, value in zip(core.output_names, core.graph.outputs):
             producer = value.producer()
             out.source = (name, "output") if producer is None else (producer.name, producer.doc_string)
-            if value in ports:
+            if name in core.own_ports:
+                outer = port_quantization(core.own_ports[name])
+                out.graph.outputs.append(out.requantize(out.quantized(value, _signed(outer)), outer))
+            elif value in ports:
                 inner = out.quantization(value) or scales[value]
                 out.graph.outputs.append(out.requantize(out.quantized(value, inner), _at_port(inner, ports[value])))
             else:
                 out.graph.outputs.append(out.real(value))
         return write_tflite(replace(core, graph=out.graph), self._target)
+
+
+def _signed(outer: Quantization) -> Quantization:
+    return Quantization(I8, outer.scale, outer.zero_point - 128) if outer.dtype == U8 else outer
 
 
 def _at_port(quantization: Quantization, dtype: str) -> Quantization:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnx2tf_converter import _graph
 from onnx2tf_converter._core import DType
+from onnx2tf_converter._core.own_scales import OwnScale
 from onnx2tf_converter._graph import Array
 
 
@@ -56,6 +57,10 @@ class BlockQuantization:
 
 
 AnyQuantization: TypeAlias = Quantization | ChannelQuantization | BlockQuantization
+
+
+def port_quantization(own: OwnScale) -> Quantization:
+    return Quantization(own.dtype, own.scale, own.zero_point)
 
 
 def quantization_of(value: ir.Value) -> AnyQuantization | None:
