@@ -41,6 +41,11 @@ def first_few(lines: Sequence[str], most: int) -> list[str]:
     return [*lines[:most], f"and {len(lines) - most} more"] if len(lines) > most else list(lines)
 
 
+def number(value: float | None) -> str:
+    """A whole number keeps every digit, since two large integers may differ in the last."""
+    return f"{value:.0f}" if value is not None and 1 <= abs(value) < 2**53 and value % 1 == 0 else f"{value:.7g}"
+
+
 def figure(value: float | None) -> str:
     """Format an error with two digits."""
     return "" if value is None else "0" if value == 0 else f"{value:.1e}"

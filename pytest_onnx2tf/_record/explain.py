@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from pytest_onnx2tf._record.record import Comparison, Coverage, Diagnosis, Record
-from pytest_onnx2tf._text import loggable, one_line, shape_text
+from pytest_onnx2tf._text import loggable, number, one_line, shape_text
 
 _MOST_OUTPUTS = 8
 _MOST_NODES = 6
@@ -82,8 +82,8 @@ def _output(comparison: Comparison, samples: int) -> Iterator[str]:
     yield f"{title}: {'; '.join(comparison.problems)}"
     if comparison.worst_index is not None:
         yield (
-            f"  worst at {shape_text(comparison.worst_index)}: expected {comparison.worst_expected:.7g}, "
-            f"got {comparison.worst_actual:.7g}"
+            f"  worst at {shape_text(comparison.worst_index)}: expected {number(comparison.worst_expected)}, "
+            f"got {number(comparison.worst_actual)}"
         )
         yield f"  tolerance: {comparison.criterion}"
 

@@ -44,6 +44,11 @@ def no_trip(g, wrong):
     return loop(g, g.input(np.array(0)), None, [x], lambda i, going, state: [going, scaled(g, state, wrong)])
 
 
+def switched_off(g, wrong):
+    x = g.input(mild(4, 8))
+    return loop(g, 3, g.input(False), [x], lambda i, going, state: [going, scaled(g, state, wrong)])
+
+
 def late_trip(g, wrong):
     def body(i, going, state):
         return [going, g.Add(state, g.Cast(g.Min(i, 5) if wrong else i, to=TensorProto.FLOAT))]
@@ -59,9 +64,29 @@ def clamp_in_the_body(g, wrong):
 
 
 @either_origin
-@pytest.mark.parametrize("build", [no_trip, late_trip, clamp_in_the_body])
+@pytest.mark.parametrize("build", [no_trip, switched_off, late_trip, clamp_in_the_body])
 def test_a_loops_body_is_checked_beyond_the_samples_trips(build, bare):
     assert_tells_apart(build, named(build, "Loop"), bare)
+
+
+def test_a_body_that_never_ran_is_not_shown_right():
+    def build(g, wrong):
+        x = g.input(mild(4, 8))
+        trips = g.Cast(g.Greater(g.ReduceMax(x, keepdims=0), 9.0), to=TensorProto.INT64)
+        return loop(g, trips, None, [x], lambda i, going, state: [going, g.Sin(state)])
+
+    unchecked = {node.op_type: node.reason for node in checked(build).coverage.unchecked}
+    assert unchecked["Sin"] == "no trial ran its loop"
+
+
+@either_origin
+def test_a_flag_is_raised_whatever_its_place_among_the_inputs(bare):
+    def build(g, wrong):
+        x = g.input(mild(4, 8))
+        return g.Where(g.input(False), 2.0 if wrong else 1.0, x)
+
+    assert checked(build, True, bare, depth="outputs").passed
+    assert checked(build, True, bare).outcome == "mismatch"
 
 
 def test_noise_that_the_sample_turns_off_is_checked():

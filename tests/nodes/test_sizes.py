@@ -1,8 +1,10 @@
 """Sizes that the model and the file leave open are tried odd, long and time-major."""
 
 import pytest
+from onnx import TensorProto
 
 from converting import normal
+from nesting import branch
 from planting import assert_covered, assert_tells_apart, changed, checked, either_origin, mild
 
 TO_THE_END = 2**31 - 1
@@ -21,6 +23,11 @@ def padding_for_even_sizes(g, wrong):
 def maximum_over_the_batch(g, wrong):
     x = g.input(mild(1, 16), dynamic=[0])
     return g.Sub(x, g.ReduceMax(x, [0, 1] if wrong else [1]))
+
+
+def height_for_width(g, wrong):
+    x = g.input(mild(1, 2, 8, 8), dynamic=[2, 3])
+    return g.Div(g.ReduceSum(x, [3]), g.Cast(g.Gather(g.Shape(x), 2 if wrong else 3), to=TensorProto.FLOAT))
 
 
 def summed(g, x, axis, wrong):
@@ -46,6 +53,7 @@ def time_major_with_an_open_batch(g, wrong):
         (pool_that_rounds_down, "maxpool0"),
         (padding_for_even_sizes, "conv0"),
         (maximum_over_the_batch, "reducemax0"),
+        (height_for_width, "div4"),
         (long_sequence, "slice0"),
         (time_major, "slice0"),
         (time_major_with_an_open_batch, "slice0"),
@@ -77,6 +85,36 @@ def test_a_position_table_is_read_to_its_last_row(build, bare):
     record = checked(build, True, bare)
     assert record.outcome == "mismatch"
     assert "'x0' as [1,700,8]" in record.message
+
+
+def test_a_very_long_position_table_is_read_to_its_last_row():
+    def build(g, wrong):
+        x, rows = g.input(normal(1, 5, 2), dynamic=[1]), changed(normal(8192, 2), -1, 9 * wrong)
+        return g.Add(x, g.Gather(rows, g.Range(0, g.Gather(g.Shape(x), 1), 1)))
+
+    assert_covered(build)
+    assert "'x0' as [1,8192,2]" in checked(build, True).message
+
+
+def test_a_very_long_position_table_behind_attention_is_not_shown_right():
+    def build(g, wrong):
+        x = g.input(normal(1, 5, 2), dynamic=[1])
+        attended = g.MatMul(g.Softmax(g.MatMul(x, g.Transpose(x, perm=[0, 2, 1]))), x)
+        return g.Add(attended, g.Gather(normal(8192, 2), g.Range(0, g.Gather(g.Shape(x), 1), 1)))
+
+    (unchecked,) = checked(build).coverage.unchecked
+    assert (unchecked.op_type, "last rows" in unchecked.reason) == ("Add", True)
+
+
+@either_origin
+def test_the_branch_for_a_single_step_is_run(bare):
+    def build(g, wrong):
+        x = g.input(mild(1, 6, 4), dynamic=[1])
+        is_single = g.Equal(g.Gather(g.Shape(x), 1), 1)
+        return branch(g, is_single, lambda: [g.Mul(x, 0.8 if wrong else 0.9)], lambda: [g.Tanh(x)])
+
+    assert_covered(build, bare)
+    assert "'x0' as [1,1,4]" in checked(build, True, bare).message
 
 
 def batch_of_one_inside(g, wrong):

@@ -5,7 +5,8 @@ import pytest
 from onnx import TensorProto
 
 from converting import normal
-from planting import assert_tells_apart, changed, either_origin, mild
+from nesting import branch
+from planting import assert_tells_apart, changed, checked, either_origin, mild
 
 IDS = np.array([[1, 2, 3, 4]])
 
@@ -48,6 +49,18 @@ def nearest_code(g, wrong):
     return g.Gather(table(wrong, 217), g.ArgMax(g.input(normal(3, 300)), axis=1, keepdims=0))
 
 
+def scaled_table(g, wrong):
+    return g.Gather(g.Mul(table(wrong, 217), 3.0), g.input(IDS))
+
+
+def transposed_table(g, wrong):
+    return g.Gather(g.Transpose(table(wrong, 217).T), g.input(IDS))
+
+
+def grid_of_rows(g, wrong):
+    return g.GatherND(table(wrong, 217).reshape(20, 15, 8), g.input(np.array([[1, 2], [0, 3]])))
+
+
 @either_origin
 @pytest.mark.parametrize(
     ("build", "culprit"),
@@ -60,6 +73,9 @@ def nearest_code(g, wrong):
         (ids_with_an_offset, "gather1"),
         (ids_given_as_floats, "gather1"),
         (nearest_code, "gather1"),
+        (scaled_table, "gather1"),
+        (transposed_table, "gather1"),
+        (grid_of_rows, "gathernd0"),
     ],
 )
 def test_one_wrong_row_of_a_table_is_found(build, culprit, bare):
@@ -94,3 +110,20 @@ def test_a_small_channel_is_held_to_its_own_scale():
         return g.ReduceSum(g.MatMul(g.input(mild(16, 8)), normal(8, 4) * gains), [1])
 
     assert_tells_apart(build, "matmul0")
+
+
+def in_a_branch(g, wrong):
+    ids, rows = g.input(IDS), g.constant(table(wrong, 217))
+    return branch(g, g.input(True), lambda: [g.Gather(rows, ids)], lambda: [g.Neg(g.Gather(rows, ids))])
+
+
+def sliced_at_an_input(g, wrong):
+    start = g.input(np.array([2]))
+    return g.Slice(table(wrong, 217), start, g.Add(start, 4), [0])
+
+
+@pytest.mark.parametrize("build", [in_a_branch, sliced_at_an_input])
+def test_a_table_that_cannot_be_read_in_turn_is_not_shown_right(build):
+    record = checked(build)
+    assert record.passed
+    assert "not every row of its table could be read" in {node.reason for node in record.coverage.unchecked}

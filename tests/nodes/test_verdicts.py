@@ -44,6 +44,20 @@ def test_a_criterion_for_one_output_covers_only_the_nodes_behind_it():
     assert checked(two_outputs, wrong=True, atol={"tanh1_0": 0.1}).culprit == "clip0"
 
 
+def test_a_mask_for_one_output_covers_only_the_nodes_behind_it():
+    assert checked(two_outputs, wrong=True, mask={"clip0_0": np.arange(4)}).passed
+    assert checked(two_outputs, wrong=True, mask={"tanh1_0": np.arange(4)}).culprit == "clip0"
+
+
+def test_a_large_integer_is_shown_with_every_digit():
+    def build(g, wrong):
+        return g.Add(g.input(np.array([175_893_401])), 2 if wrong else 1)
+
+    text = str(checked(build, wrong=True))
+    assert "expected 175893402 at [0], got 175893403" in text
+    assert "expected 175893402, got 175893403" in text
+
+
 def test_nodes_are_checked_though_no_culprit_is_wanted():
     record = checked(hidden_clamp, wrong=True, find_culprit=False)
     assert (record.outcome, record.diagnosis) == ("mismatch", None)
@@ -111,11 +125,45 @@ def abs_of_a_square(g, simplified):
     return g.Sqrt(x if simplified else g.Abs(x))
 
 
+def clip_after_a_layer_with_bounded_inputs(g, simplified):
+    x = g.MatMul(g.Sigmoid(g.input(normal(4, 8))), mild(8, 8))
+    return g.Sin(x if simplified else g.Clip(x, -8.0, 8.0))
+
+
+def clip_after_a_normalization(g, simplified):
+    x = g.LayerNormalization(g.input(normal(4, 16)), np.ones(16, np.float32))
+    return g.Sin(x if simplified else g.Clip(x, -4.0, 4.0))
+
+
+def floor_below_a_gate(g, simplified):
+    x = g.HardSwish(g.input(normal(4, 8)))
+    return g.Sin(x if simplified else g.Max(x, -1.0))
+
+
 @either_origin
-@pytest.mark.parametrize("build", [relu_after_sigmoid, clip_after_tanh, abs_of_a_square])
+@pytest.mark.parametrize(
+    "build",
+    [
+        relu_after_sigmoid,
+        clip_after_tanh,
+        abs_of_a_square,
+        clip_after_a_layer_with_bounded_inputs,
+        clip_after_a_normalization,
+        floor_below_a_gate,
+    ],
+)
 def test_a_file_may_drop_a_clamp_that_no_input_reaches(build, bare):
     record = checked(build, True, bare)
     assert (record.passed, record.warnings) == (True, ())
+
+
+def test_a_file_may_not_drop_a_clamp_within_a_layers_reach():
+    def build(g, wrong):
+        x = g.MatMul(g.Sigmoid(g.input(-abs(normal(4, 8)) - 2)), abs(mild(8, 8)))
+        return g.Sin(x if wrong else g.Clip(x, -2.0, 2.0))
+
+    assert checked(build, True, depth="outputs").passed
+    assert checked(build, True).culprit == "clip2"
 
 
 def overflow_and_nan(g, wrong):

@@ -72,7 +72,7 @@ def findings(span: Span, reference: Reference) -> Iterator[Explanation]:
     if actual.shape != span.expected.shape or actual.dtype.kind != "f" or not np.isfinite(actual - span.expected).all():
         return
     if len(span.nodes) > 1:
-        effects = list(_effects(span, reference))
+        effects = [effect for effect in _effects(span, reference) if effect is not None]
         yield from _explaining(span, effects, None)
         yield from _wrong_activation(span)
         if actual.ndim > 1:
@@ -130,7 +130,7 @@ def _wrong_activation(span: Span) -> Iterator[Explanation]:
             yield last, "the input is right, and another curve is applied to it"
 
 
-def _effects(span: Span, reference: Reference) -> Iterator[_Effect]:
+def _effects(span: Span, reference: Reference) -> Iterator[_Effect | None]:
     feeds = span.feeds
     evaluate = reference.load(span.graph.build(span.nodes, feeds, [span.result]).SerializeToString())
     # A wrong factor before the weights looks just like wrong weights, which are by far the likelier.
@@ -149,7 +149,10 @@ def _effects(span: Span, reference: Reference) -> Iterator[_Effect]:
             yield _effect(span, node, node.attribute[position].name, 1, reference.evaluate(model, feeds)[span.result])
 
 
-def _effect(span: Span, node: NodeProto, constant: str, size: int, moved: Array) -> _Effect:
+def _effect(span: Span, node: NodeProto, constant: str, size: int, moved: Array) -> _Effect | None:
+    """None if the constant decides how many results there are, as a threshold does."""
+    if moved.shape != span.expected.shape:
+        return None
     visible = np.isfinite(moved)
     for array in (span.expected, span.actual, moved) if span.nodes[-1].op_type in CLAMPS else ():
         visible = visible & (array > array.min()) & (array < array.max())

@@ -17,7 +17,7 @@ from pytest_onnx2tf._check.nodes.subject import Subject, SubjectSpec
 from pytest_onnx2tf._check.nodes.watchdog import Watchdog
 from pytest_onnx2tf._record.record import Coverage, Diagnosis
 from pytest_onnx2tf._source.model import Sample
-from pytest_onnx2tf._text import shape_text
+from pytest_onnx2tf._text import number, shape_text
 
 _MOST_FAULTS = 6
 
@@ -76,4 +76,4 @@ def _worst(evidence: Evidence) -> str:
         return f"its result is {shape_text(actual.shape)}, not {shape_text(expected.shape)}"
     index = np.unravel_index(np.argmax(evidence.excess), expected.shape)
     place = f" at {shape_text(tuple(map(int, index)))}" if index else ""
-    return f"expected {expected[index].item():.7g}{place}, got {actual[index].item():.7g}"
+    return f"expected {number(expected[index].item())}{place}, got {number(actual[index].item())}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from onnx import GraphProto, NodeProto
 
-from pytest_onnx2tf._check.nodes.judging import PieceFinding, Status
+from pytest_onnx2tf._check.nodes.judging import PieceFinding, Status, conditions_of
 from pytest_onnx2tf._check.nodes.model_side import ModelSide
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._record.record import Coverage, UncheckedNode
@@ -45,7 +45,13 @@ def _in_subgraphs(
             if node.input[0] not in live:  # At these sizes there is no choice, and the If stands for what it ran.
                 continue
             own_reason = reason or ("it is in a nested branch" if branches is None else "no trial took its branch")
+        if node.op_type == "Loop" and branches is not None and not _ran(node, branches):
+            own_reason = reason or "no trial ran its loop"
         yield from _in_body(entry.g, own_reason, live)
+
+
+def _ran(loop: NodeProto, branches: set[tuple[str, bool]]) -> bool:
+    return all((name, True) in branches for name in conditions_of(loop))
 
 
 def _in_body(body: GraphProto, reason: str, outer: set[str]) -> Iterator[_Verdict]:

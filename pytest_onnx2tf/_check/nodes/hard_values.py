@@ -92,7 +92,8 @@ class Flags:
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
         if self.natural.size == 1 and kind is not Kind.MIXED:
-            return np.full_like(self.natural, (number >> self.position % 2) & 1)
+            turns = (0, 1, 0, 1) if self.position % 2 == 0 else (1, 0, 0, 1)
+            return np.full_like(self.natural, turns[number % len(turns)])
         return np.asarray(noise.normal(self.natural.shape, rng) > 0, self.natural.dtype)
 
 
@@ -106,20 +107,28 @@ class Positions:
     size: int
     in_table: bool
     may_be_negative: bool
+    axes: tuple[int, ...] = ()
+    """If given, each position is a row of coordinates along axes of these sizes."""
 
     @property
     def draws_for_all(self) -> int:
-        return math.ceil((self.high - self.low + 1) / self.natural.size)
+        return math.ceil((self.high - self.low + 1) / self._count)
+
+    @property
+    def _count(self) -> int:
+        return self.natural.size // max(len(self.axes), 1)
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
-        count, shape = self.natural.size, self.natural.shape
+        count = self._count
         if kind is Kind.ROWS:
             positions = self.low + np.arange(number * count, (number + 1) * count) % (self.high - self.low + 1)
         elif kind is Kind.NEGATIVE and self.may_be_negative:
             positions = rng.integers(-self.size, 0, count) if number else -1 - np.arange(count) % self.size
         else:
             positions = rng.integers(self.low, self.high, count, endpoint=True)
-        return positions.reshape(shape).astype(self.natural.dtype)
+        if self.axes:
+            positions = np.stack(np.unravel_index(positions, self.axes), -1)
+        return positions.reshape(self.natural.shape).astype(self.natural.dtype)
 
 
 @dataclass(frozen=True)
@@ -237,14 +246,15 @@ def magnitude(natural: Array) -> float:
 def _folded(array: Array, limits: Range) -> Array:
     """Reflect values into the range. Clipping would pile them up in ties at its ends."""
     low, high = limits.low, limits.high
-    if low > -_FILL:
-        array = np.abs(array - low) if low else np.abs(array)
+    if low > -_FILL and (array.min(initial=0) < low or array.max(initial=0) > high):
+        above_low = np.abs(array - low) if low else np.abs(array)
         width = high - low
-        if 0 < width < array.max(initial=0):
-            array = array - np.floor(array / width) * width
-        array = array + low if low else array
-    elif high < _FILL:
-        array = high - np.abs(high - array)
+        if 0 < width < above_low.max(initial=0):
+            above_low = above_low - np.floor(above_low / width) * width
+        # Small values inside a wide range would not survive the way there and back.
+        array = np.where((array >= low) & (array <= high), array, above_low + low) if low else above_low
+    elif low <= -_FILL and high < _FILL:
+        array = np.where(array <= high, array, 2 * high - array)
     if limits.whole:
         array = np.rint(array)
     return np.clip(array, low, high) if low > -_FILL and high < _FILL else array

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from onnx import NodeProto
 
 import pytest_onnx2tf._check.nodes.bounds as bounds
 from pytest_onnx2tf._check.nodes.cuts import Cut
@@ -18,7 +19,7 @@ from pytest_onnx2tf._check.nodes.operators import WEIGHTED
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.stability import Stability, Undefined
 from pytest_onnx2tf._check.nodes.subject import Subject
-from pytest_onnx2tf._check.nodes.trials import MOST_TABLE_DRAWS, Traits, Trials
+from pytest_onnx2tf._check.nodes.trials import Traits, Trials
 from pytest_onnx2tf._check.nodes.values import CannotRun
 from pytest_onnx2tf._source.graph import Graph
 from pytest_onnx2tf._source.model import Array, Sample
@@ -54,7 +55,7 @@ class PieceFinding:
     reason: str = ""
     evidence: Evidence | None = None
     branches: frozenset[tuple[str, bool]] = frozenset()
-    """The conditions of its If nodes, each with a value that it had in some trial."""
+    """The conditions of its If and Loop nodes, each with a value that it had in some trial."""
     useless_cuts: tuple[Cut, ...] = ()
     """Without these, a larger piece may show what this one could not."""
     cause: str = ""
@@ -78,6 +79,11 @@ class Outcome:
         return Outcome(self.kind, feeds, expected, actual, dithered)
 
 
+def conditions_of(node: NodeProto) -> list[str]:
+    """The values that decide whether the node's subgraph runs."""
+    return [name for name in node.input[: {"If": 1, "Loop": 2}.get(node.op_type, 0)] if name]
+
+
 class Judge:
     """Gathers what the trials of one piece show."""
 
@@ -90,7 +96,7 @@ class Judge:
         self.traits = Traits.of(piece, subject, [self.result, *self.natural.values()])
         self.trials = Trials(piece, subject, self.traits, self.natural, self.result)
         nodes = subject.model.nodes(piece.model)
-        self._conditions = tuple(dict.fromkeys(node.input[0] for node in nodes if node.op_type == "If"))
+        self._conditions = tuple(dict.fromkeys(name for node in nodes for name in conditions_of(node)))
         self.region = replace(piece.model, outputs=(piece.output.value, *self._conditions))
         self._grid = subject.file.grid(piece.output.tensor)
         self._branches: set[tuple[str, bool]] = set()
@@ -106,8 +112,8 @@ class Judge:
             return PieceFinding(Status.WRONG, f"wrong on {self.evidence.kind.value}", self.evidence)
         if self._doubt:
             return PieceFinding(Status.UNCHECKED, self._doubt)
-        if any(source.in_table and source.draws_for_all > MOST_TABLE_DRAWS for source in self.trials.positions):
-            return PieceFinding(Status.UNCHECKED, "the table has too many rows to read them all")
+        if self.trials.leaves_rows_unread:
+            return PieceFinding(Status.UNCHECKED, "not every row of its table could be read")
         if not self._informed:
             return PieceFinding(Status.UNCHECKED, "its result was empty, NaN or clamped on all the values tried")
         return PieceFinding(Status.RIGHT, branches=frozenset(self._branches), elements=self.result.size)
@@ -126,7 +132,9 @@ class Judge:
         output, file = self.piece.output, self._subject.file
         expected = [output.comparable(results[output.value], file) for results in outcome.expected]
         for results in outcome.expected:
-            self._branches.update((name, bool(results[name].item())) for name in self._conditions if name in results)
+            self._branches.update(
+                (name, bool(results[name].item() > 0)) for name in self._conditions if name in results
+            )
         actual = [output.from_file(r[output.tensor], like, file) for r, like in zip(outcome.actual, expected)]
         by_shape: dict[tuple[int, ...], list[int]] = {}
         for draw, (ours, theirs) in enumerate(zip(expected, actual)):

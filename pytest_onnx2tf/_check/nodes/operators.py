@@ -14,6 +14,7 @@ def _named(text: str) -> frozenset[str]:
 RANDOM = _named("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli")
 CONTROL_FLOW = _named("If Loop Scan SequenceMap")
 WEIGHTED = _named("Conv ConvTranspose Gemm MatMul")
+ATTENDING = _named("Softmax Attention MultiHeadAttention GroupQueryAttention")
 
 LINEAR = WEIGHTED | SELECTING | _named("Add Sub Mul BatchNormalization DequantizeLinear MatMulNBits")
 ACTIVATIONS = _named("Relu Clip LeakyRelu PRelu HardSigmoid HardSwish Sigmoid Tanh Gelu Erf MaxPool Softmax")
@@ -53,6 +54,8 @@ POSITIVE_ONLY = _named("Log Sqrt Acosh ReduceLogSum")
 
 INDEXING = _named("Gather GatherElements GatherBlockQuantized")
 """Their second input holds positions along one axis of the first."""
+
+READING_ROWS = INDEXING | {"GatherND", "Slice"}
 
 CLAMPING = _named("Clip Min Max")
 COMPARING = _named("Less LessOrEqual Greater GreaterOrEqual Equal")

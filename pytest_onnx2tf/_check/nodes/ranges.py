@@ -12,12 +12,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from onnx import NodeProto, TensorProto
+from numpy.typing import NDArray
+from onnx import NodeProto, TensorProto, numpy_helper
 
 from pytest_onnx2tf._source.graph import SELECTING, Graph, attribute
 
 _INF = math.inf
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+_LARGE_WEIGHT = 1 << 16
+_LAYERS = ("Conv", "Gemm", "MatMul", "LayerNormalization")
 _BYTES = {TensorProto.BOOL: (0, 1), TensorProto.UINT8: (0, 255), TensorProto.INT8: (-128, 127)}
 
 
@@ -123,6 +126,46 @@ def _resized(node: NodeProto, ranges: Sequence[Range]) -> Range:
     return ANY if attribute(node, "mode") == b"cubic" else _hull([ranges[0], Range(0, 0)])
 
 
+def _gated(node: NodeProto, ranges: Sequence[Range]) -> Range:
+    """The input times a gate from 0 to 1, which shuts before the product falls to -0.4."""
+    return Range(max(min(ranges[0].low, 0), -0.4), max(ranges[0].high, 0))
+
+
+def _leaky(node: NodeProto, ranges: Sequence[Range]) -> Range:
+    data, slope = ranges[0], attribute(node, "alpha", 0.01)
+    ends = [end if end > 0 else _times(end, slope) for end in (data.low, data.high, np.clip(0, data.low, data.high))]
+    return Range(min(ends), max(ends))
+
+
+def _magnitudes(graph: Graph, name: str) -> NDArray[np.float64] | None:
+    """Of a stored weight, unless it is so large that the bound would say little."""
+    weight = graph.initializers.get(name)
+    if weight is None or math.prod(weight.dims) > _LARGE_WEIGHT:
+        return None
+    return np.abs(numpy_helper.to_array(weight).astype(np.float64))
+
+
+def _of_layer(graph: Graph, node: NodeProto, data: Range) -> Range:
+    """A bound for a layer with stored weights: for a normalization always, for the others if their input has one."""
+    reach = max(-data.low, data.high)
+    if node.op_type != "LayerNormalization" and reach == _INF:
+        return ANY
+    weights, *biases = (_magnitudes(graph, name) for name in node.input[1:] if name)
+    if weights is None or not weights.size or any(bias is None for bias in biases):
+        return ANY
+    if node.op_type == "LayerNormalization":
+        # A scale that is broadcast does not tell how many values are normalized together.
+        is_whole_row = attribute(node, "axis", -1) == -1 and weights.shape[-1:] > (1,)
+        bound = math.sqrt(weights.shape[-1]) * weights.max() if is_whole_row else _INF
+    elif node.op_type == "Conv" or attribute(node, "transB", 0):
+        bound = reach * weights.reshape(len(weights), -1).sum(1).max()
+    else:
+        bound = reach * weights.sum(-2 if weights.ndim > 1 else 0).max()
+    bound *= abs(attribute(node, "alpha", 1))
+    bound += sum(abs(attribute(node, "beta", 1)) * bias.max(initial=0) for bias in biases if bias is not None)
+    return Range(-float(bound), float(bound)) if bound < _INF else ANY
+
+
 def _each(names: str, rule: Rule) -> dict[str, Rule]:
     return dict.fromkeys(names.split(), rule)
 
@@ -161,6 +204,10 @@ _RULES: Mapping[str, Rule] = {
     "Sign": _rising(np.sign, whole=True),
     "Hardmax": _always(0, 1, whole=True),
     "LogSoftmax": _always(-_INF, 0),
+    "LpNormalization": _always(-1, 1),
+    **_each("Atan Asin", _always(-math.pi / 2, math.pi / 2)),
+    **_each("Gelu HardSwish Mish", _gated),
+    "LeakyRelu": _leaky,
 }
 
 
@@ -176,8 +223,11 @@ def value_ranges(graph: Graph, inputs: Mapping[str, Range]) -> dict[str, Range]:
         return found[name]
 
     for node in graph.nodes:
-        rule = _RULES.get(node.op_type) if node.domain in ("", "ai.onnx") else None
-        if rule is not None:
+        if node.domain not in ("", "ai.onnx"):
+            continue
+        if node.op_type in _LAYERS:
+            found[node.output[0]] = _of_layer(graph, node, range_of(node.input[0]))
+        elif rule := _RULES.get(node.op_type):
             results = node.output if node.op_type == "Split" else node.output[:1]
             found |= dict.fromkeys(results, rule(node, [range_of(name) for name in node.input]))
     return found

@@ -15,7 +15,7 @@ from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.running import run_pieces
 from pytest_onnx2tf._check.nodes.settling import Findings, Settling
 from pytest_onnx2tf._check.nodes.size_limits import long_trials
-from pytest_onnx2tf._check.nodes.sizes import differing_samples, scaled_samples
+from pytest_onnx2tf._check.nodes.sizes import differing_samples, scaled_samples, with_unread_rows
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.values import CannotRun, Values
 from pytest_onnx2tf._check.nodes.watchdog import OTHER_SIZES
@@ -67,7 +67,8 @@ def _with_other_sizes(subject: Subject, findings: Findings, other_samples: Seque
         for trial in trials
         if trial.sample is None
     }
-    return findings | untried, ""
+    unread = PieceFinding(Status.UNCHECKED, "the last rows of its table are read only at sizes too large to try")
+    return findings | dict.fromkeys(with_unread_rows(subject, findings), unread) | untried, ""
 
 
 def _fails_on(subject: Subject, sample: Sample, piece: Piece) -> bool:

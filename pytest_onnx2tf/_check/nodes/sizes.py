@@ -7,24 +7,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+import pytest_onnx2tf._check.nodes.position_tables as position_tables
 from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.flow import Region
 from pytest_onnx2tf._check.nodes.judging import PieceFinding
-from pytest_onnx2tf._check.nodes.operators import WEIGHTED
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.subject import Subject, is_mask
 from pytest_onnx2tf._check.nodes.values import CannotRun
-from pytest_onnx2tf._source.graph import attribute
 from pytest_onnx2tf._source.model import Array, Declaration, Sample
 
 Resizing = Callable[[int, int], int]
 """Gives the new size of an open axis from its position and its size in the sample."""
 
-_LONG, _LONGEST = 301, 2048
+_LONG = 301
 _MOST_WATCHED = 16
-_MOST_TABLE_READERS = 3
-_MOST_WORK = 1 << 31
-"""For a long run: the length times the bytes of the weights that it goes through."""
+_WIDTH = 3
 _MOST_ELEMENTS = _MOST_INPUT_ELEMENTS = 1 << 22
 _DRIFT, _DRIFT_IF_NARROW = 5e-4, 0.15
 
@@ -40,22 +37,46 @@ def differing_samples(
 
     def samples(resizings: Sequence[Resizing]) -> list[Sample]:
         candidates = (resized(subject.sample, axes, resizing, rng) for resizing in resizings)
-        return [sample for sample in candidates if sample is not None]
+        return list({tuple(map(np.shape, each.values())): each for each in candidates if each is not None}.values())
 
     whole = _WholeRun(subject, _spaced(pieces))
-    yield from whole.first_differing([*samples([_odd, _odd_but_first, _odd_first]), *others])
-    lengths = _table_lengths(subject) or [_LONG]
+    yield from whole.first_differing([*samples([_odd_and_wider, _odd, _odd_but_first, _odd_first]), *others])
+    if "If" in subject.model.graph.op_types:  # A decoder has a branch for a single step.
+        yield from whole.first_differing(samples([_one_but_first]))
+        yield from whole.first_differing(samples([_one]))
+    elements = sum(finding.elements for finding in findings.values())
+    for cuts, lengths in _long_runs(subject, findings):
+        run = whole if cuts == whole.cuts else _WholeRun(subject, cuts)
+        # Time comes first or second. Where both axes are open, only a small model can afford to try both.
+        for first in (False, True):
+            long = samples([_long(length, first=first) for length in lengths])
+            if not first or _growth(subject.sample, long) * elements <= _MOST_ELEMENTS:
+                yield from run.first_differing(long)
+
+
+def with_unread_rows(subject: Subject, findings: Mapping[Piece, PieceFinding]) -> list[Piece]:
+    """The pieces whose position table is too long, or too deep in the model, for any run to reach its end."""
+    longest = position_tables.longest_input(subject)
+    if not longest or not findings or not any(open_axes(subject).values()):
+        return []
+    to_the_end = (cut for cuts, lengths in _long_runs(subject, findings) if lengths[0] == longest for cut in cuts)
+    read = position_tables.tables_behind(subject, to_the_end)
+    return [piece for piece in findings if position_tables.tables_read_by(subject, piece) - read]
+
+
+def _long_runs(subject: Subject, findings: Mapping[Piece, PieceFinding]) -> list[tuple[list[Cut], list[int]]]:
+    """How far each goes, and the lengths to try until the model takes one: some tables start at row 1 or 2."""
+    axes, pieces, rows = open_axes(subject), list(findings), position_tables.longest_input(subject)
+    length = min(rows, position_tables.LONGEST_ATTENDED) or _LONG
     shortest = min(max(subject.sample[name].shape[axis] for axis in axes[name]) for name in axes if axes[name])
-    elements = sum(finding.elements for finding in findings.values()) * lengths[0] / max(shortest, 1)
-    everything = range(len(subject.model.flow.steps))
+    elements = sum(finding.elements for finding in findings.values()) * length / max(shortest, 1)
     images = any(subject.sample[name].ndim > 3 for name in axes if axes[name])
-    if images or elements > _MOST_ELEMENTS or work(subject, everything, lengths[0]) > _MOST_WORK:
-        whole = _WholeRun(subject, _table_readers(subject, pieces, lengths[0]))
-    # Time comes first or second. Where both axes are open, only a small model can afford to try both.
-    for first in (False, True) if whole.cuts else ():
-        long = samples([_long(length, first=first) for length in lengths])
-        if not first or _growth(subject.sample, long) * sum(f.elements for f in findings.values()) <= _MOST_ELEMENTS:
-            yield from whole.first_differing(long)
+    work = position_tables.work(subject, range(len(subject.model.flow.steps)), length)
+    costly = images or elements > _MOST_ELEMENTS or work > position_tables.MOST_WORK
+    runs = [(position_tables.first_readers(subject, pieces, length) if costly else _spaced(pieces), length)]
+    if rows > length:
+        runs.append((position_tables.first_readers(subject, pieces, rows), rows))
+    return [(cuts, [most, most - 1, most - 2] if rows else [most]) for cuts, most in runs if cuts]
 
 
 def scaled_samples(subject: Subject) -> list[Sample]:
@@ -79,6 +100,19 @@ def _growth(sample: Sample, others: Sequence[Sample]) -> float:
 
 def _odd(axis: int, size: int) -> int:
     return (size | 1) + 2
+
+
+def _odd_and_wider(axis: int, size: int) -> int:
+    """In a square image, the height would pass for the width."""
+    return _odd(axis, size) + 2 * (axis == _WIDTH)
+
+
+def _one(axis: int, size: int) -> int:
+    return 1
+
+
+def _one_but_first(axis: int, size: int) -> int:
+    return 1 if axis else size
 
 
 def _odd_but_first(axis: int, size: int) -> int:
@@ -142,48 +176,6 @@ def _spaced(pieces: Sequence[Piece]) -> list[Cut]:
     return [piece.output for number, piece in enumerate(pieces) if piece.output not in read or number % stride == 0]
 
 
-def _table_rows(subject: Subject, step: int) -> int:
-    """How many rows a node could take from a constant, if how many it takes depends on a size."""
-    model = subject.model
-    node = model.graph.nodes[step]
-    table = model.weight(node.input[0]) if node.op_type in ("Gather", "Slice") else None
-    if table is None or not table.dims or node.output[0] not in model.flow.measured:
-        return 0
-    if node.op_type == "Gather":
-        return table.dims[attribute(node, "axis", 0)]
-    axes = model.graph.small_constant(node.input[3]) if any(node.input[3:4]) else None
-    return table.dims[0 if axes is None else axes.flat[0]]
-
-
-def _table_lengths(subject: Subject) -> list[int]:
-    """The lengths that reach the end of the model's position tables, some of which start at row 1 or 2."""
-    rows = (_table_rows(subject, step) for step in range(len(subject.model.flow.steps)))
-    longest = min((count for count in rows if count > 8), default=0)
-    return [min(longest, _LONGEST) - offset for offset in range(3)] if longest else []
-
-
-def work(subject: Subject, steps: Sequence[int] | set[int], length: int) -> int:
-    nodes = subject.model.graph.nodes
-    return length * subject.model.weight_bytes(
-        step for step in steps if nodes[step].op_type in WEIGHTED | {"LSTM", "GRU"}
-    )
-
-
-def _table_readers(subject: Subject, pieces: Sequence[Piece], length: int) -> list[Cut]:
-    """The first values that depend on a position table, as far as they can be afforded."""
-    flow, found = subject.model.flow, []
-    for piece in pieces:
-        sizing = flow.behind(piece.model.frozen, flow.live)[0]
-        if any(_table_rows(subject, step) for step in sizing):
-            if (
-                len(found) == _MOST_TABLE_READERS
-                or work(subject, flow.behind([piece.output.value], ())[0], length) > _MOST_WORK
-            ):
-                break
-            found.append(piece.output)
-    return found
-
-
 class _WholeRun:
     """Both sides from their inputs to some cuts."""
 
@@ -193,11 +185,10 @@ class _WholeRun:
         values, tensors = tuple({cut.value: 0 for cut in cuts}), tuple({cut.tensor: 0 for cut in cuts})
         self._region = Region(tuple(sorted(model.flow.behind(values, ())[0])), tuple(subject.sample), values)
         self._in_file = Region(tuple(sorted(file.flow.behind(tensors, ())[0])), tuple(file.graph.inputs), tensors)
-        self._model = model.load([self._region], [subject.sample], bounded=False) if cuts else None
+        self._model = model.load([self._region], [subject.sample], bounded=False)
 
     def first_differing(self, samples: Sequence[Sample]) -> Iterator[Sample]:
         """Compare on the first of the samples that the model accepts, and yield it if the sides differ."""
-        assert self._model is not None
         for sample in samples:
             self._subject.watchdog.feed()
             try:

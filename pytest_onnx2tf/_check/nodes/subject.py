@@ -20,6 +20,7 @@ from pytest_onnx2tf._check.nodes.model_side import ModelSide
 from pytest_onnx2tf._check.nodes.operators import CLAMPING, INDEXING, PARAMETERS
 from pytest_onnx2tf._check.nodes.ranges import Range, value_ranges
 from pytest_onnx2tf._check.nodes.tflite_graph import TfliteGraph
+from pytest_onnx2tf._check.nodes.values import CannotRun, Values
 from pytest_onnx2tf._check.nodes.watchdog import Watchdog
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._source.graph import SELECTING, Graph
@@ -98,6 +99,13 @@ class Subject:
             if cast or node.op_type in _COUNTING or (node.op_type in _KEEPING_OPEN and not found.isdisjoint(data)):
                 found.add(node.output[0])
         return found
+
+    def shape_of_constant(self, value: str) -> tuple[int, ...]:
+        """Of one that the model computes, as when it scales or transposes a table. Empty if it cannot."""
+        try:
+            return np.shape(Values(self.model, self.sample).fetch([value]).get(value, 0))
+        except CannotRun:
+            return ()
 
     def copies(self, values: Iterable[str]) -> set[str]:
         """The values, and those that are only picked, moved or cast from them."""

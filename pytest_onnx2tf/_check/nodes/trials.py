@@ -41,7 +41,8 @@ _OPEN_INTEGERS = 2**23
 # Converters let float16 flush an epsilon of 1e-12, which matters only to a row whose values are all equal.
 _SMALLEST_HINT, _SMALLEST_HINT_IF_NARROW = 1e-30, 1e-11
 _MOST_INDEX_DRAWS = 8
-MOST_TABLE_DRAWS = 1 << 16
+_MOST_TABLE_DRAWS = 1 << 16
+_ROWS_MET_BY_CHANCE = 8
 _WIDENING = ("DequantizeLinear", "Cast", "Identity")
 
 Plan = dict[Kind, int]
@@ -124,8 +125,9 @@ class Trials:
         traits, sources = self._traits, self._sources.values()
         rows = max(1, result.size // max((*result.shape, 1)))
         draws = math.ceil(_ENOUGH_ROWS / rows) if traits.narrow else math.ceil(_ENOUGH_ROWS / rows / 2)
-        if "If" in traits.op_types or any(isinstance(source, Flags) for source in sources):
-            draws = max(draws, 2)
+        flags = [source for source in sources if isinstance(source, Flags)]
+        if "If" in traits.op_types or flags:
+            draws = max(draws, 4 if sum(flag.natural.size == 1 for flag in flags) > 1 else 2)
         # Rounding errors of weights add up on a sample's smooth values, which leaves no bound to rely on.
         plan = {Kind.PLAIN: draws} if traits.narrow else {Kind.SAMPLE: 1, Kind.PLAIN: draws}
         if any(isinstance(source, Reals) for source in sources):
@@ -154,7 +156,7 @@ class Trials:
         if not traits.narrow and (counts or (self.light and traits.op_types <= operators.EXACT)):
             plan[Kind.LARGE] = 1
         for source in self.positions:
-            most = MOST_TABLE_DRAWS if source.in_table else _MOST_INDEX_DRAWS
+            most = _MOST_TABLE_DRAWS if source.in_table else _MOST_INDEX_DRAWS
             plan[Kind.ROWS] = max(plan.get(Kind.ROWS, 0), min(source.draws_for_all, most))
             if source.may_be_negative:
                 plan[Kind.NEGATIVE] = 2
@@ -165,6 +167,10 @@ class Trials:
         limits = self._subject.ranges.get(name, ANY)
         if not natural.size or natural.dtype.kind not in "fiub":
             return Kept(natural)
+        if coordinates := self._coordinates(name):
+            return coordinates
+        if natural.dtype.kind == "b" and self._starts_a_loop(name):
+            return Flags(natural, position)
         if name in self._parameters:
             counts = any(node.op_type == "Loop" and node.input[0] == name for node in self._nodes)
             if counts and name in self._subject.free_integers and name not in self._sizes:
@@ -227,16 +233,55 @@ class Trials:
         negative = name in self._subject.free_integers and np.iinfo(natural.dtype).min <= -size
         return Positions(natural, low, high, size, in_table, negative) if low <= high else None
 
+    def _coordinates(self, name: str) -> Positions | None:
+        """For what the piece reads only as the coordinates of a GatherND, in one table."""
+        readers = [node for node in self._nodes if name in reads(node)]
+        if len(readers) != 1 or readers[0].op_type != "GatherND" or attribute(readers[0], "batch_dims", 0):
+            return None
+        natural, table = self._natural[name], readers[0].input[0]
+        if table in self._subject.model.flow.live or self._subject.ranges.get(name, ANY).high < math.inf:
+            return None
+        axes = self._shape(table)[: natural.shape[-1]]
+        size = math.prod(axes)
+        return Positions(natural, 0, size - 1, size, True, False, axes) if axes and size else None
+
     def _axis_size(self, node: NodeProto) -> int:
-        model, data = self._subject.model, node.input[0]
+        shape = self._shape(node.input[0])
+        return shape[attribute(node, "axis", attribute(node, "gather_axis", 0))] if shape else 0
+
+    def _shape(self, data: str) -> tuple[int, ...]:
+        """Empty for a value that is computed within the piece from its inputs."""
+        model = self._subject.model
         while model.weight(data) is None and data not in self._natural:
             before = model.graph.node_behind(data)
             if before is None or before.op_type not in _WIDENING:
-                return 0
+                return () if data in model.flow.live else self._subject.shape_of_constant(data)
             data = before.input[0]
         weight = model.weight(data)
-        shape = self._natural[data].shape if weight is None else weight.dims
-        return shape[attribute(node, "axis", attribute(node, "gather_axis", 0))]
+        return self._natural[data].shape if weight is None else tuple(weight.dims)
+
+    @property
+    def leaves_rows_unread(self) -> bool:
+        """Whether the inputs choose rows of a large constant in a way that the draws cannot follow."""
+        flow = self._subject.model.flow
+        in_turn = self._subject.copies(name for name, source in self._sources.items() if isinstance(source, Positions))
+        for node in (node for node in walk(self._nodes) if node.op_type in operators.READING_ROWS):
+            table, choosing = node.input[0], flow.live.intersection(node.input[1:3])
+            is_constant = self._subject.model.weight(table) is not None or (
+                table in flow.producer and table not in flow.live
+            )
+            if choosing - in_turn and is_constant and self._rows(node) > _ROWS_MET_BY_CHANCE:
+                return True
+        return any(source.in_table and source.draws_for_all > _MOST_TABLE_DRAWS for source in self.positions)
+
+    def _rows(self, node: NodeProto) -> int:
+        if node.op_type in operators.INDEXING:
+            reach = self._subject.ranges.get(node.input[1], ANY)
+            return int(min(self._axis_size(node), reach.high - reach.low + 1))
+        return max(self._shape(node.input[0]), default=0)
+
+    def _starts_a_loop(self, name: str) -> bool:
+        return any(node.op_type == "Loop" and node.input[1] == name for node in self._nodes)
 
     def _reaching(self, values: Iterable[str]) -> set[str]:
         """The inputs of the piece from which these values are computed."""

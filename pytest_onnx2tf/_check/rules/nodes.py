@@ -11,6 +11,7 @@ from pytest_onnx2tf._check.nodes.subject import SubjectSpec
 from pytest_onnx2tf._check.nodes.watchdog import OTHER_SIZES, Watchdog
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.verdict import Verdict
+from pytest_onnx2tf._compare.criteria import setting_for
 from pytest_onnx2tf._record.record import Coverage
 from pytest_onnx2tf._source.model import Sample
 from pytest_onnx2tf._worker.client import TaskFailed
@@ -87,8 +88,8 @@ def _one_of_each_size(observed: Observations) -> list[Sample]:
 
 def _with_faults(observed: Observations, verdict: Verdict, inspection: Inspection) -> Verdict:
     """Where the user gave a criterion or a mask for an output, that alone decides about the nodes behind it."""
-    masked = observed.options.mask is not None
-    by_default = {output.name for output in observed.outputs if not output.criterion.given and not masked}
+    unmasked = (output for output in observed.outputs if setting_for(observed.options, "mask", output.name) is None)
+    by_default = {output.name for output in unmasked if not output.criterion.given}
     deciding = [fault for fault in inspection.faults if fault.reaches & by_default]
     if deciding:
         return replace(verdict, fault=_sentence(deciding[0]))
