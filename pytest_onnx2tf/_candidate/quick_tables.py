@@ -23,7 +23,7 @@ class _QuickTable(Table):  # type: ignore[misc]
     __slots__ = ("_vtable",)
 
     def __init__(self, data: bytes, position: int) -> None:
-        self.Bytes, self.Pos = data, position
+        self.Bytes, self.Pos = data, position  # type: ignore[misc]  # These slots are the untyped base's.
         start = position - _SIGNED(data, position)[0]
         if start < 0:
             raise ValueError("A table's vtable lies before the start of the file.")

@@ -100,7 +100,7 @@ def _report_paths(args: argparse.Namespace) -> dict[str, Path]:
 
 def _read(args: argparse.Namespace, settings: Sequence[Setting]) -> dict[str, Any]:
     for setting in settings:
-        texts = getattr(args, setting.name) or ()
+        texts = getattr(args, setting.name) or []
         if setting.form == "value" and len(set(texts)) > 1:
             say(f"warning: --{setting.flag} takes one value, so only {texts[-1]!r} counts.", "yellow", error=True)
     return read_settings(settings, lambda setting: getattr(args, setting.name), lambda setting: f"--{setting.flag}")

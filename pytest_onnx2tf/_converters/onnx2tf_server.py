@@ -68,7 +68,7 @@ def preload_onnxsim() -> None:
             raise subprocess.CalledProcessError(code, command, output, errors)
         return output
 
-    subprocess.check_output = forked_if_onnxsim
+    subprocess.check_output = forked_if_onnxsim  # type: ignore[assignment]
 
 
 def serve_onnxsim(script: Path, connection: Connection) -> None:

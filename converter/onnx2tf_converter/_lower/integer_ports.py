@@ -29,7 +29,8 @@ def claimed_inputs(graph: ir.Graph) -> Iterator[tuple[ir.Value, OwnScale, ir.Val
     """Ends the offer. Each comes with its scale, and the value that has stood for its real numbers."""
     for value in graph.inputs:
         if (claim := value.meta.pop(INPUT_TWIN, None)) is not None:
-            yield value, *claim
+            own, twin = claim
+            yield value, own, twin
 
 
 def make_real(value: ir.Value, own: OwnScale, twin: ir.Value) -> None:

@@ -95,7 +95,7 @@ def real_weights(tensor: Any, content: Callable[[Any], Array], tensors: list[Any
     else:
         blocks = quantization.details
         scales = tensors[blocks.scales]
-        steps = content(scales).view(dtype_of(scales)).astype(np.float32)
+        steps = np.frombuffer(content(scales), dtype_of(scales)).astype(np.float32)
         offsets = tensors[blocks.zeroPoints] if blocks.zeroPoints > 0 else None
         zero_points = np.zeros(1) if offsets is None else _integers(offsets, content(offsets))
         weights = weights.reshape(1, steps.size, blocks.blockSize)

@@ -95,7 +95,7 @@ def _in_model(piece: Piece, subject: Subject, frozen: Mapping[str, Array]) -> It
             yield role or "", frozen[name] if name in piece.model.frozen else model.constant(name)
         for entry in node.attribute:
             if entry.HasField("f") and (role or entry.name == "epsilon"):
-                yield role or "addend", np.float32([entry.f])
+                yield role or "addend", np.array([entry.f], np.float32)
 
 
 def _in_file(piece: Piece, subject: Subject) -> Iterator[tuple[str, Array | None]]:

@@ -69,8 +69,9 @@ class TfliteGraph:
         """The plain numbers that a tensor holds, also where the file widens them from float16 first."""
         tensor = self._stored_behind.get(id(tensor), tensor)
         content, dtype = self.content(tensor), dtype_of(tensor)
-        plain = dtype is not None and not is_quantized(tensor) and tensor.sparsity is None
-        return content.view(dtype) if plain and 0 < content.size <= _SMALL_CONSTANT_BYTES else None
+        if dtype is None or is_quantized(tensor) or tensor.sparsity is not None:
+            return None
+        return content.view(dtype) if 0 < content.size <= _SMALL_CONSTANT_BYTES else None
 
     @functools.cached_property
     def _stored_behind(self) -> dict[int, Any]:

@@ -102,8 +102,7 @@ class Values(Generic[V]):
         steps = [index for index in sorted(flow.behind(wanted, self._sample)[0]) if flow.is_live(index)]
 
         def needs(index: int) -> list[V]:
-            step = flow.steps[index]
-            return [value for value in (*step.reads, *step.writes) if value in wanted]
+            return [value for value in (*flow.steps[index].reads, *flow.steps[index].writes) if value in wanted]
 
         for index in self.each(steps, needs, lambda index: [index]):
             for value in flow.steps[index].writes:

@@ -32,7 +32,7 @@ def measure_the_layers(observed: Observations, verdict: Verdict) -> Verdict:
         return verdict.with_note("Single nodes are compared only for an ONNX model that is its own reference.")
     if observed.candidate.artifact.kind != "tflite":
         return verdict
-    sample, cuts = observed.samples[_position(verdict)], verdict.inspection and verdict.inspection.cuts
+    sample, cuts = observed.samples[_position(verdict)], verdict.inspection.cuts if verdict.inspection else None
     try:
         layers = observed.worker.call(measure_layers, SubjectSpec.of(observed), sample, cuts, observed.precision)
     except TaskFailed as failure:

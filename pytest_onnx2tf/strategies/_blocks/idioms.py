@@ -127,7 +127,8 @@ def algebra(b: Writer, x: DrawnTensor) -> DrawnTensor:
 def gram_matrix(b: Writer, x: DrawnTensor) -> DrawnTensor:
     """Both factors are one tensor."""
     flipped = b.transpose(x, *range(x.rank - 2), x.rank - 1, x.rank - 2)
-    return b.matmul(*b.g.shuffled([x, flipped]))
+    left, right = b.g.shuffled([x, flipped])
+    return b.matmul(left, right)
 
 
 def take_the_best(b: Writer, x: DrawnTensor) -> DrawnTensor:

@@ -124,7 +124,8 @@ def pool_over_a_fill(b: Writer, x: DrawnTensor) -> DrawnTensor:
     out = x.moved((*x.shape[:2], *sides), DrawnTensor((), x.dtype, (-0.5, -0.5)))
     padded = g.op("Pad", x, out=out, pads=[0, 0, *begins, 0, 0, *ends], constant_value=fill)
     b.hidden.append(padded)
-    frame = convolution.DrawnWindow([kernel] * count, [g.choose(1, 2)] * count, [1] * count, *[[0] * count] * 2, None)
+    strides, no_pads = [g.choose(1, 2)] * count, [0] * count
+    frame = convolution.DrawnWindow([kernel] * count, strides, [1] * count, no_pads, no_pads, None)
     pooled = g.op("MaxPool", padded, out=padded.moved((*x.shape[:2], *frame.output(sides))), **frame.attributes())
     return b.neg(pooled) if is_negated else pooled
 

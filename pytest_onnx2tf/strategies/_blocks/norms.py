@@ -154,8 +154,9 @@ def log_sum_exp(b: Writer, x: DrawnTensor) -> DrawnTensor:
 
 def cosine_similarity(b: Writer, x: DrawnTensor) -> DrawnTensor:
     axes, other = [b.g.choose(1, x.rank - 1)], b.g.operand(x.shape, x.dtype, run_time=0.7)
-    products, *squares = (b.reduce("ReduceSum", y, axes) for y in (b.mul(x, other), b.power(x, 2), b.power(other, 2)))
-    return b.div(products, b.curve("Sqrt", b.clip(b.mul(*squares), 0.25, None)), (-1, 1))
+    terms = b.mul(x, other), b.power(x, 2), b.power(other, 2)
+    products, squares, other_squares = (b.reduce("ReduceSum", term, axes) for term in terms)
+    return b.div(products, b.curve("Sqrt", b.clip(b.mul(squares, other_squares), 0.25, None)), (-1, 1))
 
 
 BLOCKS = [

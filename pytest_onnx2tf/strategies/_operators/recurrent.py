@@ -11,7 +11,11 @@ from pytest_onnx2tf.strategies._tensor import DrawnTensor, around_zero, is_stati
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _GATING, _SQUASHING = ("Sigmoid", "HardSigmoid"), ("Tanh", "Sigmoid", "Softsign")
-_ACTIVATIONS = {"RNN": [_SQUASHING], "GRU": [_GATING, _SQUASHING], "LSTM": [_GATING, _SQUASHING, _SQUASHING]}
+_ACTIVATIONS: dict[str, list[tuple[str, ...]]] = {
+    "RNN": [_SQUASHING],
+    "GRU": [_GATING, _SQUASHING],
+    "LSTM": [_GATING, _SQUASHING, _SQUASHING],
+}
 
 
 def _other_activations(op_type: str, g: Sketch, directions: int) -> dict[str, Any]:
