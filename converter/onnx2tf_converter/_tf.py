@@ -36,8 +36,11 @@ def quiet() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _native_log_off() -> Iterator[None]:
-    """The native library reads its log level once, as it loads, and writes a few lines before it does."""
+def native_log_off() -> Iterator[None]:
+    """The native library reads its log level once, as it loads, and writes a few lines whatever that is."""
+    if _LOG_LEVEL in os.environ:  # Whoever set the level wants to see that much.
+        yield
+        return
     sys.stderr.flush()
     stderr = os.dup(2)
     os.environ[_LOG_LEVEL] = "3"
@@ -52,8 +55,7 @@ def _native_log_off() -> Iterator[None]:
 
 
 def _import_tensorflow() -> Any:
-    # Whoever set the level wants to see that much.
-    with contextlib.nullcontext() if _LOG_LEVEL in os.environ else _native_log_off():
+    with native_log_off():
         try:
             return importlib.import_module("tensorflow")
         except ImportError as error:

@@ -74,7 +74,12 @@ def _reduction(function: Callable[..., Any]) -> WriteTensorFlow:
 
 
 def _arg_extreme(function: Callable[..., Any]) -> WriteTensorFlow:
-    return lambda out, node: function(*out.operands(node), attr(node, "axis"), tf_dtype(node.outputs[0]))
+    def write(out: TensorFlowWriter, node: ir.Node) -> Any:
+        (x,) = out.operands(node)
+        # TensorFlow 2.20 would search the input of a Floor or a ReLU before it, which breaks ties another way.
+        return function(tf.ensure_shape(x, x.shape), attr(node, "axis"), tf_dtype(node.outputs[0]))
+
+    return write
 
 
 def _cumsum(x: Any, axis: Any, exclusive: int, reverse: int) -> Any:
@@ -166,6 +171,7 @@ KERNELS: dict[str, TensorFlowKernel] = {
     **_each(_FLOAT, _ANY_RANK, RoundToBfloat=lambda x: tf.cast(tf.cast(x, tf.bfloat16), tf.float32)),
     **_each(_FLOAT, _ANY_RANK, RoundToHalf=lambda x: tf.cast(tf.cast(x, tf.float16), tf.float32)),
     **_each(_FLOAT, _BROADCAST_RANK, Atan2=tf.atan2, Dense=_dense, Pow=tf.pow, PRelu=_prelu),
+    **_each(_FLOAT, _BROADCAST_RANK, FloorDiv=tf.math.floordiv),
     **_each(_ARITHMETIC, _ANY_RANK, Abs=tf.abs, Neg=tf.negative, Sign=tf.sign),
     **_each(_ARITHMETIC, _BROADCAST_RANK, Add=tf.add, Sub=tf.subtract, Mul=tf.multiply, Mod=tf.math.floormod),
     **_each(_ARITHMETIC, _BROADCAST_RANK, Div=lambda a, b: a / b if a.dtype.is_floating else tf.truncatediv(a, b)),
