@@ -77,11 +77,12 @@ def test_what_is_cast_to_uint8_is_within_its_range():
         ("past_keys", "seq", "total"),
         ("past_keys", "1", "total"),
         ("memory", "seq", "total"),
-        ("memory", "1", '"n + 1"'),
+        ("memory", "1", "n + 1"),
     ],
 )
 def test_a_mask_covers_the_cache_and_the_new_tokens(cache, step, total):
-    model = parsed(f"""(float[1,{step},4] x, float[1,{total},1] mask, float[1,n,4] {cache}) => (float[1,?,4] y) {{
+    model = parsed(f"""(float[1,{step},4] x, float[1,total,1] mask, float[1,n,4] {cache}) => (float[1,?,4] y) {{
         keys = Concat<axis=1>({cache}, x)  y = Mul(keys, mask) }}""")
+    model.graph.input[1].type.tensor_type.shape.dim[1].dim_param = total
     for shapes in assert_parity(model, tflite=foreign(model)).input_shapes:
         assert shapes["mask"][1] == shapes[cache][1] + shapes["x"][1] > 2

@@ -34,6 +34,7 @@ BY_ONNX_RUNTIME = {"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_m
 # onnx 1.20 stores outputs for these that its later releases correct. Those releases' cases cover them.
 CORRECTED_LATER = (
     r"l2normalization_axis_0|qlinearmatmul_.D_int8_.*|resize_downsample_scales_(cubic|linear)_align_corners"
+    r"|attention_.*qk_matmul_(bias|softcap)(?!.*expanded).*"
 )
 
 

@@ -124,6 +124,7 @@ def test_every_pass_is_tested():
         "recognise_blocks",
         "recognise_lookup",
         "split_depthwise",
+        "split_reflection",
         "widen_transposed",
     }
 

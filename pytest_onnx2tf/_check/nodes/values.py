@@ -98,7 +98,7 @@ class Values(Generic[V]):
 
     def stream(self, wanted: Collection[V]) -> Iterator[tuple[V, Array]]:
         """The wanted live values, in the order of computation."""
-        flow = self._side.flow
+        flow: Flow[V] = self._side.flow
         steps = [index for index in sorted(flow.behind(wanted, self._sample)[0]) if flow.is_live(index)]
 
         def needs(index: int) -> list[V]:

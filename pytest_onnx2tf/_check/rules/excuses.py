@@ -128,9 +128,14 @@ def _compute(reference: Reference, source: StoredModel, sample: Sample, names: l
 def _second_opinion(
     observed: Observations, first: Reference, wrong: Sequence[ComparedValue], number: int
 ) -> str | None:
-    if first is ONNX_REFERENCE or ONNX_REFERENCE.objection(observed.model.graph) or _is_large(observed, number):
+    graph, names = observed.model.graph, [compared.name for compared in wrong]
+    if first is ONNX_REFERENCE or _is_large(observed, number):
         return None
-    for second in _values(observed, ONNX_REFERENCE, [compared.name for compared in wrong], number):
+    # What it gets wrong on the way to other outputs does not bear on these.
+    behind = graph.assemble([graph.nodes[index] for index in graph.upstream(names)], [], [], [])
+    if ONNX_REFERENCE.objection(Graph(behind)):
+        return None
+    for second in _values(observed, ONNX_REFERENCE, names, number):
         if all(compare(j.name, second[j.name], j.actual[number], j.criterion, j.keep[number]).passed for j in wrong):
             return f"The references disagree: {ONNX_REFERENCE.name} sides with the candidate against {first.name}."
     return None
