@@ -308,3 +308,27 @@ def test_run_time_float_range_has_the_references_length(sign):
     g = Graph()
     steps = [g.input(np.float32(sign) / np.float32(count)) for count in range(1, 64)]
     g.check(*(g.Range(0.0, float(sign), step) for step in steps))
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        lambda g, x: g.Clip(x, -1.0, np.inf),
+        lambda g, x: g.Clip(x, -np.inf, 2.0),
+        lambda g, x: g.Clip(x, -np.inf, np.inf),
+        lambda g, x: g.Max(x, -np.inf),
+        lambda g, x: g.Min(np.inf, x),
+    ],
+)
+def test_a_chain_of_clamps_with_an_infinite_bound(last):
+    g = Graph()
+    x = g.input(normal(4, 16) * 4)
+    g.check(last(g, g.Relu(x)), last(g, g.Clip(x, -2.0, 3.0)))
+
+
+@pytest.mark.parametrize(("height", "kernel", "stride"), [(5, 7, 2), (9, 11, 2), (8, 13, 3), (11, 16, 5)])
+@pytest.mark.parametrize("dynamic", [[], [2]])
+def test_an_average_pool_whose_window_is_taller_than_the_image(height, kernel, stride, dynamic):
+    g = Graph()
+    x = g.input(normal(1, 2, height, 7), dynamic)
+    g.check(g.AveragePool(x, kernel_shape=[kernel, 3], strides=[stride, 1], auto_pad="SAME_UPPER"))

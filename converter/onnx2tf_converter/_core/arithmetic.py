@@ -220,17 +220,28 @@ def equal(a: Operand, b: Operand) -> Tensor:
 
 
 def maximum(a: Operand, b: Operand) -> Tensor:
-    return elementwise("Max", a, b)
+    return _extreme("Max", a, b, -np.inf)
 
 
 def minimum(a: Operand, b: Operand) -> Tensor:
-    return elementwise("Min", a, b)
+    return _extreme("Min", a, b, np.inf)
+
+
+def _extreme(op_type: str, a: Operand, b: Operand, neutral: float) -> Tensor:
+    """XNNPACK gives zeros for a chain of clamps in which one has no finite bound."""
+    for x, other in ((a, b), (b, a)):
+        if isinstance(x, Tensor) and x.is_float and x.const is None:
+            bound = as_tensor(other, x.dtype)
+            if bound.size == 1 and bound.rank <= x.rank and is_splat(bound, neutral):
+                return x
+    return elementwise(op_type, a, b)
 
 
 def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
     """Where `low` is above `high` the result is `high`, as in ONNX."""
     bounds = [as_tensor(bound, x.dtype) for bound in (low, high)]
-    if x.is_float and all(bound.const is not None and bound.rank == 0 for bound in bounds):
+    is_open = is_splat(bounds[0], -np.inf) and is_splat(bounds[1], np.inf)
+    if x.is_float and not is_open and all(bound.const is not None and bound.rank == 0 for bound in bounds):
         return elementwise("Clip", x, minimum(*bounds), bounds[1])
     return minimum(maximum(x, bounds[0]), bounds[1])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from onnx2tf_converter._core.spatial import Window, by_planes
 from onnx2tf_converter._core.tensor import Tensor
 
 LOWEST = float(np.finfo(np.float32).min)
+_LARGE_WINDOW = 7
 
 
 def taps(x: Tensor, window: Window, axis: int, fill: float) -> Iterator[Tensor]:
@@ -73,10 +74,19 @@ def padded_mean(x: Tensor, window: Window) -> Tensor:
     )
 
 
+def _may_overhang(window: Window, sizes: Sequence[c.Dim]) -> bool:
+    """XNNPACK divides by wrong counts where a large window with a stride is taller than the image."""
+    return any(
+        kernel >= _LARGE_WINDOW and stride > 1 and not (isinstance(size, int) and size >= kernel)
+        for size, kernel, stride in zip(sizes, window.kernel, window.strides)
+    )
+
+
 def average_pool(x: Tensor, window: Window, counted: Window) -> Tensor:
     """The mean of each window. Of its padding, only as much as `counted` has is in the divisor."""
     sizes = x.shape[2:]
-    if counted.pads == window.unpadded().pads != window.pads and _has_kernel(x, window) and window.is_same(sizes):
+    skips_padding = counted.pads == window.unpadded().pads != window.pads
+    if skips_padding and _has_kernel(x, window) and window.is_same(sizes) and not _may_overhang(window, sizes):
         return by_planes(
             x, lambda image, axes: _pool_node("AveragePool", image, window.on_axes(axes), 0, count_include_pad=0)
         )

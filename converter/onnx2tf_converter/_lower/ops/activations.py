@@ -54,7 +54,8 @@ def Shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
 
 def Celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     # ONNX's function body gives a scalar the shape [1].
-    return c.relu(x) + c.minimum((c.exp(x / alpha) - 1) * alpha, 0)
+    # Clamped first, the exponential also has a range that int8 can resolve.
+    return c.relu(x) + (c.exp(c.minimum(x, 0) / alpha) - 1) * alpha
 
 
 def PRelu(x: Tensor, slope: Tensor, *, opset: int) -> Tensor:

@@ -38,9 +38,9 @@ def _binary(operation: str | Callable[[Tensor, Tensor], Tensor]) -> Callable[...
     return lower
 
 
-def _variadic(op_type: str) -> Callable[..., Tensor]:
+def _variadic(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
     def lower(*operands: Tensor) -> Tensor:
-        return functools.reduce(functools.partial(c.elementwise, op_type), operands)
+        return functools.reduce(combine, operands)
 
     return lower
 
@@ -73,7 +73,7 @@ Add, Sub, Mul, Div, And, Or, Equal = map(_binary, ("Add", "Sub", "Mul", "Div", "
 Less, LessOrEqual, Greater, GreaterOrEqual = map(_binary, ("Less", "LessOrEqual", "Greater", "GreaterOrEqual"))
 Pow = _binary(_power)
 Xor = _binary(lambda a, b: ~c.equal(a, b))
-Max, Min, Sum = map(_variadic, ("Max", "Min", "Add"))
+Max, Min, Sum = map(_variadic, (c.maximum, c.minimum, functools.partial(c.elementwise, "Add")))
 
 
 def Mean(*operands: Tensor) -> Tensor:

@@ -54,12 +54,18 @@ def _round_to(dtype: ir.DataType) -> Write:
 
 
 def _clip(out: SubgraphWriter, node: ir.Node) -> None:
-    x, low, high = node.inputs
-    name = _CLAMPS.get((float(const_of(low)), float(const_of(high))))  # type: ignore[arg-type]
-    if name is not None and name not in out.model.target.avoid:
-        out.op(name, [x], node.outputs)
+    _, low, high = node.inputs
+    bounds = float(const_of(low)), float(const_of(high))  # type: ignore[arg-type]
+    if bounds in _CLAMPS and _CLAMPS[bounds] not in out.model.target.avoid:
+        out.op(_CLAMPS[bounds], node.inputs[:1], node.outputs)
+        return
+    x = _apart_from_window(out, required(node), _excludes_zero(low, 1) or _excludes_zero(high, -1))
+    # XNNPACK gives zeros for a chain of clamps in which one has no finite bound.
+    if bounds[1] == math.inf:
+        out.op("MAXIMUM", [x, low], node.outputs)
+    elif bounds[0] == -math.inf:
+        out.op("MINIMUM", [x, high], node.outputs)
     else:
-        x = _apart_from_window(out, required(node), _excludes_zero(low, 1) or _excludes_zero(high, -1))
         out.op("MINIMUM", [out.op("MAXIMUM", [x, low], [out.temp(node.outputs[0])]), high], node.outputs)
 
 
