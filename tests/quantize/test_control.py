@@ -120,12 +120,29 @@ def one_bad_layer():
 def test_min_snr_keeps_just_the_layer_that_needs_it(mode):
     model, feeds = one_bad_layer()
     options = {"quantize": mode, "calibration": shuffled(feeds, 3)}
-    assert lowest_snr(convert(model, min_snr=1, **options).tflite, model, feeds) < 15
+    plain = convert(model, quantize=mode) if mode == "dynamic_int8" else convert(model, **options)
+    assert lowest_snr(plain.tflite, model, feeds) < 15
     conversion = convert(model, min_snr=25, **options)
     assert lowest_snr(conversion.tflite, model, feeds) > 25
     layers = kernels(conversion.tflite, "FULLY_CONNECTED")
     assert [layer.inputs[1].dtype for layer in layers] == ["int8", "float32", "int8"]
     assert left_in_float(conversion)["gemm2"] == "min_snr=25 needs it"
+
+
+def test_min_snr_leaves_a_margin_where_the_samples_differ_in_their_error():
+    g, bad = Graph(), weights(32, 32)
+    bad[:, 0] = 60
+    model = g.model(g.Gemm(g.Tanh(g.Gemm(g.input(normal(16, 32)), bad / 60, transB=1)), weights(8, 32), transB=1))
+    # The other weights round to little beside the first, which matters only where the first input is 0.
+    samples = [{"x0": normal(16, 32, seed=seed) * np.r_[seed % 4 > 0, [10] * 31].astype("f")} for seed in range(4)]
+    together = {"x0": np.concatenate([sample["x0"] for sample in samples])}
+    for info in (*model.graph.input, *model.graph.output):
+        info.type.tensor_type.shape.dim[0].dim_param = "n"
+    del model.graph.value_info[:]
+    reached = lowest_snr(convert(model, quantize="dynamic_int8").tflite, model, together)
+    options = {"quantize": "dynamic_int8", "calibration": samples}
+    assert left_in_float(convert(model, min_snr=reached - 0.1, **options))["gemm0"].startswith("min_snr")
+    assert "gemm0" not in left_in_float(convert(model, min_snr=reached - 6, **options))
 
 
 def test_a_min_snr_that_is_met_anyway_changes_nothing():

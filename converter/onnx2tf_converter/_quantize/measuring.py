@@ -34,6 +34,18 @@ class OutputError:
     """How many elements those have too many or too few."""
     by_axis: dict[tuple[int, int], Array] = field(default_factory=dict)
     """By an axis and its size: the signal and the noise of each of its entries."""
+    by_example: list[Array] = field(default_factory=list)
+    """The signal and the noise of each, for real numbers."""
+
+    @property
+    def standard_error(self) -> float:
+        """In decibels: how far the SNR would move with as many other examples."""
+        count = len(self.by_example)
+        if count < 2 or not 0 < self.noise < math.inf or not self.signal:
+            return 0.0
+        signals, noises = np.transpose(self.by_example)
+        variance = np.square(noises / self.noise - signals / self.signal).sum() * count / (count - 1)
+        return 10 / math.log(10) * math.sqrt(variance)
 
     @property
     def snr(self) -> float:
@@ -53,6 +65,7 @@ class OutputError:
         errors = np.nan_to_num(np.where(finite, actual - wanted, 0), nan=1e30, posinf=1e30, neginf=1e30)
         energies = np.square([wanted, errors])
         self.signal, self.noise = self.signal + energies[0].sum(), self.noise + energies[1].sum()
+        self.by_example.append(energies.reshape(2, -1).sum(1))
         for axis, size in enumerate(expected.shape if by_axis else ()):
             sums = energies.sum(tuple(other + 1 for other in range(expected.ndim) if other != axis))
             self.by_axis[axis, size] = self.by_axis.get((axis, size), 0) + sums
@@ -75,10 +88,17 @@ def measure(tflite: bytes, examples: Sequence[Example], *, by_axis: bool = False
     return errors
 
 
-def lowest_snr(errors: Sequence[OutputError]) -> float:
-    """Over the real outputs that are not all zeros. A result of another size counts as lost."""
-    energies = [(error.signal + error.unpaired, error.noise + error.unpaired) for error in errors if error.is_real]
-    return min((decibels(signal, noise) for signal, noise in energies if signal), default=math.inf)
+def lowest_snr(errors: Sequence[OutputError], caution: float = 0) -> float:
+    """Over the real outputs that are not all zeros, each less `caution` standard errors.
+
+    A result of another size counts as lost.
+    """
+    snrs = (
+        decibels(error.signal + error.unpaired, error.noise + error.unpaired) - caution * error.standard_error
+        for error in errors
+        if error.is_real and error.signal + error.unpaired
+    )
+    return min(snrs, default=math.inf)
 
 
 def relative_noise(errors: Sequence[OutputError]) -> float:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import onnx_ir as ir
@@ -22,6 +23,8 @@ Layer: TypeAlias = Sequence[ir.Node]
 
 # A rule that clips more must lower the noise by this factor, as the examples are few.
 _MIN_GAIN = 0.95
+# The layers are chosen on a few examples, and should serve for others too. In standard errors of their SNR.
+_CAUTION = 2
 
 
 def best_rule(quantizer: Quantizer, held_out: Sequence[Example]) -> RangeRule:
@@ -46,15 +49,15 @@ def layers_to_keep(quantizer: Quantizer, rule: RangeRule, examples: Sequence[Exa
     def errors(kept: Iterable[Layer]) -> list[OutputError]:
         return measure(quantizer.write(rule, in_float(kept)).tflite, examples)
 
-    def suffices(kept: Iterable[Layer]) -> bool:
-        return lowest_snr(errors(kept)) >= target
+    def suffices(kept: Sequence[Layer], caution: float) -> bool:
+        return lowest_snr(errors(kept), caution) >= target
 
     if not any(output.dtype.kind == "f" and output.any() for example in examples for output in example.outputs):
         raise OptionError(
             "min_snr has nothing to measure: on these samples the model gives no real number but 0",
             hint="Use keep_float, or export the scores as an output too.",
         )
-    if suffices([]):
+    if suffices([], _CAUTION):
         return {}
     layers = _layers(quantizer)
     if (reachable := lowest_snr(errors(layers))) < target:
@@ -65,17 +68,23 @@ def layers_to_keep(quantizer: Quantizer, rule: RangeRule, examples: Sequence[Exa
 
     noises = [noise_alone(layer) for layer in with_progress(layers, "ranking layers", "layers")]
     ranked = [layers[at] for at in sorted(range(len(layers)), key=noises.__getitem__, reverse=True)]
-    kept = ranked[: bisect.bisect_left(range(len(ranked)), True, lo=1, key=lambda count: suffices(ranked[:count]))]
+    for caution in (_CAUTION, 0):
+        kept = _fewest(ranked, functools.partial(suffices, caution=caution))
+        if not _main_layers(quantizer, layers) <= {layer[0] for layer in kept}:
+            return in_float(kept)
+    raise ConversionError(
+        f"min_snr={target:g} is met only with every layer in float", hint="Lower min_snr, or choose a finer precision."
+    )
+
+
+def _fewest(ranked: Sequence[Layer], suffices: Callable[[Sequence[Layer]], bool]) -> Sequence[Layer]:
+    """All of them, if no fewer will do."""
+    kept = ranked[: bisect.bisect_left(range(len(ranked)), True, key=lambda count: suffices(ranked[:count]))]
     # The noises of layers do not simply add up, so one of these may be needless after all.
     for layer in with_progress(kept[-2::-1], "trying layers", "layers"):
         if suffices(fewer := [other for other in kept if other is not layer]):
             kept = fewer
-    if _main_layers(quantizer, layers) <= {layer[0] for layer in kept}:
-        raise ConversionError(
-            f"min_snr={target:g} is met only with every layer in float",
-            hint="Lower min_snr, or choose a finer precision.",
-        )
-    return in_float(kept)
+    return kept
 
 
 def _main_layers(quantizer: Quantizer, layers: Sequence[Layer]) -> set[ir.Node]:
