@@ -9,7 +9,7 @@ from typing import Any
 from onnx2tf_fixtures import Case
 from pytest_onnx2tf._candidate.candidate import Candidate
 from pytest_onnx2tf._errors import UsageError
-from pytest_onnx2tf._fuzz.cause import SILENT, WRONG_VALUES, Cause
+from pytest_onnx2tf._fuzz.cause import SILENT, Cause
 from pytest_onnx2tf._fuzz.manifest import CALIBRATED
 from pytest_onnx2tf._gate.parity import run_check
 from pytest_onnx2tf._record.record import Record
@@ -51,9 +51,12 @@ class Trial:
             raise
 
     def cause(self, record: Record) -> Cause:
-        """What a drawn precision costs a random graph says nothing. That file must run, and its nodes be right."""
+        """What a drawn precision costs a random graph says nothing, nor how many results its rounding lets through.
+
+        That file must run, and its nodes be right.
+        """
         cause = Cause.of(record)
-        if "quantize" in self.options and cause == Cause(SILENT, WRONG_VALUES) and not record.message:
+        if "quantize" in self.options and cause.kind == SILENT and not record.message:
             was_judged = record.coverage is not None and record.coverage.shown > 0
             return Cause("pass", "") if was_judged else Cause("inconclusive", "No node could be checked by itself.")
         return cause

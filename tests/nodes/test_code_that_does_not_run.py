@@ -135,3 +135,13 @@ def test_a_detector_that_finds_nothing_on_the_sample_is_checked(build, culprit, 
     assert record.outcome == "mismatch"
     assert culprit in record.diagnosis.span
     assert record.culprit == culprit or (bare and record.culprit is None)
+
+
+def test_noise_of_a_length_that_the_data_decide_leaves_the_nodes_behind_it_checked():
+    def build(g, wrong):
+        length = g.ReduceSum(g.input(np.array([2, 3, 4])), keepdims=0)
+        frames = g.Reshape(g.Cast(g.Range(0, length, 1), to=TensorProto.FLOAT), [1, 1, -1])
+        noisy = g.Add(frames, g.Mul(g.RandomNormalLike(frames), g.input(np.float32(0))))
+        return g.Tanh(g.Conv(g.Sin(noisy), mild(2, 1, 3), pads=[1, 1]))
+
+    assert [node.op_type for node in checked(build).coverage.unchecked] == ["RandomNormalLike"]

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from converting import normal
-from planting import assert_covered, assert_tells_apart, changed, checked, either_origin, file_of
+from onnx2tf_converter import convert
+from planting import assert_covered, assert_tells_apart, built, changed, checked, either_origin, file_of
+from pytest_onnx2tf import assert_parity
 from tampering import Editable
 
 MODES = ["float16", "dynamic_int8", "dynamic_int4", "int8", "int16"]
@@ -95,3 +97,32 @@ def test_a_float_piece_of_a_quantized_file_keeps_the_bound_of_float32():
         return g.MatMul(g.Sin(g.Mul(g.input(normal(16, 64)), 1.005 if wrong else 1.001)), normal(64, 64) / 8)
 
     assert assert_tells_apart(build, "mul0", quantize="dynamic_int8").facts.precision == "dynamic_int8"
+
+
+def celu(g, wrong):
+    return g.Celu(g.input(normal(8, 32)), alpha=0.5)
+
+
+def clipped_exponential(g, wrong):
+    clipped = g.Clip(g.Sub(g.input(normal(8, 32) * 2), g.input(normal(8, 32, seed=1))), -4.0, 4.0)
+    return g.Exp(clipped), clipped
+
+
+def recurrent_relu(g, wrong):
+    weights, x = normal(2, 4, 4) / 2, g.input(normal(4, 4, 4) * 4)
+    return g.RNN(x, weights, weights, hidden_size=4, direction="bidirectional", activations=["Relu"] * 2)
+
+
+def own_quantization(g, wrong):
+    scale, zero = np.float32(1 / 32), np.uint8(128)
+    rounded = g.DequantizeLinear(g.QuantizeLinear(g.input(normal(8, 8)), scale, zero), scale, zero)
+    return g.Sub(g.input(normal(8, 8, seed=1)), rounded), rounded
+
+
+@pytest.mark.parametrize("io_dtype", ["int8", "float32"])
+@pytest.mark.parametrize("build", [celu, clipped_exponential, recurrent_relu, own_quantization])
+def test_a_range_may_stand_in_for_a_clamp_inside_a_piece(build, io_dtype):
+    model, feeds = built(build)
+    file = convert(model, quantize="int8", calibration=[feeds], io_dtype=io_dtype).tflite
+    for seed in range(3):
+        assert assert_parity(model, tflite=file, inputs=feeds, seed=seed).coverage.share == 1

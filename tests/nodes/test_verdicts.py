@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from converting import normal
 from planting import assert_covered, checked, either_origin, mild
@@ -190,7 +191,21 @@ def periodic(g, wrong):
     return g.Cos(g.Mul(g.Sin(g.input(normal(4, 16))), 50.0))
 
 
+def counts_of_values(g, wrong):
+    return g.Unique(g.input(np.array([0, -1, 3, -3, -1, 1, -3, 2, 0])), outputs=4)[3]
+
+
+def integers_through_float64(g, wrong):
+    return g.Cast(g.Cast(g.input(np.arange(8, dtype=np.int32)), to=TensorProto.DOUBLE), to=TensorProto.INT32)
+
+
+def test_float64_is_computed_in_float32_as_the_limits_say():
+    assert "float32" in " ".join(assert_covered(integers_through_float64).warnings)
+
+
 @either_origin
-@pytest.mark.parametrize("build", [overflow_and_nan, cancellation, masked_attention, equal_scores, periodic])
+@pytest.mark.parametrize(
+    "build", [overflow_and_nan, cancellation, masked_attention, equal_scores, periodic, counts_of_values]
+)
 def test_hard_values_raise_no_false_alarm(build, bare):
     assert assert_covered(build, bare).warnings == ()

@@ -11,6 +11,7 @@ import pytest_onnx2tf._check.nodes.bounds as bounds
 from pytest_onnx2tf._check.nodes.excerpt import Dither, Form
 from pytest_onnx2tf._check.nodes.file_side import Tensors
 from pytest_onnx2tf._check.nodes.hard_values import Kind
+from pytest_onnx2tf._check.nodes.operators import REQUANTIZING
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.trials import Traits
@@ -21,6 +22,7 @@ _PLAINLY = 10
 """An error this many times the bound needs no better estimate of the bound."""
 _FAR = 3
 """Steps: ten standard deviations of the rounding error."""
+_OF_MEDIAN = 3
 _LEAST_LEVEL = 1 / 32
 """The sample may be quieter than those that calibrated the file."""
 
@@ -89,7 +91,11 @@ class Dithering:
     def _away_from_kinks(self, error: Array, feeds: Sequence[Sample], actual: Array) -> Array:
         """At a kink or a step, a small dither says nothing of what rounding does. A large one shows what it can."""
         if self.traits.integer_kernels:  # The file may saturate or round inside the piece just where the model does.
-            error = np.maximum(error - 1.5 * self._moved(Form.ROUNDED, Dither(), feeds, actual), 0)
+            rounded, clamped = (self._moved(form, Dither(), feeds, actual) for form in (Form.ROUNDED, Form.CLAMPED))
+            if self.traits.op_types & REQUANTIZING:  # The twin lacks the model's rounding, which others may offset.
+                rounded = np.maximum(rounded, _OF_MEDIAN * np.median(rounded))
+            # Without the clamp for which a range stands, only the twin overflows.
+            error = np.where(np.isinf(actual), 0, np.maximum(error - 1.5 * np.maximum(rounded, clamped), 0))
             error = np.where(self._moved(Form.UNSATURATED, Dither(), feeds, actual) > 0, 0, error)
         for seed in () if self.traits.is_linear else range(_DITHERS):
             up, down = (self._moved(Form.DITHERED, Dither(seed, steps), feeds, actual) for steps in (_FAR, -_FAR))

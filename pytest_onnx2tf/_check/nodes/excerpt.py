@@ -33,8 +33,8 @@ class Form(enum.Enum):
     """The twin with each weight a step up or down, which shows how far rounding the weights moves a result."""
     ROUNDED = enum.auto()
     """The twin with activations rounded and saturated as in the file."""
-    SHAKEN = enum.auto()
-    """Both dithered and rounded."""
+    CLAMPED = enum.auto()
+    """The twin with a clamp wherever a range ends at a usual bound, since it may stand in for one."""
     UNSATURATED = enum.auto()
     """The twin with constants at the end of a range moved far beyond it, which shows the results that they decide."""
 
@@ -54,7 +54,7 @@ class Excerpt:
     def __init__(self, file: TfliteGraph, form: Form, dither: Dither, trips: int | None = None) -> None:
         self.trips = trips
         self.file, self.form, self._steps = file, form, np.float32(dither.steps)
-        self._rng = np.random.default_rng(dither.seed) if form in (Form.DITHERED, Form.SHAKEN) else None
+        self._rng = np.random.default_rng(dither.seed) if form is Form.DITHERED else None
         self._codes: dict[object, tuple[int, Any]] = {}
         self._weights: list[Array | None] = [None]
         self._buffers: dict[object, int] = {}
@@ -188,9 +188,11 @@ class _Copier:
                 operator.inputs.append(self._counter(excerpt.store(np.array([excerpt.trips], np.int32))))
                 operator.outputs.append(self._counter())
             self._target.operators.append(operator)
-        if excerpt.form in (Form.ROUNDED, Form.SHAKEN):
-            for index in outputs:
+        for index in outputs:
+            if excerpt.form is Form.ROUNDED:
                 self._round(index)
+            elif excerpt.form is Form.CLAMPED:
+                self._clamp(index)
 
     def take_counter(self, *, counts: bool) -> None:
         """Add the trips that are left to a loop's state. With none left, the body divides by zero, which raises."""
@@ -230,6 +232,13 @@ class _Copier:
             place = self._append(integers)
             self._emit("QUANTIZE", [self._places[index]], place)
             self._emit("DEQUANTIZE", [place], self.declare(index))
+
+    def _clamp(self, index: int) -> None:
+        for kind, bound in leeway.implied_clamps(self._source.tensors[index]):
+            constant = TensorEntry()
+            constant.shape, constant.type = [], TYPES.FLOAT32
+            constant.buffer = self._excerpt.store(np.array([bound], np.float32))
+            self._emit(kind, [self._places[index], self._append(constant)], self.declare(index))
 
     def _emit(self, kind: str, sources: list[int], result: int) -> None:
         operator = schema.OperatorT()

@@ -20,6 +20,10 @@ class Step(Generic[V]):
     """Its result depends on the shape of what it reads, and not on the content."""
     erratic: bool = False
     """It may give another result each time: it is random, or has state."""
+    sizing: tuple[V, ...] = ()
+    """Those of ``reads`` that only say how large the result is."""
+    selects: bool = False
+    """The size of its result depends on the content of what it reads."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,9 @@ class Flow(Generic[V]):
     def is_live(self, step: int) -> bool:
         return not self.live.isdisjoint(self.steps[step].writes)
 
-    def behind(self, values: Iterable[V], stop: Container[V], *, live_only: bool = False) -> tuple[set[int], set[V]]:
+    def behind(
+        self, values: Iterable[V], stop: Container[V], *, live_only: bool = False, data_only: bool = False
+    ) -> tuple[set[int], set[V]]:
         """The steps that compute ``values``, and the inputs and members of ``stop`` from which they do."""
         steps: set[int] = set()
         reached: set[V] = set()
@@ -79,6 +85,8 @@ class Flow(Generic[V]):
             if live_only and (self.steps[index].reads_shape or not self.is_live(index)):
                 continue
             for value in self.steps[index].reads:
+                if data_only and value in self.steps[index].sizing:
+                    continue
                 if value in stop or value in self.inputs:
                     reached.add(value)
                 elif not live_only or value in self.live:
@@ -97,6 +105,9 @@ class Flow(Generic[V]):
             if value in inputs or index in steps:
                 continue
             # A size measured inside the region may change with the inputs' content, as after NonZero.
+            for selection in self._selections(value, inner, inputs):
+                steps.add(selection)
+                inner.update(self.steps[selection].writes)
             fixed_by_sizes = value in self.measured and inner.isdisjoint(self.measured[value])
             # The rows of a quantized position table are read inside the region, whose bound must allow for them.
             if value in self.live or (fixed_by_sizes and value not in self._rounded):
@@ -105,3 +116,9 @@ class Flow(Generic[V]):
                 steps.add(index)
                 pending += self.steps[index].reads
         return Region(tuple(sorted(steps)), tuple(sorted(inputs)), (output,), tuple(sorted(frozen)))
+
+    def _selections(self, size: V, inner: set[V], inputs: set[V]) -> list[int]:
+        """The steps that select from a region's values, though the region only measures their results for ``size``."""
+        measured = (value for value in self.measured.get(size, ()) if value in self.producer and value not in inputs)
+        selecting = (index for index in map(self.producer.__getitem__, measured) if self.steps[index].selects)
+        return [index for index in selecting if all(v in inner or v in inputs for v in self.steps[index].reads)]

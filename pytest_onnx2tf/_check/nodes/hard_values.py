@@ -178,6 +178,7 @@ class Reals:
         *,
         sparse: bool,
         narrow: bool,
+        saturates: bool,
     ) -> None:
         self._natural, self._limits, self._grid, self._constants = natural, limits, grid, constants
         self._levels = levels
@@ -193,6 +194,8 @@ class Reals:
         if grid is not None:
             extent = max(-grid.low, grid.high)
             usual, self._scales = max(min(usual, extent), extent / 8), {Kind.LOUD: extent}
+        elif saturates:  # The piece quantizes it first, to about the range of the sample.
+            self._scales = {Kind.LOUD: 3 * usual}
         self._usual = max(usual, 2) if limits.whole else usual
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:

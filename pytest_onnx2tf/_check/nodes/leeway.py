@@ -1,8 +1,9 @@
-"""The constants of integer kernels that a right file need not hold to within half a step of the model's."""
+"""Where a right file with integer kernels need not follow its model step by step."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 # Their constant operands have the scale of their result.
 _SHARING_A_SCALE = ("CONCATENATION", "MAXIMUM", "MINIMUM", "PADV2", "SELECT", "SELECT_V2")
 _FAR_OUT = 1000
+_USUAL_FLOORS, _USUAL_CEILINGS = (0, -1), (0, 1, 6)
 
 
 def corrected_bias(file: TfliteGraph, operator: Any, level: float) -> tuple[Any, Array] | None:
@@ -44,3 +46,10 @@ def unsaturated(constant: Array, grid: Grid) -> Array:
     """With the entries at an end of the range far beyond it."""
     below, above = constant < grid.low + grid.step / 2, constant > grid.high - grid.step / 2
     return constant + (above.astype(np.float32) - below) * np.float32(_FAR_OUT * grid.reach)
+
+
+def implied_clamps(tensor: Any) -> Iterator[tuple[str, float]]:
+    """The operators and bounds for which the ends of a tensor's range may stand, as for a ReLU or a hard sigmoid."""
+    if (grid := Grid.of(tensor)) is not None:
+        yield from (("MAXIMUM", bound) for bound in _USUAL_FLOORS if abs(grid.low - bound) <= grid.step)
+        yield from (("MINIMUM", bound) for bound in _USUAL_CEILINGS if abs(grid.high - bound) <= grid.step)

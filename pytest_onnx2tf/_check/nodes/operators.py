@@ -84,6 +84,13 @@ SIZES_IN_FILE: Mapping[str, tuple[int, ...]] = {
     "RANGE": (0, 1, 2),
     "SCATTER_ND": (2,),
 }
+SIZING_IN_FILE: Mapping[str, tuple[int, ...]] = {
+    **SIZES_IN_FILE,
+    **dict.fromkeys(_named("RANDOM_STANDARD_NORMAL RANDOM_UNIFORM TRANSPOSE_CONV"), (0,)),
+    **dict.fromkeys(_named("SLICE STRIDED_SLICE"), (1, 2)),
+    "RESHAPE": (1,),
+}
+"""Also those that give a shape to what is there already."""
 UNBOUNDED_IN_FILE = _named(
     """ADD SUB MUL DIV FLOOR_DIV NEG ABS CAST FLOOR CEIL ROUND MAXIMUM SUM REDUCE_MAX REDUCE_PROD CUMSUM RESHAPE
     SQUEEZE EXPAND_DIMS PACK CONCATENATION SLICE STRIDED_SLICE GATHER"""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pytest_onnx2tf._check.nodes.cuts import Cut, EndCuts
 from pytest_onnx2tf._check.nodes.file_side import FileSide, Tensors
@@ -20,6 +21,8 @@ class Piece:
     inputs: tuple[Cut, ...]
     model: Region[str]
     file: Region[int]
+    sizes: frozenset[str] = frozenset()
+    """The inputs from which the file computes sizes that the model measures."""
 
     def values(self) -> list[str]:
         """Those of a whole run that it takes to try this piece."""
@@ -48,6 +51,19 @@ def split(model: Flow[str], file: Flow[int], interface: EndCuts, cuts: Iterable[
     return sorted(pieces.values(), key=lambda piece: (model.producer[piece.output.value], piece.output.tensor))
 
 
+class _Start(NamedTuple):
+    """The values that each side of a piece reads."""
+
+    ours: set[str]
+    theirs: set[str]
+    their_data: set[str]
+    """Without those from which the file only takes a size, which the model may well measure instead."""
+
+    @property
+    def odd(self) -> set[str]:
+        return (self.ours - self.theirs) | (self.their_data - self.ours)
+
+
 class Splitter:
     """Finds where a piece starts. The sides may disagree, as when a converter computes two equal values once."""
 
@@ -62,37 +78,43 @@ class Splitter:
     def _read_by_model(self, value: str) -> set[str]:
         return self._model.behind([value], self._by_value, live_only=True)[1]
 
-    def _read_by_file(self, tensor: int) -> set[str]:
+    def _read_by_file(self, tensor: int, data_only: bool) -> set[str]:
         if tensor in self._file.inputs:
             return {self._by_tensor[tensor].value}
-        return {
-            self._by_tensor[index].value for index in self._file.behind([tensor], self._by_tensor, live_only=True)[1]
-        }
+        reached = self._file.behind([tensor], self._by_tensor, live_only=True, data_only=data_only)[1]
+        return {self._by_tensor[index].value for index in reached}
 
     def piece(self, output: Cut) -> Piece:
-        ours, theirs = self._agreed(output, odd_only=True)
-        if ours != theirs and not self._independent(ours ^ theirs, ours & theirs):
-            ours, theirs = self._agreed(output, odd_only=False)
-        inputs = tuple(self._by_value[value] for value in sorted(ours | theirs) if value in self._by_value)
-        model = self._model.region(output.value, ours)
-        file = self._file.region(output.tensor, {self._by_value[value].tensor for value in theirs})
+        start = self._agreed(output, odd_only=True)
+        if start.odd and not self._independent(start.odd, start.ours & start.theirs):
+            start = self._agreed(output, odd_only=False)
+        inputs = tuple(self._by_value[value] for value in sorted(start.ours | start.theirs) if value in self._by_value)
+        model = self._model.region(output.value, start.ours)
+        file = self._file.region(output.tensor, {self._by_value[value].tensor for value in start.theirs})
         if output.tensor in self._file.inputs:
             file = Region((), (output.tensor,), (output.tensor,))
-        return Piece(output, inputs, model, file)
+        return Piece(output, inputs, model, file, frozenset(start.theirs - start.their_data - start.ours))
 
-    def _agreed(self, output: Cut, *, odd_only: bool) -> tuple[set[str], set[str]]:
+    def _agreed(self, output: Cut, *, odd_only: bool) -> _Start:
         """Move the start upstream, latest value first, until the sides read the same or differ only in inputs."""
-        ours, theirs = self._model_reads(output.value), self._file_reads(output.tensor)
-        while ours != theirs:
-            movable = (ours ^ theirs if odd_only else ours | theirs) - self._model.inputs
+        theirs, their_data = (self._file_reads(output.tensor, data_only) for data_only in (False, True))
+        start = _Start(self._model_reads(output.value), theirs, their_data)
+        while start.odd:
+            movable = (start.odd if odd_only else start.ours | start.their_data) - self._model.inputs
             if not movable:
                 break
-            latest = max(movable, key=lambda value: (self._model.producer[value], value))
-            if latest in ours:
-                ours = ours - {latest} | self._model_reads(latest)
-            if latest in theirs:
-                theirs = theirs - {latest} | self._file_reads(self._by_value[latest].tensor)
-        return ours, theirs
+            start = self._before(start, max(movable, key=lambda value: (self._model.producer[value], value)))
+        return start
+
+    def _before(self, start: _Start, value: str) -> _Start:
+        ours, theirs, their_data = start
+        if value in ours:
+            ours = ours - {value} | self._model_reads(value)
+        if value in theirs:
+            theirs = theirs - {value} | self._file_reads(self._by_value[value].tensor, False)
+        if value in their_data:
+            their_data = their_data - {value} | self._file_reads(self._by_value[value].tensor, True)
+        return _Start(ours, theirs, their_data)
 
     def _independent(self, inputs: set[str], values: set[str]) -> bool:
         """If not, giving each of them values of its own would break a relation on which one side relies."""

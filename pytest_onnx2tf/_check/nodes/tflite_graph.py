@@ -13,6 +13,7 @@ from onnx2tf_converter._for_plugin import read_origins
 from pytest_onnx2tf._candidate.quick_tables import root
 from pytest_onnx2tf._check.nodes.flow import Flow, Step
 from pytest_onnx2tf._check.nodes.grids import TYPES, dtype_of, is_quantized
+from pytest_onnx2tf._check.nodes.operators import SIZING_IN_FILE
 from pytest_onnx2tf._source.model import Array
 
 _OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -53,7 +54,9 @@ class TfliteGraph:
             self.kind(inner).startswith(_ERRATIC) or any(tensor.isVariable for tensor in operands)
             for inner, operands in self.within(operator, self.main)
         )
-        return Step(read, tuple(indices(operator.outputs)), self.kind(operator) in ("SHAPE", "RANK"), erratic)
+        kind = self.kind(operator)
+        sizing = tuple(read[position] for position in SIZING_IN_FILE.get(kind, ()) if position < len(read))
+        return Step(read, tuple(indices(operator.outputs)), kind in ("SHAPE", "RANK"), erratic, sizing, kind == "WHERE")
 
     def kind(self, operator: Any) -> str:
         return self._kinds[operator.opcodeIndex]

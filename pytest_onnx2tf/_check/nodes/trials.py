@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto, TensorProto, helper
 
 import pytest_onnx2tf._check.nodes.noise as noise
 import pytest_onnx2tf._check.nodes.operators as operators
@@ -60,6 +60,8 @@ class Traits:
     """Some of those are quantized activations."""
     half: bool
     """The model itself computes in float16 here."""
+    double: bool
+    """Or in float64, which holds integers that the float32 of any TFLite file does not."""
 
     @property
     def is_linear(self) -> bool:
@@ -69,12 +71,14 @@ class Traits:
     def of(cls, piece: Piece, subject: Subject, arrays: Iterable[Array]) -> Traits:
         file, nodes = subject.file.graph, subject.model.nodes(piece.model)
         narrow = [tensor for tensor in file.tensors_of(piece.file.steps) if file.is_narrow(tensor)]
-        casts = (attribute(node, "to") for node in walk(nodes) if node.op_type == "Cast")
+        types = {attribute(node, "to") for node in walk(nodes) if node.op_type == "Cast"}
+        types |= {helper.np_dtype_to_tensor_dtype(array.dtype) for array in arrays}
         return cls(
             frozenset(subject.model.op_types(nodes)),
             narrow=bool(narrow),
             integer_kernels=any(Grid.of(tensor) and not file.content(tensor).size for tensor in narrow),
-            half=TensorProto.FLOAT16 in casts or any(array.dtype == np.float16 for array in arrays),
+            half=TensorProto.FLOAT16 in types,
+            double=TensorProto.DOUBLE in types,
         )
 
 
@@ -93,9 +97,8 @@ class Trials:
         """It costs less to run than to prepare, so it gets more draws."""
         self._most_levels = 0
         sizes = sizes_in_file(subject.file.graph, piece.file)
-        self._sizes = self._reaching(sizes_in_subgraphs(self._nodes)) | {
-            c.value for c in piece.inputs if c.tensor in sizes
-        }
+        self._sizes = self._reaching(sizes_in_subgraphs(self._nodes))
+        self._sizes |= {cut.value for cut in piece.inputs if cut.tensor in sizes}
         self._parameters = self._reaching(self._read_as_parameters())
         self._opaque = self._reaching(self._read_opaquely())
         self._indices = self._reaching(node.input[1] for node in self._nodes if node.op_type in operators.INDEXING)
@@ -153,7 +156,8 @@ class Trials:
             plan[Kind.MIXED] = _MIXED_DRAWS
         counts = any(isinstance(source, Integers | TripCount) for source in sources)
         counts = counts and not traits.op_types & operators.MULTIPLYING
-        if not traits.narrow and (counts or (self.light and traits.op_types <= operators.EXACT)):
+        exact = self.light and traits.op_types <= operators.EXACT
+        if (counts or exact) and not (traits.narrow or traits.double):
             plan[Kind.LARGE] = 1
         for source in self.positions:
             most = _MOST_TABLE_DRAWS if source.in_table else _MOST_INDEX_DRAWS
@@ -165,7 +169,7 @@ class Trials:
     def _source(self, name: str, position: int, grid: Grid | None) -> Drawer:
         natural = self._natural[name]
         limits = self._subject.ranges.get(name, ANY)
-        if not natural.size or natural.dtype.kind not in "fiub":
+        if not natural.size or natural.dtype.kind not in "fiub" or name in self._piece.sizes:
             return Kept(natural)
         if coordinates := self._coordinates(name):
             return coordinates
@@ -194,7 +198,8 @@ class Trials:
         sparse = bool(self._traits.op_types & operators.WEIGHTED) and natural.size >= _SPARSE_FROM
         levels = [] if self._traits.integer_kernels else self._levels(name)
         self._most_levels = max(self._most_levels, len(levels))
-        return Reals(natural, limits, grid, self._constants, levels, sparse=sparse, narrow=self._traits.narrow)
+        narrow, saturates = self._traits.narrow, self._traits.integer_kernels
+        return Reals(natural, limits, grid, self._constants, levels, sparse=sparse, narrow=narrow, saturates=saturates)
 
     def _integer_source(self, name: str, natural: Array, limits: Range) -> Drawer:
         if name in self._opaque:

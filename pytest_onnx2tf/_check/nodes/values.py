@@ -65,6 +65,7 @@ class Values(Generic[V]):
         for reader in {index for value in written for index in flow.shape_readers.get(value, ())} - steps:
             steps.add(reader)
             outputs += flow.steps[reader].writes
+            written += flow.steps[reader].writes
         outputs += [v for index in steps if flow.steps[index].reads_shape for v in flow.steps[index].writes]
         region = Region(tuple(sorted(steps)), tuple(inputs.difference(written)), tuple(dict.fromkeys(outputs)))
         self.known |= self._side.evaluate(region, self.known)

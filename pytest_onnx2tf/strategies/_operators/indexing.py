@@ -21,6 +21,7 @@ from pytest_onnx2tf.strategies._tensor import (
     require,
     resized,
 )
+from pytest_onnx2tf.strategies._values import Fill
 
 
 def _indices(g: Sketch, shape: Sequence[int], size: int) -> DrawnTensor:
@@ -80,7 +81,9 @@ def gather_nd(g: Sketch, x: DrawnTensor) -> DrawnTensor:
 
 
 def _reduction(g: Sketch, x: DrawnTensor) -> str | None:
-    choices = ("none", "add", "mul", *(("max", "min") if g.opset >= 18 else ()))
+    # The references disagree on the larger of a NaN and a number.
+    has_extremes = g.opset >= 18 and x.fill is not Fill.NON_FINITE
+    choices = ("none", "add", "mul", *(("max", "min") if has_extremes else ()))
     return None if x.dtype == "float16" else g.maybe(*choices, since=16)
 
 
