@@ -26,7 +26,7 @@ _GUESTS = RESHAPING | CLAMPS | {"Add", "Sub", "Mul", "Div", "BatchNormalization"
 _GUESTS |= {"QuantizeLinear", "DequantizeLinear"}
 """What converters fold into a neighbouring operator."""
 _SIZED_BY_DATA = frozenset({"NonMaxSuppression", "NonZero", "Compress", "Unique"})
-_MOST_EXAMINED = 16
+_MOST_EXAMINED = 64
 _RESIDUAL, _RESIDUAL_IF_NARROW = 0.01, 0.15
 
 
@@ -61,6 +61,13 @@ def diagnose(
     operands = [] if span is None else [span.values.get(name) for name in nodes[-1].input]
     cause = cause or likely_cause(evidence.expected, evidence.actual, nodes[-1].op_type, operands)
     return replace(diagnosis, actual_shape=evidence.actual.shape, cause=cause)
+
+
+def with_author(diagnosis: Diagnosis, subject: Subject, piece: Piece, operator: int | None) -> Diagnosis:
+    """Where no node of the span stands out, the one that the file names for its wrong operator."""
+    author = _authors(subject, piece).get(-1 if operator is None else operator)
+    node = next((node for node in subject.model.nodes(piece.model) if name_of(node) == author), None)
+    return diagnosis if diagnosis.node or node is None else replace(diagnosis, node=author, op_type=node.op_type)
 
 
 def _span(subject: Subject, piece: Piece, nodes: Sequence[NodeProto], evidence: Evidence | None) -> Span | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytest_onnx2tf._check.diagnose.blame import diagnose
+from pytest_onnx2tf._check.diagnose.blame import diagnose, with_author
 from pytest_onnx2tf._check.nodes.coverage import coverage_of
 from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.judging import Evidence, PieceFinding, Status
@@ -60,6 +60,7 @@ def _fault(subject: Subject, found: Search, piece: Piece, finding: PieceFinding)
     # A node that two pieces share may have operators of its own in each.
     cleared = {step for other in right if set(other.file.steps) & set(piece.file.steps) for step in other.model.steps}
     diagnosis = diagnose(subject, piece, finding.evidence, recorded=found.recorded, cleared=cleared)
+    diagnosis = with_author(diagnosis, subject, piece, finding.operator)
     downstream = subject.model.graph.downstream([piece.output.value], through_shapes=True)
     return Fault(
         replace(diagnosis, cause=finding.cause or diagnosis.cause),

@@ -59,6 +59,8 @@ class PieceFinding:
     useless_cuts: tuple[Cut, ...] = ()
     """Without these, a larger piece may show what this one could not."""
     cause: str = ""
+    operator: int | None = None
+    """The file's operator that is wrong, where that is known."""
     elements: int = 0
     """How many values the piece gives on the sample."""
 

@@ -83,7 +83,7 @@ def _fails_on(subject: Subject, sample: Sample, piece: Piece) -> bool:
 def _wrong_kernels(subject: Subject, findings: Findings) -> Findings:
     wrong = dict(wrong_kernels(subject))
     return {
-        piece: PieceFinding(Status.WRONG, "wrong in its integer kernel", cause=wrong[min(steps)])
+        piece: PieceFinding(Status.WRONG, "wrong in its integer kernel", cause=wrong[min(steps)], operator=min(steps))
         for piece, finding in findings.items()
         if finding.status is not Status.WRONG and (steps := wrong.keys() & piece.file.steps)
     }

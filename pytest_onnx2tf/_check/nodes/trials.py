@@ -135,6 +135,8 @@ class Trials:
         plan = {Kind.PLAIN: draws} if traits.narrow else {Kind.SAMPLE: 1, Kind.PLAIN: draws}
         if any(isinstance(source, Reals) for source in sources):
             plan[Kind.LOUD] = draws
+            if traits.integer_kernels and traits.op_types & operators.REQUANTIZING and len(sources) > 1:
+                del plan[Kind.LOUD]  # The model's own saturation and the file's could not be told apart.
             if not traits.integer_kernels:
                 plan[Kind.QUIET] = draws if traits.narrow or "If" in traits.op_types else 1
             if self.light and not traits.narrow:
