@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from converting import normal
 from nesting import branch
-from planting import assert_tells_apart, changed, checked, either_origin, mild
+from planting import assert_covered, assert_tells_apart, changed, checked, either_origin, mild
 
 IDS = np.array([[1, 2, 3, 4]])
 
@@ -127,3 +127,20 @@ def test_a_table_that_cannot_be_read_in_turn_is_not_shown_right(build):
     record = checked(build)
     assert record.passed
     assert "not every row of its table could be read" in {node.reason for node in record.coverage.unchecked}
+
+
+def beside_a_pruned_channel(g, wrong):
+    """Pruning leaves weights that are all but 0."""
+    weights = changed(normal(8, 8), np.s_[:, 0], 1e-38)
+    return g.Mul(g.MatMul(g.input(mild(4, 8)), changed(weights, np.s_[:, 5], 0) if wrong else weights), 3.0)
+
+
+def beside_an_overflow(g, wrong):
+    huge = g.Exp(g.Add(g.input(mild(8, 8)), changed(np.zeros(8, np.float32), 0, 200)))
+    return g.Min(huge, changed(np.full(8, 50, np.float32), 5, 40 if wrong else 50))
+
+
+@pytest.mark.parametrize(("build", "quantize"), [(beside_a_pruned_channel, "dynamic_int8"), (beside_an_overflow, None)])
+def test_a_value_on_which_runtimes_differ_excuses_only_what_follows_from_it(build, quantize):
+    assert_covered(build, quantize=quantize)
+    assert "Checked by itself" in checked(build, True, quantize=quantize).message

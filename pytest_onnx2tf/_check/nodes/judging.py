@@ -17,7 +17,7 @@ from pytest_onnx2tf._check.nodes.file_side import Tensors
 from pytest_onnx2tf._check.nodes.hard_values import Kind
 from pytest_onnx2tf._check.nodes.operators import WEIGHTED
 from pytest_onnx2tf._check.nodes.pieces import Piece
-from pytest_onnx2tf._check.nodes.stability import Stability, Undefined
+from pytest_onnx2tf._check.nodes.stability import Stability
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.trials import Traits, Trials
 from pytest_onnx2tf._check.nodes.values import CannotRun
@@ -175,13 +175,13 @@ class Judge:
         """``excess`` holds the errors that are beyond the bound, or is None if the shapes differ."""
         try:
             spread = self._stability.spread(feed, expected)
-        except Undefined:
-            return
         except CannotRun:
             self._doubt = "the sides differ, and the reference cannot tell whether rounding explains it"
             return
         unstable = np.isinf(spread).all() and spread.size if excess is None else (excess <= _MARGIN * spread).all()
         if unstable:
+            if kind in (Kind.SAMPLE, Kind.PLAIN) and np.isinf(spread).all():
+                self._doubt = "the sides differ on ordinary values, on which its whole result is unstable or undefined"
             return
         if self._second_reference_agrees(feed, actual):
             self._doubt = "the references disagree"

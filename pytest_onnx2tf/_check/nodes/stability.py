@@ -1,11 +1,13 @@
 """How far the model's own result moves when each of its nodes rounds a little differently.
 
 Asked only of a piece whose sides differ. What moves as far by itself, at a tie or where terms cancel, is no fault.
+Nor is what follows from NaN, an overflow or a cast out of range, on which runtimes differ.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,20 +22,23 @@ from pytest_onnx2tf._source.model import Array, Sample
 
 _EPSILON, _EPSILON_IN_HALF, _ABSOLUTE = 1e-5, 1e-3, 5e-7
 _PAIRS = 4
+_STAND_INS = (0.1, -0.1, 1e4, -1e4)
 _MOST_SHAKEN_WEIGHTS = 4096
 _LARGEST, _SMALLEST, _LARGEST_INTEGER = 1e30, 1e-35, 2**31 - 1
 # Where integers overflow in these, ONNX Runtime gives the type's limit, and LiteRT wraps around.
 _SATURATING = frozenset({"ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceProd", "ReduceMean", "Pow"})
 
 
-class Undefined(Exception):
-    """On these values the piece meets NaN, an overflow or a cast out of range, where runtimes may differ."""
+_Change = Callable[[Array, "_Stage", str | None], Array]
+"""Takes a value, the stage that reads or wrote it, and its name if it is being read."""
 
 
 @dataclass
 class _Stage:
     region: Region[str]
     nodes: Sequence[NodeProto]
+    op_types: set[str]
+    is_live: bool
     run: ModelRun | None = None
 
 
@@ -44,7 +49,9 @@ class Stability:
         self._model, self._region = model, region
         op_types = model.op_types(model.nodes(region))
         in_one = any("Sequence" in op or "Optional" in op for op in op_types) or not self._has_plain_types()
-        self._stages = [_Stage(region, model.nodes(region))] if in_one else list(map(self._stage, region.steps))
+        self._stages = (
+            [_Stage(region, model.nodes(region), op_types, True)] if in_one else list(map(self._stage, region.steps))
+        )
         self._constants: Sample = {}
         for name in {name for stage in self._stages for node in stage.nodes for name in node.input}:
             weight = model.weight(name)
@@ -61,50 +68,84 @@ class Stability:
         )
 
     def _stage(self, index: int) -> _Stage:
-        step = self._model.flow.steps[index]
-        return _Stage(Region((index,), step.reads, step.writes), [self._model.graph.nodes[index]])
+        model, step = self._model, self._model.flow.steps[index]
+        nodes = [model.graph.nodes[index]]
+        return _Stage(
+            Region((index,), step.reads, step.writes), nodes, model.op_types(nodes), model.flow.is_live(index)
+        )
 
     def spread(self, feed: Sample, expected: Array) -> Array:
-        """For each value of the result, the farthest that it moves. Infinite if its shape does."""
-        self._run(feed, 0, 0)
+        """For each value of the result, the farthest that it moves. Infinite if it is undefined, or its shape moves."""
         spread = np.zeros(expected.shape, np.float32)
+        rng = np.random.default_rng(0)
+        for size in _STAND_INS:
+            replacing = _Replacing(self._model, size, rng)
+            moved = self._distance(feed, expected, replacing)
+            if not replacing.found_any:
+                if moved is None:
+                    raise CannotRun("the piece does not run a node at a time")
+                break
+            spread = np.where(True if moved is None else moved > _EPSILON * np.abs(expected), np.inf, spread)
         for seed in range(_PAIRS):
             for sign in (1, -1):  # One of the two crosses any step that lies very near.
-                try:
-                    moved = self._run(feed, seed, sign)
-                except CannotRun:
-                    moved = None
-                if moved is None or moved.shape != expected.shape:
-                    return np.full(expected.shape, np.inf, np.float32)
-                distance = np.abs(moved.astype(np.float64) - expected) if moved.dtype.kind == "f" else moved != expected
-                spread = np.maximum(spread, np.nan_to_num(distance, nan=np.inf))
+                shaking = functools.partial(_rounded_otherwise, sign, np.random.default_rng(seed))
+                moved = self._distance(feed, expected, shaking)
+                spread = np.maximum(spread, np.inf if moved is None else moved)
         return spread
 
-    def _run(self, feed: Sample, seed: int, sign: int) -> Array:
-        """With a ``sign`` of 0 nothing is shaken, and the values on the way are inspected."""
-        rng = np.random.default_rng(seed)
+    def _distance(self, feed: Sample, expected: Array, change: _Change) -> Array | None:
+        """None if the piece then fails, or gives another shape."""
+        try:
+            moved = self._run(feed, change)
+        except CannotRun:
+            return None
+        if moved.shape != expected.shape:
+            return None
+        distance = np.abs(moved.astype(np.float64) - expected) if moved.dtype.kind == "f" else moved != expected
+        return np.asarray(np.nan_to_num(distance, nan=np.inf, posinf=np.inf), np.float32)
+
+    def _run(self, feed: Sample, change: _Change) -> Array:
         values = self._constants | feed
         for stage in self._stages:
             if self._model.weight(stage.region.outputs[0]) is not None:
                 continue
-            given = {name: values[name] for name in (*stage.region.inputs, *stage.region.frozen) if name in values}
-            op_types = self._model.op_types(stage.nodes)
-            inexact = (
-                bool(sign) and not op_types <= operators.EXACT and stage.region.outputs[0] in self._model.flow.live
-            )
-            if not sign:
-                _inspect(stage.nodes, given, self._model)
-            elif inexact:
-                fixed = _parameters(stage.nodes)
-                given = {name: a if name in fixed else _shaken(a, sign, rng) for name, a in given.items()}
+            read = (name for name in (*stage.region.inputs, *stage.region.frozen) if name in values)
+            given = {name: change(values[name], stage, name) for name in read}
             stage.run = stage.run or self._model.load([stage.region], [given])
             (results,) = stage.run([given])
-            absolute = _ABSOLUTE if op_types & operators.TRANSCENDENTAL else 0
-            for name, array in results.items():
-                if not sign and op_types & _SATURATING and _is_saturated(array):
-                    raise Undefined
-                values[name] = _shaken(array, sign, rng, absolute) if inexact else array
+            values |= {name: change(array, stage, None) for name, array in results.items()}
         return values[self._region.outputs[0]]
+
+
+def _rounded_otherwise(sign: int, rng: np.random.Generator, array: Array, stage: _Stage, name: str | None) -> Array:
+    if array.dtype.kind != "f" or not stage.is_live:
+        return array
+    if sign > 0:  # Some kernels take the smallest numbers for 0.
+        array = np.where(np.abs(array, dtype=np.float64) < _SMALLEST, array.dtype.type(0), array)
+    if stage.op_types <= operators.EXACT or name in _parameters(stage.nodes):
+        return array
+    return _shaken(array, sign, rng, _ABSOLUTE if name is None and stage.op_types & operators.TRANSCENDENTAL else 0)
+
+
+@dataclass
+class _Replacing:
+    """Puts arbitrary numbers in place of the undefined ones, to show which results follow from those."""
+
+    model: ModelSide
+    size: float
+    rng: np.random.Generator
+    found_any: bool = False
+
+    def __call__(self, array: Array, stage: _Stage, name: str | None) -> Array:
+        if name is None:
+            undefined = _saturated(array) if stage.op_types & _SATURATING else False
+        else:
+            undefined = _undefined(array, stage.nodes) if name in self.model.flow.live else False
+        if not np.any(undefined):
+            return array
+        self.found_any = True
+        others = self.size * (1 + self.rng.random(array.shape)) if array.dtype.kind == "f" else int(self.size > 0)
+        return np.where(undefined, others, array).astype(array.dtype)
 
 
 def _parameters(nodes: Sequence[NodeProto]) -> set[str]:
@@ -119,8 +160,6 @@ def _parameters(nodes: Sequence[NodeProto]) -> set[str]:
 
 
 def _shaken(array: Array, sign: int, rng: np.random.Generator, absolute: float = 0) -> Array:
-    if array.dtype.kind != "f":
-        return array
     unit = rng.random(array.shape, np.float32) - np.float32(0.5)
     unit = sign * (unit + np.copysign(np.float32(0.5), unit))
     if array.dtype == np.float16:
@@ -128,32 +167,24 @@ def _shaken(array: Array, sign: int, rng: np.random.Generator, absolute: float =
     return np.asarray(array * (1 + _EPSILON * unit) + absolute * unit, array.dtype)
 
 
-def _is_saturated(array: Array) -> bool:
-    if array.dtype.kind != "i" or not array.size:
+def _saturated(array: Array) -> Array | bool:
+    if array.dtype.kind != "i":
         return False
     limits = np.iinfo(array.dtype)
-    return bool(array.max() == limits.max or array.min() == limits.min)
+    return np.asarray((array == limits.max) | (array == limits.min))
 
 
-def _inspect(nodes: Sequence[NodeProto], given: Sample, model: ModelSide) -> None:
-    for name, array in given.items():
-        if name in model.flow.live and array.size and array.dtype.kind in "fiu":
-            _inspect_value(array, nodes)
-
-
-def _inspect_value(array: Array, readers: Sequence[NodeProto]) -> None:
-    low, high = array.min(), array.max()
+def _undefined(array: Array, readers: Sequence[NodeProto]) -> Array | bool:
+    if array.dtype.kind not in "fiu":
+        return False
+    wide = array.astype(np.float64)
     if array.dtype.kind != "f":
-        if max(-int(low), int(high)) > _LARGEST_INTEGER:
-            raise Undefined
-        return
+        return np.asarray(np.abs(wide) > _LARGEST_INTEGER)
     # A mask's fill goes into a softmax as it is meant to.
     masked = all(node.op_type in ("Softmax", "Add") for node in readers)
-    if not float(high) < _LARGEST or not (masked or float(low) > -_LARGEST):
-        raise Undefined
-    if np.any((array != 0) & (np.abs(array.astype(np.float64)) < _SMALLEST)):
-        raise Undefined
-    for node in readers:
-        target = helper.tensor_dtype_to_np_dtype(attribute(node, "to")) if node.op_type == "Cast" else array.dtype
-        if target.kind in "iu" and not np.iinfo(target).min - 1 < float(low) <= float(high) < np.iinfo(target).max + 1:
-            raise Undefined
+    defined = (wide < _LARGEST) & (masked | (wide > -_LARGEST))
+    for node in (node for node in readers if node.op_type == "Cast"):
+        target = helper.tensor_dtype_to_np_dtype(attribute(node, "to"))
+        if target.kind in "iu":
+            defined &= (wide > np.iinfo(target).min - 1) & (wide < np.iinfo(target).max + 1)
+    return np.asarray(~defined)
