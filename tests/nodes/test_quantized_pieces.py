@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
+from onnx import TensorProto
 
 from converting import normal
 from onnx2tf_converter import convert
@@ -126,3 +128,34 @@ def test_a_range_may_stand_in_for_a_clamp_inside_a_piece(build, io_dtype):
     file = convert(model, quantize="int8", calibration=[feeds], io_dtype=io_dtype).tflite
     for seed in range(3):
         assert assert_parity(model, tflite=file, inputs=feeds, seed=seed).coverage.share == 1
+
+
+def dynamically_quantized(g, wrong):
+    weights = np.int8(np.clip(normal(64, 32) * 40, -127, 127))
+    levels, scale, zero = g.DynamicQuantizeLinear(g.input(normal(16, 64)), outputs=3)
+    sums = g.MatMulInteger(levels, changed(weights, np.s_[:, 7], 0) if wrong else weights, zero, np.int8(0))
+    return g.Mul(g.Cast(sums, to=TensorProto.FLOAT), g.Mul(scale, 0.01))
+
+
+def test_a_hybrid_kernel_need_not_round_as_the_model_does():
+    assert_covered(dynamically_quantized, quantize="dynamic_int8")
+    assert "Checked by itself" in checked(dynamically_quantized, True, quantize="dynamic_int8").message
+
+
+def test_integers_may_get_their_scale_only_where_they_are_dequantized():
+    def build(g, wrong):
+        table = np.int8(np.clip(normal(300, 8) * 40, -127, 127))
+        rows = g.Gather(changed(table, 217, 0) if wrong else table, g.input(np.arange(4)))
+        return g.Tanh(g.DequantizeLinear(rows, np.float32(0.01), np.int8(0)))
+
+    def with_a_dequantize(wrong):
+        file = Editable(file_of(build, wrong))
+        cast = file.operators("CAST")[-1]
+        cast.opcodeIndex, cast.builtinOptions, cast.builtinOptionsType = len(file.model.operatorCodes), None, 0
+        code = schema.BuiltinOperator.DEQUANTIZE
+        file.model.operatorCodes.append(schema.OperatorCodeT(deprecatedBuiltinCode=code, builtinCode=code, version=2))
+        file.graph.tensors[cast.inputs[0]].quantization = schema.QuantizationParametersT(scale=[1.0], zeroPoint=[0])
+        return file.foreign().bytes
+
+    assert checked(build, tflite=with_a_dequantize(False), min_coverage=1).passed
+    assert checked(build, tflite=with_a_dequantize(True)).culprit == "gather0"

@@ -11,7 +11,8 @@ import pytest_onnx2tf._check.nodes.bounds as bounds
 from pytest_onnx2tf._check.nodes.excerpt import Dither, Form
 from pytest_onnx2tf._check.nodes.file_side import Tensors
 from pytest_onnx2tf._check.nodes.hard_values import Kind
-from pytest_onnx2tf._check.nodes.operators import REQUANTIZING
+from pytest_onnx2tf._check.nodes.noise import signs
+from pytest_onnx2tf._check.nodes.operators import QUANTIZING_BY_RANGE, REQUANTIZING
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.trials import Traits
@@ -51,7 +52,8 @@ class Dithering:
         found = replace(found, error=self._away_from_kinks(found.error, feeds, actual))
         total, level = np.zeros_like(found.error), self._level()
         for count in range(1, _MOST_DITHERS + 1):
-            total += np.square(self._moved(Form.DITHERED, Dither(count, level=level), feeds, actual))
+            shaken = self._a_step_off(feeds, count) if self.traits.op_types & QUANTIZING_BY_RANGE else feeds
+            total += np.square(self._moved(Form.DITHERED, Dither(count, level=level), shaken, actual))
             if count % _DITHERS:
                 continue
             if not self.exceeds(kind, found, total / count):
@@ -78,6 +80,17 @@ class Dithering:
             return np.full(actual.shape, np.inf, np.float32)
         distance = np.abs(other.astype(np.float32, copy=False) - actual.astype(np.float32, copy=False))
         return distance if np.isfinite(distance.max()) else np.nan_to_num(distance, nan=0, posinf=0)
+
+    def _a_step_off(self, feeds: Sequence[Sample], seed: int) -> list[Sample]:
+        """For a model that rounds its own activations, which the twin does not."""
+        rng = np.random.default_rng(seed)
+
+        def shaken(array: Array) -> Array:
+            step = (array.max(initial=0) - array.min(initial=0)) / 255
+            return np.asarray(array + signs(array.shape, rng) * step, array.dtype)
+
+        reals = [cut.value for cut in self.piece.inputs if self.natural[cut.value].dtype.kind == "f"]
+        return [feed | {name: shaken(feed[name]) for name in reals} for feed in feeds]
 
     def _level(self) -> float:
         """The root mean square of the piece's quantized inputs, as a share of their range."""

@@ -175,7 +175,7 @@ class _Copier:
     def operator(self, original: Any) -> None:
         excerpt = self._excerpt
         inputs, outputs = list(map(self.tensor, indices(original.inputs))), indices(original.outputs)
-        if excerpt.form is not Form.REAL and excerpt.file.kind(original) in _CONVERSIONS:
+        if excerpt.form is not Form.REAL and self._converts_reals(original):
             self._pass_on(inputs[0], outputs[0])
         else:
             operator = _copy_as(OperatorEntry, original)
@@ -193,6 +193,11 @@ class _Copier:
                 self._round(index)
             elif excerpt.form is Form.CLAMPED:
                 self._clamp(index)
+
+    def _converts_reals(self, operator: Any) -> bool:
+        file = self._excerpt.file
+        ends = (self._source.tensors[index] for index in indices(operator.inputs) + indices(operator.outputs))
+        return file.kind(operator) in _CONVERSIONS and not any(map(file.holds_plain_integers, ends))
 
     def take_counter(self, *, counts: bool) -> None:
         """Add the trips that are left to a loop's state. With none left, the body divides by zero, which raises."""
@@ -225,7 +230,7 @@ class _Copier:
 
     def _round(self, index: int) -> None:
         original = self._source.tensors[index]
-        grid = Grid.of(original)
+        grid = self._excerpt.file.grid(original)
         if grid is not None and grid.dtype.itemsize <= 2:
             integers = copy.copy(original)
             integers.buffer = 0
@@ -234,7 +239,7 @@ class _Copier:
             self._emit("DEQUANTIZE", [place], self.declare(index))
 
     def _clamp(self, index: int) -> None:
-        for kind, bound in leeway.implied_clamps(self._source.tensors[index]):
+        for kind, bound in leeway.implied_clamps(self._excerpt.file.grid(self._source.tensors[index])):
             constant = TensorEntry()
             constant.shape, constant.type = [], TYPES.FLOAT32
             constant.buffer = self._excerpt.store(np.array([bound], np.float32))

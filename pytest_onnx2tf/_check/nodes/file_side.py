@@ -42,7 +42,7 @@ class FileSide:
         return np.dtype(np.float32) if widened else dtype_of(tensor)
 
     def grid(self, index: int) -> Grid | None:
-        return Grid.of(self.graph.tensors[index])
+        return self.graph.grid(self.graph.tensors[index])
 
     def readable(self) -> set[int]:
         """The computed live tensors that hold plain numbers."""

@@ -48,8 +48,8 @@ def unsaturated(constant: Array, grid: Grid) -> Array:
     return constant + (above.astype(np.float32) - below) * np.float32(_FAR_OUT * grid.reach)
 
 
-def implied_clamps(tensor: Any) -> Iterator[tuple[str, float]]:
+def implied_clamps(grid: Grid | None) -> Iterator[tuple[str, float]]:
     """The operators and bounds for which the ends of a tensor's range may stand, as for a ReLU or a hard sigmoid."""
-    if (grid := Grid.of(tensor)) is not None:
+    if grid is not None:
         yield from (("MAXIMUM", bound) for bound in _USUAL_FLOORS if abs(grid.low - bound) <= grid.step)
         yield from (("MINIMUM", bound) for bound in _USUAL_CEILINGS if abs(grid.high - bound) <= grid.step)

@@ -47,6 +47,9 @@ REQUANTIZING = _named(
 )
 """They round a real number to an integer, and two right implementations may land one step apart."""
 
+QUANTIZING_BY_RANGE = _named("DynamicQuantizeLinear DynamicQuantizeMatMul DynamicQuantizeLSTM")
+"""They round their input to 255 steps of its own range, where a hybrid kernel has other steps."""
+
 MULTIPLYING = _named("Pow ReduceProd CumProd ReduceSumSquare ReduceL2 MatMul Gemm Einsum BitShift")
 """Large integers would overflow in them."""
 

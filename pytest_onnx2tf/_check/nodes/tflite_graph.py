@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx2tf_converter._for_plugin import read_origins
 from pytest_onnx2tf._candidate.quick_tables import root
 from pytest_onnx2tf._check.nodes.flow import Flow, Step
-from pytest_onnx2tf._check.nodes.grids import TYPES, dtype_of, is_quantized
+from pytest_onnx2tf._check.nodes.grids import TYPES, Grid, dtype_of, is_quantized
 from pytest_onnx2tf._check.nodes.operators import SIZING_IN_FILE
 from pytest_onnx2tf._source.model import Array
 
@@ -110,8 +111,30 @@ class TfliteGraph:
             for index in indices(operator.outputs)
         )
 
+    @functools.cached_property
+    def _plain_integers(self) -> set[int]:
+        return {id(graph.tensors[index]) for graph in self.model.subgraphs for index in self._scaled_for_one(graph)}
+
+    def _scaled_for_one(self, graph: Any) -> Iterator[int]:
+        """The tensors that have a scale only for the operator that converts them. To the rest they are integers."""
+        readers = defaultdict(set, {index: {"output"} for index in indices(graph.outputs)})
+        for operator in graph.operators or ():
+            for index in indices(operator.inputs):
+                readers[index].add(self.kind(operator))
+        for operator in graph.operators or ():
+            if self.kind(operator) == "QUANTIZE":
+                yield from (index for index in indices(operator.outputs) if readers[index] == {"CAST"})
+            elif not any(is_quantized(graph.tensors[index]) for index in indices(operator.inputs) if index >= 0):
+                yield from (index for index in indices(operator.outputs) if readers[index] == {"DEQUANTIZE"})
+
+    def grid(self, tensor: Any) -> Grid | None:
+        return Grid.of(tensor) if self.is_narrow(tensor) else None
+
+    def holds_plain_integers(self, tensor: Any) -> bool:
+        return is_quantized(tensor) and id(tensor) in self._plain_integers
+
     def is_narrow(self, tensor: Any) -> bool:
         """Whether the tensor holds real numbers more coarsely than float32."""
         if tensor.type == TYPES.FLOAT16:
             return tensor.sparsity is None and (self._computes_in_half or bool(self.content(tensor).size))
-        return is_quantized(tensor) and tensor.sparsity is None
+        return is_quantized(tensor) and tensor.sparsity is None and id(tensor) not in self._plain_integers
