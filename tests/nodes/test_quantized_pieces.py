@@ -8,7 +8,7 @@ from onnx import TensorProto
 from converting import normal
 from onnx2tf_converter import convert
 from planting import assert_covered, assert_tells_apart, built, changed, checked, either_origin, file_of
-from pytest_onnx2tf import assert_parity
+from pytest_onnx2tf import assert_parity, check_parity
 from tampering import Editable
 
 MODES = ["float16", "dynamic_int8", "dynamic_int4", "int8", "int16"]
@@ -110,6 +110,16 @@ def clipped_exponential(g, wrong):
     return g.Exp(clipped), clipped
 
 
+def clipped_for_an_arcsine(g, wrong):
+    clipped = g.Clip(g.input(normal(8, 8)), -0.875, 0.875)
+    return clipped, g.Asin(clipped)
+
+
+def boxes_by_their_centres(g, wrong):
+    boxes, scores = g.input(abs(normal(2, 6, 4))), g.input(normal(2, 6, 6))
+    return g.NonMaxSuppression(boxes, scores, [8], [0.0], center_point_box=1)
+
+
 def recurrent_relu(g, wrong):
     weights, x = normal(2, 4, 4) / 2, g.input(normal(4, 4, 4) * 4)
     return g.RNN(x, weights, weights, hidden_size=4, direction="bidirectional", activations=["Relu"] * 2)
@@ -122,7 +132,7 @@ def own_quantization(g, wrong):
 
 
 @pytest.mark.parametrize("io_dtype", ["int8", "float32"])
-@pytest.mark.parametrize("build", [celu, clipped_exponential, recurrent_relu, own_quantization])
+@pytest.mark.parametrize("build", [celu, clipped_exponential, clipped_for_an_arcsine, recurrent_relu, own_quantization])
 def test_a_range_may_stand_in_for_a_clamp_inside_a_piece(build, io_dtype):
     model, feeds = built(build)
     file = convert(model, quantize="int8", calibration=[feeds], io_dtype=io_dtype).tflite
@@ -135,6 +145,12 @@ def dynamically_quantized(g, wrong):
     levels, scale, zero = g.DynamicQuantizeLinear(g.input(normal(16, 64)), outputs=3)
     sums = g.MatMulInteger(levels, changed(weights, np.s_[:, 7], 0) if wrong else weights, zero, np.int8(0))
     return g.Mul(g.Cast(sums, to=TensorProto.FLOAT), g.Mul(scale, 0.01))
+
+
+def test_rounding_may_decide_how_many_boxes_are_kept():
+    model, feeds = built(boxes_by_their_centres)
+    file = convert(model, quantize="int8", calibration=[feeds], io_dtype="float32").tflite
+    assert [check_parity(model, tflite=file, inputs=feeds, seed=seed).message for seed in range(3)] == [""] * 3
 
 
 def test_a_hybrid_kernel_need_not_round_as_the_model_does():

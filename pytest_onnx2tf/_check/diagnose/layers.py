@@ -31,7 +31,8 @@ def measure_layers(
     with np.errstate(all="ignore"):
         cuts = find_cuts(subject, sample)[0] if cuts is None else cuts
         pieces = split(subject.model.flow, subject.file.flow, subject.interface, cuts)
-        return tuple(_layer(subject, *compared, precision) for compared in side_by_side(subject, sample, pieces))
+        layers = (_layer(subject, *compared, precision) for compared in side_by_side(subject, sample, pieces))
+        return tuple({layer.value: layer for layer in layers}.values())
 
 
 def side_by_side(subject: Subject, sample: Sample, pieces: Sequence[Piece]) -> Iterator[tuple[Cut, Array, Array]]:

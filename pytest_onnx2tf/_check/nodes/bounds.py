@@ -124,7 +124,8 @@ def beyond_dither(found: Errors, dither: Array, traits: Traits) -> bool:
         return True
     # Where a clamp shuts nearly all of a slice, the dither may move none of it by chance.
     allowed = _OF_DITHER_IN_SLICE**2 * dither + arithmetic
-    slack = np.float32(arithmetic.mean() / 100)
+    # And rounding may throw over a saturated gate that no dither does, as it does those of other slices.
+    slack = np.float32(arithmetic.mean() / 100 + (_OF_DITHER_IN_SLICE**2 * dither.mean() if traits.amplifies else 0))
     pairs = zip(_by_slice(energy, np.add), _by_slice(allowed + slack, np.add))
     return any((total > limit).any() for (_, total), (_, limit) in pairs)
 

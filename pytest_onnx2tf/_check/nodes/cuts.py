@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -133,3 +134,19 @@ def inner_cuts(cuts: Iterable[Cut], interface: EndCuts) -> list[Cut]:
     ends = (*interface.inputs, *interface.outputs)
     values, tensors = {cut.value for cut in ends}, {cut.tensor for cut in ends}
     return [cut for cut in cuts if cut.value not in values and cut.tensor not in tensors]
+
+
+def before_outputs(cuts: Iterable[Cut], interface: EndCuts, file: FileSide) -> list[Cut]:
+    """The tensors of which an output is a mere copy, and which other operators read in its place."""
+    flow = file.flow
+    copied = {
+        (cut.value, index)
+        for cut in interface.outputs
+        if cut.tensor in flow.producer
+        for index in flow.steps[flow.producer[cut.tensor]].reads
+    }
+    readers = Counter(index for step in flow.steps for index in set(step.reads))
+    ends = {cut.tensor for cut in (*interface.inputs, *interface.outputs)}
+    return [
+        cut for cut in cuts if (cut.value, cut.tensor) in copied and readers[cut.tensor] > 1 and cut.tensor not in ends
+    ]

@@ -58,7 +58,7 @@ class Dithering:
                 continue
             if not self.exceeds(kind, found, total / count):
                 return None
-            if self.exceeds(kind, found, _PLAINLY**2 * total / count):
+            if not self.traits.amplifies and self.exceeds(kind, found, _PLAINLY**2 * total / count):
                 break
         return found.error
 
@@ -72,6 +72,11 @@ class Dithering:
             return True
         found = bounds.errors(expected, actual, self.traits, file.grid(output.tensor))
         return self.confirmed(kind, feeds, actual, found) is not None
+
+    def moves_the_shape(self, feed: Sample, actual: Array) -> bool:
+        """Whether the file's own rounding, or a range that stands for a clamp, decides how many results there are."""
+        forms = (Form.DITHERED, Form.ROUNDED, Form.CLAMPED)
+        return any(self._read(self._run(form, Dither(), [feed]), actual[None]) is None for form in forms)
 
     def movement(self, results: Sequence[Tensors], actual: Array) -> Array:
         """How far other results lie from the twin's."""

@@ -141,7 +141,7 @@ class Judge:
         by_shape: dict[tuple[int, ...], list[int]] = {}
         for draw, (ours, theirs) in enumerate(zip(expected, actual)):
             if ours.shape != theirs.shape and (ours.size or theirs.size):
-                self._suspect(outcome.kind, outcome.feeds[draw], ours, theirs, None)
+                self._suspect_shape(outcome.kind, outcome.feeds[draw], ours, theirs)
             elif ours.size:
                 by_shape.setdefault(ours.shape, []).append(draw)
         for draws in by_shape.values():
@@ -170,6 +170,14 @@ class Judge:
     @functools.cached_property
     def _stability(self) -> Stability:
         return Stability(self._subject.model, self.piece.model)
+
+    @functools.cached_property
+    def _dithering(self) -> Dithering:
+        return Dithering(self.piece, self._subject, self.traits, self._frozen, self.natural)
+
+    def _suspect_shape(self, kind: Kind, feed: Sample, expected: Array, actual: Array) -> None:
+        if not (self.traits.narrow and self._dithering.moves_the_shape(feed, actual)):
+            self._suspect(kind, feed, expected, actual, None)
 
     def _suspect(self, kind: Kind, feed: Sample, expected: Array, actual: Array, excess: Array | None) -> None:
         """``excess`` holds the errors that are beyond the bound, or is None if the shapes differ."""
@@ -211,7 +219,7 @@ class Judge:
         return any(attribute.name == "clip" for node in nodes for attribute in node.attribute)
 
     def _compare_narrow(self, outcome: Outcome, expected: Array, actual: Array, found: bounds.Errors) -> None:
-        kind, dithering = outcome.kind, Dithering(self.piece, self._subject, self.traits, self._frozen, self.natural)
+        kind, dithering = outcome.kind, self._dithering
         dither = np.square(dithering.movement(outcome.dithered, actual))
         if kind is Kind.PLAIN and bounds.drowned(found, dither):
             self._doubt = "its weights are rounded too coarsely to tell right from wrong"

@@ -14,6 +14,7 @@ def _named(text: str) -> frozenset[str]:
 RANDOM = _named("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli")
 CONTROL_FLOW = _named("If Loop Scan SequenceMap")
 WEIGHTED = _named("Conv ConvTranspose Gemm MatMul")
+RECURRENT = _named("LSTM GRU RNN")
 ATTENDING = _named("Softmax Attention MultiHeadAttention GroupQueryAttention")
 
 LINEAR = WEIGHTED | SELECTING | _named("Add Sub Mul BatchNormalization DequantizeLinear MatMulNBits")

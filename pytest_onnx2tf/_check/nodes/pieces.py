@@ -69,7 +69,7 @@ class Splitter:
 
     def __init__(self, model: Flow[str], file: Flow[int], interface: EndCuts, cuts: Iterable[Cut]) -> None:
         self._model, self._file = model, file
-        usable = [cut for cut in (*cuts, *interface.outputs) if cut.tensor in file.live and cut.value in model.live]
+        usable = [cut for cut in (*interface.outputs, *cuts) if cut.tensor in file.live and cut.value in model.live]
         self._by_tensor = {cut.tensor: cut for cut in (*usable, *interface.inputs)}
         self._by_value = {cut.value: cut for cut in self._by_tensor.values()}
         self._model_reads = functools.cache(self._read_by_model)

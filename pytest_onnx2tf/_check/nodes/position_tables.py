@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from pytest_onnx2tf._check.nodes.cuts import Cut
-from pytest_onnx2tf._check.nodes.operators import ATTENDING, WEIGHTED
+from pytest_onnx2tf._check.nodes.operators import ATTENDING, RECURRENT, WEIGHTED
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._source.graph import attribute
@@ -41,9 +41,7 @@ def longest_input(subject: Subject) -> int:
 
 def work(subject: Subject, steps: Iterable[int], length: int) -> int:
     nodes = subject.model.graph.nodes
-    return length * subject.model.weight_bytes(
-        step for step in steps if nodes[step].op_type in WEIGHTED | {"LSTM", "GRU"}
-    )
+    return length * subject.model.weight_bytes(step for step in steps if nodes[step].op_type in WEIGHTED | RECURRENT)
 
 
 def tables_read_by(subject: Subject, piece: Piece) -> set[str]:

@@ -6,7 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from pytest_onnx2tf._check.nodes.cuts import Cut, fitting_permutations, inner_cuts, recorded_cuts
+from pytest_onnx2tf._check.nodes.cuts import Cut, before_outputs, fitting_permutations, inner_cuts, recorded_cuts
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.hard_values import Kind
 from pytest_onnx2tf._check.nodes.judging import PieceFinding, Status
@@ -31,7 +31,7 @@ def find_cuts(subject: Subject, sample: Sample) -> tuple[list[Cut], bool]:
     model, file = subject.model, subject.file.in_form(Form.ROUNDED)
     cuts = recorded_cuts(file, model.readable())
     if cuts is not None:
-        return inner_cuts(cuts, subject.interface), True
+        return inner_cuts(cuts, subject.interface) + before_outputs(cuts, subject.interface, file), True
     tensors = Values(file, subject.interface.feed(sample, file)).stream(file.readable())
     cuts = matched_cuts(model.flow, Values(model, sample).stream(model.readable()), file.flow, tensors)
     return inner_cuts(cuts, subject.interface), False

@@ -67,6 +67,10 @@ class Traits:
     def is_linear(self) -> bool:
         return self.op_types <= operators.LINEAR
 
+    @property
+    def amplifies(self) -> bool:
+        return not self.op_types.isdisjoint(operators.RECURRENT)
+
     @classmethod
     def of(cls, piece: Piece, subject: Subject, arrays: Iterable[Array]) -> Traits:
         file, nodes = subject.file.graph, subject.model.nodes(piece.model)
