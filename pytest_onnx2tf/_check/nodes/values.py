@@ -99,13 +99,13 @@ class Values(Generic[V]):
 
     def stream(self, wanted: Collection[V]) -> Iterator[tuple[V, Array]]:
         """The wanted live values, in the order of computation."""
-        flow: Flow[V] = self._side.flow
+        flow = self._side.flow
         steps = [index for index in sorted(flow.behind(wanted, self._sample)[0]) if flow.is_live(index)]
-
-        def needs(index: int) -> list[V]:
-            return [value for value in (*flow.steps[index].reads, *flow.steps[index].writes) if value in wanted]
-
-        for index in self.each(steps, needs, lambda index: [index]):
+        needs = {
+            index: [value for value in (*flow.steps[index].reads, *flow.steps[index].writes) if value in wanted]
+            for index in steps
+        }
+        for index in self.each(steps, needs.__getitem__, lambda index: [index]):
             for value in flow.steps[index].writes:
                 if value in wanted and value in self.known:
                     yield value, self.known[value]

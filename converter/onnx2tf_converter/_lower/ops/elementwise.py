@@ -73,7 +73,8 @@ Add, Sub, Mul, Div, And, Or, Equal = map(_binary, ("Add", "Sub", "Mul", "Div", "
 Less, LessOrEqual, Greater, GreaterOrEqual = map(_binary, ("Less", "LessOrEqual", "Greater", "GreaterOrEqual"))
 Pow = _binary(_power)
 Xor = _binary(lambda a, b: ~c.equal(a, b))
-Max, Min, Sum = map(_variadic, (c.maximum, c.minimum, functools.partial(c.elementwise, "Add")))
+Max, Min = map(_variadic, (c.maximum, c.minimum))
+Sum = _variadic(functools.partial(c.elementwise, "Add"))
 
 
 def Mean(*operands: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ from onnx2tf_converter._tflite.kernels.common import (
 from onnx2tf_converter._tflite.quantization import Quantization
 from onnx2tf_converter._tflite.writer import Kernel, SubgraphWriter, options, tensor_type
 
-_CLAMPS = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
+_CLAMPS: dict[tuple[float, float], str] = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 
 
 def _arithmetic(name: str, kind: str) -> Write:
