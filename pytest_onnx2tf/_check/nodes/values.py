@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, Protocol, TypeVar
@@ -101,11 +102,12 @@ class Values(Generic[V]):
         """The wanted live values, in the order of computation."""
         flow = self._side.flow
         steps = [index for index in sorted(flow.behind(wanted, self._sample)[0]) if flow.is_live(index)]
-        needs = {
-            index: [value for value in (*flow.steps[index].reads, *flow.steps[index].writes) if value in wanted]
-            for index in steps
-        }
-        for index in self.each(steps, needs.__getitem__, lambda index: [index]):
+        needs = functools.partial(_touched, flow, wanted)
+        for index in self.each(steps, needs, lambda index: [index]):
             for value in flow.steps[index].writes:
                 if value in wanted and value in self.known:
                     yield value, self.known[value]
+
+
+def _touched(flow: Flow[V], wanted: Collection[V], index: int) -> list[V]:
+    return [value for value in (*flow.steps[index].reads, *flow.steps[index].writes) if value in wanted]
