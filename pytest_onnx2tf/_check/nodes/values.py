@@ -98,7 +98,7 @@ class Values(Generic[V]):
         """``batches``, an item at a time."""
         return itertools.chain.from_iterable(self.batches(items, needs, steps))
 
-    def stream(self, wanted: Collection[V]) -> Iterator[tuple[V, Array]]:
+    def stream(self, wanted: set[V]) -> Iterator[tuple[V, Array]]:
         """The wanted live values, in the order of computation."""
         flow = self._side.flow
         steps = [index for index in sorted(flow.behind(wanted, self._sample)[0]) if flow.is_live(index)]
@@ -109,5 +109,5 @@ class Values(Generic[V]):
                     yield value, self.known[value]
 
 
-def _touched(flow: Flow[V], wanted: Collection[V], index: int) -> list[V]:
-    return [value for value in (*flow.steps[index].reads, *flow.steps[index].writes) if value in wanted]
+def _touched(flow: Flow[V], wanted: set[V], index: int) -> list[V]:
+    return sorted(wanted.intersection((*flow.steps[index].reads, *flow.steps[index].writes)))
