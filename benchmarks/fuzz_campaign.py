@@ -49,11 +49,12 @@ def main():
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--models", type=Path)
     parser.add_argument("--converter")
+    parser.add_argument("--depth", choices=("nodes", "outputs"))
     parser.add_argument("--convert-options", type=json.loads, metavar="JSON")
     args = parser.parse_args()
     models = sorted(args.models.glob("*/model.onnx")) if args.models else [None]
     budget = Budget(-(-args.examples // len(models)), args.minutes and 60 * args.minutes / len(models))
-    keywords = {"converter": args.converter, "convert_options": args.convert_options}
+    keywords = {"converter": args.converter, "convert_options": args.convert_options, "depth": args.depth}
     outcomes, findings, invalid = Counter(), [], 0
     for model in models:
         plan = make_plan(args.seed, keywords, {}, model=model)
