@@ -22,7 +22,7 @@ from pytest_onnx2tf._source.model import Array
 _PROBES = 128
 _NEIGHBOURS = 24
 _EQUAL, _PROVEN, _SIMILAR = 1e-5, 1e-3, 0.6
-_AS_NEAR = 1.02
+_AS_NEAR, _AS_NEAR_IN_ROUNDING = 1.02, 3.0
 _FEWEST_FOR_SIMILAR = 16
 _FILL = 1e6
 
@@ -158,9 +158,14 @@ def _mutually_nearest(matches: Mapping[str, Mapping[int, _Match]]) -> dict[str, 
         kept[value] = {
             tensor: match
             for tensor, match in candidates.items()
-            if match.distance <= max(_EQUAL, _AS_NEAR * min(best, nearest[tensor]))
+            if match.distance <= _tied_with(min(best, nearest[tensor]))
         }
     return kept
+
+
+def _tied_with(distance: float) -> float:
+    """Rounding builds up along a deep model, and can make either of two nearly equal tensors the nearer one."""
+    return max(_EQUAL, _AS_NEAR * distance, min(_AS_NEAR_IN_ROUNDING * distance, _PROVEN))
 
 
 def _sole_successors(flow: Flow[V]) -> dict[V, V]:
