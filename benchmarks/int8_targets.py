@@ -57,7 +57,7 @@ def main():
             cells = [cell(check_parity(case / "model.onnx", runtime=runtime, **options)) for runtime in runtimes]
             if args.npu:
                 record = check_parity(case / "model.onnx", npu=args.npu, **options)
-                broken = [str(violation) for violation in record.violations if violation.rule == "npu"]
+                broken = [violation.message for violation in record.violations if violation.rule == "npu"]
                 cells.append(broken[0].splitlines()[0] if broken else "all on the NPU")
             print(f"| {case.name} | {precision} | {' | '.join(cells)} |", flush=True)
 
