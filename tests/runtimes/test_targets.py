@@ -57,6 +57,17 @@ def test_an_old_runtime_says_which_operator_is_too_new(tflite_runtime):
     assert "too old for the file's CONV_2D" in record.message
 
 
+@pytest.mark.parametrize(
+    ("shape", "dynamic"), [((2, 5, 16), ()), ((2, 5, 16), (0,)), ((2, 5, 16), (0, 1)), ((16,), ())]
+)
+def test_an_int16_dense_layer_is_right_on_an_old_runtime_at_any_rank(shape, dynamic, tflite_runtime):
+    g = Graph()
+    model = g.model(g.MatMul(g.input(normal(*shape), dynamic), normal(16, 8)))
+    file = convert(model, quantize="int16", calibration=[g.feeds]).tflite
+    assert_parity(model, tflite=file, inputs=g.feeds, runtime=tflite_runtime, min_snr=35)
+    assert assert_parity(model, tflite=file, inputs=g.feeds).coverage.share == 1
+
+
 def test_micro_names_a_missing_operator_and_the_advice_works(micro):
     g = Graph()
     model = g.model(g.Gelu(g.input(normal(1, 8))))
