@@ -175,3 +175,13 @@ def test_integers_may_get_their_scale_only_where_they_are_dequantized():
 
     assert checked(build, tflite=with_a_dequantize(False), min_coverage=1).passed
     assert checked(build, tflite=with_a_dequantize(True)).culprit == "gather0"
+
+
+def wide_layer_after_a_float_kernel(g, wrong):
+    weights = normal(1536, 64) / 40
+    return g.MatMul(g.Gelu(g.input(normal(1, 1536))), changed(weights, np.s_[:, 5], 0) if wrong else weights)
+
+
+def test_a_corrected_bias_is_allowed_for_where_the_piece_quantizes_its_own_input():
+    assert_covered(wide_layer_after_a_float_kernel, quantize="int16")
+    assert checked(wide_layer_after_a_float_kernel, wrong=True, quantize="int16").culprit == "matmul1"

@@ -98,12 +98,18 @@ class Dithering:
         return [feed | {name: shaken(feed[name]) for name in reals} for feed in feeds]
 
     def _level(self) -> float:
-        """The root mean square of the piece's quantized inputs, as a share of their range."""
+        """The root mean square of the piece's inputs, as a share of their range."""
         shares = [_LEAST_LEVEL]
         for cut in self.piece.inputs:
             grid, array = self.subject.file.grid(cut.tensor), self.natural[cut.value]
-            if grid is not None and array.size and array.dtype.kind == "f":
-                shares.append(float(np.sqrt(np.square(np.nan_to_num(grid.snapped(array)) / grid.reach).mean())))
+            if not array.size or array.dtype.kind != "f":
+                continue
+            if grid is None:  # The piece quantizes it, to a range that holds about this much.
+                array = np.nan_to_num(array, posinf=0, neginf=0)
+                relative = array / (np.abs(array).max() or 1)
+            else:
+                relative = np.nan_to_num(grid.snapped(array)) / grid.reach
+            shares.append(float(np.sqrt(np.square(relative).mean())))
         return max(shares)
 
     def _away_from_kinks(self, error: Array, feeds: Sequence[Sample], actual: Array) -> Array:
