@@ -28,13 +28,16 @@ _DWARFED, _DWARFED_IF_REDUCED = 100, 10
 
 SmallPart = tuple[str, ComparedValue]
 """What it is, in words, and the output with only its values counting."""
+Masks = dict[str, list[Array]]
+"""Where in a concatenated output each part is, on each sample."""
 
 
 def judge_small_parts_by_themselves(observed: Observations, verdict: Verdict) -> Verdict:
-    for output in verdict.values:
-        if not _may_hide_an_error(observed, output):
-            continue
-        failing = [(what, alone) for what, alone in _small_parts(observed, output) if not alone.passed]
+    suspects = [output for output in verdict.values if _may_hide_an_error(observed, output)]
+    masks = _masks_of_parts(observed, suspects)
+    for output in suspects:
+        parts = _small_parts(observed, output, masks.get(output.name, {}))
+        failing = [(what, alone) for what, alone in parts if not alone.passed]
         lost = [(what, alone) for what, alone in failing if is_lost(observed, alone)]
         # A later rule may accept an output that fails, so a part that is lost takes its place.
         if found := lost or (failing if output.passed else []):
@@ -52,9 +55,8 @@ def _may_hide_an_error(observed: Observations, output: ComparedValue) -> bool:
     return not all(map(_close_at_any_scale, _differences(output)))
 
 
-def _small_parts(observed: Observations, output: ComparedValue) -> Iterator[SmallPart]:
+def _small_parts(observed: Observations, output: ComparedValue, masks: Masks) -> Iterator[SmallPart]:
     graph, precision = observed.model.graph, observed.precisions[output.name]
-    masks = _masks_of_parts(observed, output)
     if not masks:
         yield from _small_channels(observed, output, output.name, precision)
     dwarfed = _DWARFED_IF_REDUCED if precision.reduced else _DWARFED
@@ -81,20 +83,30 @@ def _small_channels(
         yield f"channel {channel.index} of axis {channel.axis}", values.held_to(criterion, _within(masks, values.keep))
 
 
-def _masks_of_parts(observed: Observations, output: ComparedValue) -> dict[str, list[Array]]:
-    """Where in a concatenated output each part is, on each sample."""
-    parts = _parts(observed.model.graph, output.name)
-    if len(parts) < 2 or observed.reference is None:
+def _masks_of_parts(observed: Observations, outputs: Sequence[ComparedValue]) -> dict[str, Masks]:
+    """By the name of the output. All share one run of the model, since a decoder has dozens."""
+    parts = {output.name: _parts(observed.model.graph, output.name) for output in outputs}
+    joined = [output for output in outputs if len(parts[output.name]) > 1]
+    if not joined or observed.reference is None:
         return {}
+    names = [output.name for output in joined]
+    all_parts = list(dict.fromkeys(part for name in names for part in parts[name]))
     try:
-        maps = observed.worker.call(
-            _locate, observed.reference, observed.model.source, observed.samples, output.name, parts
+        located = observed.worker.call(
+            _locate, observed.reference, observed.model.source, observed.samples, names, all_parts
         )
     except TaskFailed:
         return {}
-    if any(found.shape != expected.shape for found, expected in zip(maps, output.expected)):
-        return {}  # A near-tie has changed the shape.
-    return {part: _within((found == number for found in maps), output.keep) for number, part in enumerate(parts)}
+    masks = {}
+    for output in joined:
+        maps = [each[output.name] for each in located]
+        # A near-tie may have changed the shape.
+        if all(found.shape == expected.shape for found, expected in zip(maps, output.expected)):
+            masks[output.name] = {
+                part: _within((found == all_parts.index(part) for found in maps), output.keep)
+                for part in parts[output.name]
+            }
+    return masks
 
 
 def _within(masks: Iterable[Array], keep: Sequence[Array | None]) -> list[Array]:
@@ -129,14 +141,14 @@ def _parts(graph: Graph, output: str) -> list[str]:
 
 
 def _locate(
-    reference: Reference, source: StoredModel, samples: Sequence[Sample], output: str, parts: Sequence[str]
-) -> list[Array]:
-    """For the worker: on each sample, the number of the part that each value of the output comes from."""
+    reference: Reference, source: StoredModel, samples: Sequence[Sample], outputs: Sequence[str], parts: Sequence[str]
+) -> list[Sample]:
+    """For the worker: on each sample, the number of the part that each value of the outputs comes from."""
     graph = Graph(load_model(source))
     computed = [part for part in parts if part not in graph.inputs]
     maps = []
     for sample in samples:
         values = sample | (reference.evaluate(graph.cut(sample, computed), sample) if computed else {})
         numbered = sample | {part: np.full_like(values[part], number) for number, part in enumerate(parts)}
-        maps.append(reference.evaluate(graph.cut(numbered, [output]), numbered)[output])
+        maps.append(reference.evaluate(graph.cut(numbered, outputs), numbered))
     return maps
