@@ -185,3 +185,19 @@ def wide_layer_after_a_float_kernel(g, wrong):
 def test_a_corrected_bias_is_allowed_for_where_the_piece_quantizes_its_own_input():
     assert_covered(wide_layer_after_a_float_kernel, quantize="int16")
     assert checked(wide_layer_after_a_float_kernel, wrong=True, quantize="int16").culprit == "matmul1"
+
+
+def test_a_range_may_stand_for_the_clamp_that_keeps_a_function_in_its_domain():
+    def build(g, wrong):
+        return g.Asin(g.Clip(g.input(normal(2, 3, 3, 3, 3, 3)), -0.875, 0.875))
+
+    assert checked(build, quantize="int8").outcome == "pass"
+
+
+def test_small_values_that_the_model_rounds_to_zero_set_no_bound():
+    def build(g, wrong):
+        step, zero = np.float32(0.14404297), np.int8(7)
+        levels = g.QuantizeLinear(g.input(normal(12, 4) * 3), step, zero)
+        return g.MatMul(g.DequantizeLinear(levels, step, zero), normal(4, 8))
+
+    assert_covered(build)

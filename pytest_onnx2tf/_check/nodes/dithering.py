@@ -118,14 +118,21 @@ class Dithering:
             rounded, clamped = (self._moved(form, Dither(), feeds, actual) for form in (Form.ROUNDED, Form.CLAMPED))
             if self.traits.op_types & REQUANTIZING:  # The twin lacks the model's rounding, which others may offset.
                 rounded = np.maximum(rounded, _OF_MEDIAN * np.median(rounded))
-            # Without the clamp for which a range stands, only the twin overflows.
-            error = np.where(np.isinf(actual), 0, np.maximum(error - 1.5 * np.maximum(rounded, clamped), 0))
+            error = np.maximum(error - 1.5 * np.maximum(rounded, clamped), 0)
+            error = np.where(self._lost_by_the_twin_alone(feeds, actual), 0, error)
             error = np.where(self._moved(Form.UNSATURATED, Dither(), feeds, actual) > 0, 0, error)
         for seed in () if self.traits.is_linear else range(_DITHERS):
             up, down = (self._moved(Form.DITHERED, Dither(seed, steps), feeds, actual) for steps in (_FAR, -_FAR))
             reach = np.maximum(up, down)
             error = np.where((reach > 2 * np.minimum(up, down)) & (error <= reach), 0, error)
         return error
+
+    def _lost_by_the_twin_alone(self, feeds: Sequence[Sample], actual: Array) -> Array:
+        """Without the clamp for which a range stands, the twin overflows, or leaves a function's domain."""
+        lost, undefined = np.isinf(actual), np.isnan(actual)
+        if undefined.any() and (rounded := self._read(self._run(Form.ROUNDED, Dither(), feeds), actual)) is not None:
+            lost = lost | (undefined & np.isfinite(rounded))
+        return lost
 
     def _moved(self, form: Form, dither: Dither, feeds: Sequence[Sample], actual: Array) -> Array:
         return self.movement(self._run(form, dither, feeds), actual)

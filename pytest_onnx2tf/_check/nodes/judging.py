@@ -15,7 +15,7 @@ from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.dithering import Dithering
 from pytest_onnx2tf._check.nodes.file_side import Tensors
 from pytest_onnx2tf._check.nodes.hard_values import Kind
-from pytest_onnx2tf._check.nodes.operators import WEIGHTED
+from pytest_onnx2tf._check.nodes.operators import REQUANTIZING, WEIGHTED
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.stability import Stability
 from pytest_onnx2tf._check.nodes.subject import Subject
@@ -149,6 +149,8 @@ class Judge:
             self._compare(outcome.only(draws), *stacks)
 
     def _compare(self, outcome: Outcome, expected: Array, actual: Array) -> None:
+        if outcome.kind in (Kind.QUIET, Kind.FAINT) and self.traits.op_types & REQUANTIZING and not expected.any():
+            return  # The model has rounded all of them to zero, which leaves no scale for the bound.
         self._informed = self._informed or self._says_something(expected)
         found = bounds.errors(expected, actual, self.traits, self._grid)
         if self.traits.narrow:
