@@ -16,6 +16,8 @@ from onnx2tf_converter._errors import ConversionError, InvalidModelError
 
 # The kernels keep pads, dilations and the strides of convolutions in int16.
 MAX_STEP = 2**15 - 1
+# With more, the depthwise kernel that runs without XNNPACK never ends: no pixel fits its buffer.
+_MAX_DEPTHWISE_FILTERS = 4832
 
 
 def same_pads(size: Dim, extent: int, stride: int) -> tuple[Dim, Dim]:
@@ -132,6 +134,16 @@ def _takes_groups(weights: Tensor, group: int) -> bool:
     return depthwise or target.grouped_conv
 
 
+def _groups_by_kernel(x: Tensor, weights: Tensor, group: int) -> list[int]:
+    """How many of a convolution's groups each of its kernels computes."""
+    if group == 1 or x.rank == 5 or not _takes_groups(weights, group):
+        return [1] * group
+    if weights.shape[1] != 1:
+        return [group]
+    most = max(1, _MAX_DEPTHWISE_FILTERS * group // int(weights.shape[0]))
+    return [min(most, group - start) for start in range(0, group, most)]
+
+
 def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, group: int = 1) -> Tensor:
     """ONNX's Conv. The node is 2-D or 3-D, with fixed pads or SAME_UPPER, and has groups only in 2-D."""
     filters, channels = int(weights.shape[0]), int(weights.shape[1]) * group
@@ -142,11 +154,13 @@ def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, group:
     padding = window.padding(x.shape[2:])
     if padding is None or ("auto_pad" in padding and skips_elements(window.extents, window.strides)):
         return conv(pad(x, [(0, 0), (0, 0), *window.pads]), weights, bias, window.unpadded(), group)
-    if group > 1 and (x.rank == 5 or not _takes_groups(weights, group)):
-        shares = [filters // group] * group
-        biases = [None] * group if bias is None else split(bias, shares, 0)
-        parts = zip(split(x, [channels // group] * group, 1), split(weights, shares, 0), biases)
-        return concat([conv(*part, window) for part in parts], 1)
+    counts = _groups_by_kernel(x, weights, group)
+    if len(counts) > 1:
+        shares = [filters // group * count for count in counts]
+        biases = [None] * len(counts) if bias is None else split(bias, shares, 0)
+        inputs = split(x, [channels // group * count for count in counts], 1)
+        parts = zip(inputs, split(weights, shares, 0), biases)
+        return concat([conv(*part, window, count) for part, count in zip(parts, counts)], 1)
     if current().target.gpu and bias is not None and bias.const is None:
         # The accelerator aborts on a run-time bias.
         return conv(x, weights, None, window, group) + unsqueeze(bias, range(1, x.rank - 1))
