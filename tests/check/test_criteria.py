@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from converting import Graph, normal
 from onnx2tf_converter import convert
@@ -145,6 +146,20 @@ def detector(gain):
     x = g.input(normal(1, 4, 6), dynamic=[2])
     scores = g.Sigmoid(g.Add(g.Mul(g.Tanh(x), 0.8 * gain), -5.0))
     return g.model(g.Transpose(g.Concat(g.Mul(g.Sigmoid(x), 640.0), scores, x, axis=1), perm=[0, 2, 1]))
+
+
+def test_the_parts_of_one_output_may_decide_the_shape_of_another():
+    def model(gain):
+        g = Graph()
+        x = g.input(normal(24))
+        boxes = g.Add(g.Mul(g.Sigmoid(x), 640.0), 1.0)
+        scores = g.Sigmoid(g.Add(g.Mul(g.Tanh(x), 0.8 * gain), -5.0))
+        count = g.ReduceSum(g.Cast(g.Greater(boxes, 0.0), to=TensorProto.INT64))
+        others = g.Reshape(g.Concat(g.Mul(x, 1000.0), g.Mul(x, 1 + gain / 1000), axis=0), g.Add(count, 24))
+        return g.model(g.Concat(boxes, scores, axis=0), others)
+
+    record = check_parity(model(1.0), tflite=foreign(model(-1.0)), depth="outputs")
+    assert [output.passed for output in record.outputs] == [False, False]
 
 
 @pytest.mark.parametrize("file_of", [foreign, lambda model: Editable.of(model).bytes], ids=["foreign", "bundled"])

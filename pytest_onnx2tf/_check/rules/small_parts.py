@@ -85,11 +85,21 @@ def _small_channels(
 
 def _masks_of_parts(observed: Observations, outputs: Sequence[ComparedValue]) -> dict[str, Masks]:
     """By the name of the output. All share one run of the model, since a decoder has dozens."""
-    parts = {output.name: _parts(observed.model.graph, output.name) for output in outputs}
-    joined = [output for output in outputs if len(parts[output.name]) > 1]
-    if not joined or observed.reference is None:
+    joined = [output for output in outputs if len(_parts(observed.model.graph, output.name)) > 1]
+    masks = _located_together(observed, joined)
+    if len(joined) > 1:
+        # The parts of one output may decide the shape of another, which then needs their real values.
+        for output in joined:
+            if output.name not in masks:
+                masks |= _located_together(observed, [output])
+    return masks
+
+
+def _located_together(observed: Observations, outputs: Sequence[ComparedValue]) -> dict[str, Masks]:
+    if not outputs or observed.reference is None:
         return {}
-    names = [output.name for output in joined]
+    names = [output.name for output in outputs]
+    parts = {name: _parts(observed.model.graph, name) for name in names}
     all_parts = list(dict.fromkeys(part for name in names for part in parts[name]))
     try:
         located = observed.worker.call(
@@ -98,7 +108,7 @@ def _masks_of_parts(observed: Observations, outputs: Sequence[ComparedValue]) ->
     except TaskFailed:
         return {}
     masks = {}
-    for output in joined:
+    for output in outputs:
         maps = [each[output.name] for each in located]
         # A near-tie may have changed the shape.
         if all(found.shape == expected.shape for found, expected in zip(maps, output.expected)):
