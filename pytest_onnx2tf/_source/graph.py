@@ -163,6 +163,10 @@ class Graph:
         """The model that computes ``outputs`` from ``inputs``, which may be intermediate values."""
         return self.build([self.nodes[index] for index in self.upstream(outputs, inputs)], inputs, outputs)
 
+    def part(self, nodes: Sequence[NodeProto]) -> Graph:
+        """Only these nodes, without weights: to be looked at, and not run."""
+        return Graph(self.assemble(nodes, [], [], []))
+
     def assemble(
         self,
         nodes: Sequence[NodeProto],

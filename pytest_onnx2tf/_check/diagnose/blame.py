@@ -65,9 +65,11 @@ def diagnose(
 
 def with_author(diagnosis: Diagnosis, subject: Subject, piece: Piece, operator: int | None) -> Diagnosis:
     """Where no node of the span stands out, the one that the file names for its wrong operator."""
-    author = _authors(subject, piece).get(-1 if operator is None else operator)
+    if diagnosis.node or operator is None:
+        return diagnosis
+    author = _authors(subject, piece).get(operator)
     node = next((node for node in subject.model.nodes(piece.model) if name_of(node) == author), None)
-    return diagnosis if diagnosis.node or node is None else replace(diagnosis, node=author, op_type=node.op_type)
+    return diagnosis if node is None else replace(diagnosis, node=author, op_type=node.op_type)
 
 
 def _span(subject: Subject, piece: Piece, nodes: Sequence[NodeProto], evidence: Evidence | None) -> Span | None:

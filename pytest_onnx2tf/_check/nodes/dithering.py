@@ -115,11 +115,12 @@ class Dithering:
     def _away_from_kinks(self, error: Array, feeds: Sequence[Sample], actual: Array) -> Array:
         """At a kink or a step, a small dither says nothing of what rounding does. A large one shows what it can."""
         if self.traits.integer_kernels:  # The file may saturate or round inside the piece just where the model does.
-            rounded, clamped = (self._moved(form, Dither(), feeds, actual) for form in (Form.ROUNDED, Form.CLAMPED))
+            as_rounded = self._run(Form.ROUNDED, Dither(), feeds)
+            rounded, clamped = self.movement(as_rounded, actual), self._moved(Form.CLAMPED, Dither(), feeds, actual)
             if self.traits.op_types & REQUANTIZING:  # The twin lacks the model's rounding, which others may offset.
                 rounded = np.maximum(rounded, _OF_MEDIAN * np.median(rounded))
             error = np.maximum(error - 1.5 * np.maximum(rounded, clamped), 0)
-            error = np.where(self._lost_by_the_twin_alone(feeds, actual), 0, error)
+            error = np.where(self._lost_by_the_twin_alone(as_rounded, actual), 0, error)
             error = np.where(self._moved(Form.UNSATURATED, Dither(), feeds, actual) > 0, 0, error)
         for seed in () if self.traits.is_linear else range(_DITHERS):
             up, down = (self._moved(Form.DITHERED, Dither(seed, steps), feeds, actual) for steps in (_FAR, -_FAR))
@@ -127,10 +128,10 @@ class Dithering:
             error = np.where((reach > 2 * np.minimum(up, down)) & (error <= reach), 0, error)
         return error
 
-    def _lost_by_the_twin_alone(self, feeds: Sequence[Sample], actual: Array) -> Array:
+    def _lost_by_the_twin_alone(self, as_rounded: Sequence[Tensors], actual: Array) -> Array:
         """Without the clamp for which a range stands, the twin overflows, or leaves a function's domain."""
         lost, undefined = np.isinf(actual), np.isnan(actual)
-        if undefined.any() and (rounded := self._read(self._run(Form.ROUNDED, Dither(), feeds), actual)) is not None:
+        if undefined.any() and (rounded := self._read(as_rounded, actual)) is not None:
             lost = lost | (undefined & np.isfinite(rounded))
         return lost
 

@@ -21,7 +21,6 @@ from pytest_onnx2tf._check.nodes.stability import Stability
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.trials import Traits, Trials
 from pytest_onnx2tf._check.nodes.values import CannotRun
-from pytest_onnx2tf._source.graph import Graph
 from pytest_onnx2tf._source.model import Array, Sample
 from pytest_onnx2tf._source.references import ONNX_REFERENCE
 
@@ -204,7 +203,7 @@ class Judge:
         if model.reference is ONNX_REFERENCE or size > _SECOND_OPINION_ELEMENTS or not actual.size:
             return False
         # What it gets wrong in other nodes does not bear on these.
-        if ONNX_REFERENCE.objection(Graph(model.graph.assemble(model.nodes(self.piece.model), [], [], []))):
+        if ONNX_REFERENCE.objection(model.graph.part(model.nodes(self.piece.model))):
             return False
         try:
             (results,) = model.load([self.piece.model], [feed], ONNX_REFERENCE)([feed])

@@ -44,6 +44,10 @@ def work(subject: Subject, steps: Iterable[int], length: int) -> int:
     return length * subject.model.weight_bytes(step for step in steps if nodes[step].op_type in WEIGHTED | RECURRENT)
 
 
+def attends(subject: Subject, steps: Iterable[int]) -> bool:
+    return any(subject.model.graph.nodes[step].op_type in ATTENDING for step in steps)
+
+
 def tables_read_by(subject: Subject, piece: Piece) -> set[str]:
     """The names of the tables whose rows the piece takes as given."""
     flow, nodes = subject.model.flow, subject.model.graph.nodes
@@ -61,8 +65,7 @@ def first_readers(subject: Subject, pieces: Sequence[Piece], length: int) -> lis
     found: list[Cut] = []
     for piece in (piece for piece in pieces if tables_read_by(subject, piece)):
         steps = subject.model.flow.behind([piece.output.value], ())[0]
-        attends = any(subject.model.graph.nodes[step].op_type in ATTENDING for step in steps)
-        too_long = work(subject, steps, length) > MOST_WORK or (attends and length > LONGEST_ATTENDED)
+        too_long = work(subject, steps, length) > MOST_WORK or (attends(subject, steps) and length > LONGEST_ATTENDED)
         if too_long or len(found) == _MOST_READERS:
             break
         found.append(piece.output)

@@ -16,9 +16,9 @@ import numpy as np
 
 from pytest_onnx2tf._check.nodes.flow import Flow, V
 from pytest_onnx2tf._check.nodes.judging import PieceFinding
-from pytest_onnx2tf._check.nodes.operators import ATTENDING, CLAMPING, COMPARING, ROLES_IN_FILE
+from pytest_onnx2tf._check.nodes.operators import CLAMPING, COMPARING, ROLES_IN_FILE
 from pytest_onnx2tf._check.nodes.pieces import Piece
-from pytest_onnx2tf._check.nodes.position_tables import work
+from pytest_onnx2tf._check.nodes.position_tables import attends, work
 from pytest_onnx2tf._check.nodes.sizes import open_axes, resized
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.tflite_graph import indices
@@ -110,8 +110,9 @@ class _Growth:
     def _affords(self, axes: dict[str, list[int]], growing: set[int], factor: float, doubled: Array) -> bool:
         flow, sample = self.subject.model.flow, self.subject.sample
         steps = flow.behind([self.piece.output.value], ())[0]
-        attends = any(self.subject.model.graph.nodes[step].op_type in ATTENDING for step in steps)
-        power = max(math.log2(doubled.size / self.natural.size), len(growing) * (2 if attends else 1))
+        power = max(
+            math.log2(doubled.size / self.natural.size), len(growing) * (2 if attends(self.subject, steps) else 1)
+        )
         behind = (found for piece, found in self.findings.items() if flow.producer[piece.output.value] in steps)
         elements = max([self.natural.size, *(found.elements for found in behind)]) * factor**power
         length = max(math.prod(sample[name].shape[axis] for axis in axes[name]) for name in axes)

@@ -132,8 +132,7 @@ def _second_opinion(
     if first is ONNX_REFERENCE or _is_large(observed, number):
         return None
     # What it gets wrong on the way to other outputs does not bear on these.
-    behind = graph.assemble([graph.nodes[index] for index in graph.upstream(names)], [], [], [])
-    if ONNX_REFERENCE.objection(Graph(behind)):
+    if ONNX_REFERENCE.objection(graph.part([graph.nodes[index] for index in graph.upstream(names)])):
         return None
     for second in _values(observed, ONNX_REFERENCE, names, number):
         if all(compare(j.name, second[j.name], j.actual[number], j.criterion, j.keep[number]).passed for j in wrong):
