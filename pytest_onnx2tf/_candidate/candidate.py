@@ -68,14 +68,14 @@ def content(artifact: Artifact) -> bytes:
 def _describe_tflite(artifact: Artifact) -> Candidate:
     data = content(artifact)
     try:
-        origins = read_origins(data)
+        origins, precisions = read_origins(data), tflite_file.output_precisions(data)
         return Candidate(
             artifact,
-            tflite_file.facts(data),
+            tflite_file.facts(data, precisions),
             *tflite_file.signature_names(data),
             layouts=origins.layouts if origins and origins.layouts else None,
             inner_ports=tflite_file.quantized_at_once(data),
-            output_precisions=tflite_file.output_precisions(data),
+            output_precisions=precisions,
             signatures=read_signatures(data),
             stateful=tflite_file.has_state(data),
             narrowings=narrowings(data),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ai_edge_litert import schema_py_generated as schema
@@ -20,8 +20,11 @@ def text(name: bytes | None) -> str:
     return (name or b"").decode(errors="replace")
 
 
-def facts(data: bytes) -> FileFacts:
-    """Describe the file. A damaged one raises whatever reading it runs into."""
+def facts(data: bytes, precisions: Sequence[Storage] = ()) -> FileFacts:
+    """Describe the file. A damaged one raises whatever reading it runs into.
+
+    A caller that has its ``output_precisions`` can spare finding them again.
+    """
     model = root(data)
     graphs = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
     names = operator_names(model)
@@ -31,7 +34,7 @@ def facts(data: bytes) -> FileFacts:
     tensors = [graph.Tensors(index) for graph in graphs for index in range(graph.TensorsLength())]
     widest = max(tensors, key=lambda tensor: tensor.ShapeLength())
     inputs, outputs = io_indices(model)
-    storage = coarsest(output_precisions(data))
+    storage = coarsest(precisions or output_precisions(data))
     return FileFacts(
         size=len(data),
         inputs=tuple(_port(tensors[index]) for index in inputs),

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pytest_onnx2tf._check.compared import ComparedValue
-from pytest_onnx2tf._check.nodes.cuts import named_cuts
+from pytest_onnx2tf._check.nodes.cuts import Cut, named_cuts
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.settling import find_cuts
-from pytest_onnx2tf._check.nodes.subject import SubjectSpec
+from pytest_onnx2tf._check.nodes.subject import Subject, SubjectSpec
 from pytest_onnx2tf._check.nodes.values import Values
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.verdict import Verdict
@@ -20,11 +21,25 @@ from pytest_onnx2tf._compare.criteria import default_criterion
 from pytest_onnx2tf._source.graph import RESHAPING, Graph, reads
 from pytest_onnx2tf._source.model import Array, Sample, is_float
 from pytest_onnx2tf._worker.client import TaskFailed
+from pytest_onnx2tf._worker.loaded import Loaded
 
 _STILL = 1e-3
 _BOUNDS = {"Softmax": (0, 1), "Sigmoid": (0, 1), "HardSigmoid": (0, 1), "Tanh": (-1, 1)}
 _LOOK_BACK = 32
 _MOST_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class _Behind:
+    """The nearest values before an output that the file holds and that respond to the input."""
+
+    values: Mapping[str, tuple[list[Array], list[Array]]]
+    """The model's and the file's, on each sample."""
+    recorded: bool
+    """The file itself says which values it holds."""
+
+
+_NOTHING = _Behind({}, recorded=False)
 
 
 def weakness(graph: Graph, value: str, arrays: Sequence[Array], inputs_vary: bool) -> str | None:
@@ -74,23 +89,41 @@ def _inputs_vary(samples: Sequence[Sample]) -> bool:
 def look_behind_weak_outputs(observed: Observations, verdict: Verdict) -> Verdict:
     if verdict.failures:
         return verdict
-    inputs_vary = _inputs_vary(observed.samples)
-    for output in observed.outputs:
-        if reason := weakness(observed.model.graph, output.name, output.expected, inputs_vary):
-            verdict, outcome = _with_stand_ins(observed, verdict, output)
-            verdict = verdict.with_warning(f"The output {output.name!r} {reason}, so it proves little. {outcome}")
+    graph, inputs_vary = observed.model.graph, _inputs_vary(observed.samples)
+    reasons = {output.name: weakness(graph, output.name, output.expected, inputs_vary) for output in observed.outputs}
+    weak = [output for output in observed.outputs if reasons[output.name]]
+    behind = _look_behind(observed, [output.name for output in weak if output.name in graph.producer])
+    for output in weak:
+        verdict, outcome = _with_stand_ins(observed, verdict, output, behind.get(output.name, _NOTHING))
+        reason = reasons[output.name]
+        verdict = verdict.with_warning(f"The output {output.name!r} {reason}, so it proves little. {outcome}")
     return verdict
 
 
-def _with_stand_ins(observed: Observations, verdict: Verdict, output: ComparedValue) -> tuple[Verdict, str]:
+def _look_behind(observed: Observations, outputs: Sequence[str]) -> dict[str, _Behind]:
+    """An output is left out if a side cannot be run that far."""
+    if not outputs or observed.candidate.artifact.kind != "tflite" or observed.reference is None:
+        return {}
+    found = {}
+    finder = Loaded(observed.worker, _open, SubjectSpec.of(observed), observed.samples[:_MOST_SAMPLES])
+    with contextlib.suppress(TaskFailed), finder:
+        for output in outputs:
+            with contextlib.suppress(TaskFailed):
+                (found[output],) = finder.map([output])
+    return found
+
+
+def _with_stand_ins(
+    observed: Observations, verdict: Verdict, output: ComparedValue, behind: _Behind
+) -> tuple[Verdict, str]:
     """The verdict once the values before a weak output have been compared, and a sentence on what they say."""
-    found, recorded = _stand_ins(observed, output.name)
+    found = _stand_ins(observed, output.name, behind)
     if not found:
         return verdict, "Give inputs that it responds to."
     verdict = replace(verdict, compared_inside=True)
     names = ", ".join(repr(value.name) for value in found)
     wrong = [value for value in found if not value.passed and value.name not in observed.model.outputs]
-    if recorded and not output.criterion.given:
+    if behind.recorded and not output.criterion.given:
         return functools.reduce(Verdict.with_value, wrong, verdict), f"So {names}, before it, is compared too."
     # A guessed pairing cannot convict the file, and nothing overrules the user's own criterion.
     if wrong and not output.criterion.given:
@@ -102,29 +135,26 @@ def _with_stand_ins(observed: Observations, verdict: Verdict, output: ComparedVa
     return verdict, f"Before it, {names} {'agrees' if all(value.passed for value in found) else 'does NOT agree'}."
 
 
-def _stand_ins(observed: Observations, output: str) -> tuple[list[ComparedValue], bool]:
+def _stand_ins(observed: Observations, output: str, behind: _Behind) -> list[ComparedValue]:
     graph, precision = observed.model.graph, observed.precisions[output]
-    if observed.candidate.artifact.kind != "tflite" or observed.reference is None or output not in graph.producer:
-        return [], False
-    samples = observed.samples[:_MOST_SAMPLES]
-    try:
-        found, recorded = observed.worker.call(_last_informative, SubjectSpec.of(observed), samples, output)
-    except TaskFailed:
-        return [], False
     compared = []
-    for name, (expected, actual) in found.items():
+    for name, (expected, actual) in behind.values.items():
         criterion = default_criterion(graph, name, expected[0].dtype, precision)
         if precision.reduced and precision.logits:  # These are mostly the logits before a saturated output.
             criterion = replace(criterion, min_snr=precision.logits.min_snr)
         compared.append(ComparedValue.of(name, expected, actual, criterion))
-    return compared, recorded
+    return compared
+
+
+def _open(request: SubjectSpec, samples: Sequence[Sample]) -> Callable[[str], _Behind]:
+    """For the worker. Reading the file and pairing its tensors cost the most, and serve all outputs."""
+    subject = request.open(samples[0])
+    return functools.partial(_last_informative, subject, samples, *find_cuts(subject, samples[0]))
 
 
 def _last_informative(
-    request: SubjectSpec, samples: Sequence[Sample], output: str
-) -> tuple[dict[str, tuple[list[Array], list[Array]]], bool]:
-    """For the worker: the nearest values before ``output`` that the file holds and that respond to the input."""
-    subject = request.open(samples[0])
+    subject: Subject, samples: Sequence[Sample], found: Sequence[Cut], recorded: bool, output: str
+) -> _Behind:
     graph, file = subject.model.graph, subject.file.in_form(Form.REAL)
     last_nodes = graph.upstream([output], live_only=True)[-_LOOK_BACK:]
     near = {name for index in last_nodes for name in graph.nodes[index].output} & subject.model.readable()
@@ -135,7 +165,6 @@ def _last_informative(
         for name, first in values[0].items()
         if is_float(first.dtype) and not weakness(graph, name, [each[name] for each in values], vary)
     }
-    found, recorded = find_cuts(subject, samples[0])
     # A tensor that is plainly wrong matches nothing, so only its name can tell what it holds.
     named = [] if recorded else named_cuts(file, informative)
     cuts = {cut.value: cut for cut in (*named, *found, *subject.interface.outputs) if cut.value in informative}
@@ -146,4 +175,4 @@ def _last_informative(
         tensors = Values(file, subject.interface.feed(sample, file)).fetch(cut.tensor for cut in chosen.values())
         for name, cut in chosen.items():
             actual[name].append(cut.from_file(tensors[cut.tensor], expected[name], file))
-    return {name: ([each[name] for each in values], actual[name]) for name in chosen}, recorded
+    return _Behind({name: ([each[name] for each in values], actual[name]) for name in chosen}, recorded)
