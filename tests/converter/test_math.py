@@ -108,3 +108,10 @@ def test_multinomial_follows_the_logits():
     (drawn,) = run_tflite(convert(g.model(y)).tflite, g.feeds)
     assert 1 not in drawn
     np.testing.assert_allclose(np.bincount(drawn[0]) / 4000, [0.25, 0, 0.75], atol=0.03)
+
+
+@pytest.mark.parametrize("activation", ["Sigmoid", "Mish"])
+def test_a_masks_fill_saturates_a_sigmoid(activation):
+    g = Graph()
+    x, real = g.input(normal(2, 16)), g.input(normal(2, 16, seed=1) > 0)
+    g.check(getattr(g, activation)(g.Add(x, g.Where(real, 0.0, -1e30))))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from converting import normal
-from planting import assert_tells_apart, either_origin, mild
+from planting import assert_covered, assert_tells_apart, checked, either_origin, mild
 
 
 def lower_bound(g, wrong):
@@ -111,3 +111,26 @@ def where_it_is_never_false(g, wrong):
 @pytest.mark.parametrize(("build", "culprit"), [(where_it_is_never_true, "where1"), (where_it_is_never_false, "mul1")])
 def test_the_side_of_a_where_that_is_not_taken_is_checked(build, culprit, bare):
     assert_tells_apart(build, culprit, bare)
+
+
+def border_of_a_wide_pool(g, wrong):
+    x = g.input(mild(1, 2, 16, 16))
+    if wrong:
+        return g.MaxPool(g.Pad(x, [0, 0, 5, 5] * 2), kernel_shape=[11, 11])
+    return g.MaxPool(x, kernel_shape=[11, 11], pads=[5] * 4)
+
+
+def variance_in_one_pass(g, wrong):
+    x = g.input(normal(6, 32))
+    if not wrong:
+        return g.LayerNormalization(x, np.ones(32, np.float32))
+    mean = g.ReduceMean(x, [1])
+    variance = g.Relu(g.Sub(g.ReduceMean(g.Mul(x, x), [1]), g.Mul(mean, mean)))
+    return g.Div(g.Sub(x, mean), g.Sqrt(g.Add(variance, 1e-5)))
+
+
+@pytest.mark.parametrize("build", [border_of_a_wide_pool, variance_in_one_pass])
+def test_values_to_one_side_of_zero_are_tried(build):
+    assert_covered(build, bare=True)
+    assert checked(build, True, bare=True, depth="outputs").passed
+    assert "values that all lie to one side of zero" in str(checked(build, True, bare=True))

@@ -4,8 +4,18 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+from converting import normal
 from nesting import branch, loop
-from planting import assert_covered, assert_only_nodes_find, assert_tells_apart, built, checked, either_origin, mild
+from planting import (
+    assert_covered,
+    assert_only_nodes_find,
+    assert_tells_apart,
+    built,
+    changed,
+    checked,
+    either_origin,
+    mild,
+)
 
 
 def scaled(g, x, wrong):
@@ -56,6 +66,12 @@ def late_trip(g, wrong):
     return loop(g, g.input(np.array(2)), None, [g.input(mild(4, 8))], body)
 
 
+def capped_trips(g, wrong):
+    x, trips = g.input(mild(4, 8)), g.input(np.array(2))
+    capped = g.Min(trips, 300 if wrong else 2**40)
+    return loop(g, capped, None, [x], lambda i, going, state: [going, g.Add(state, g.MatMul(x, mild(8, 8)))])
+
+
 def clamp_in_the_body(g, wrong):
     def body(i, going, state):
         return [going, g.Min(g.Add(state, 1.0), 20.0 if wrong else 10.0)]
@@ -67,6 +83,34 @@ def clamp_in_the_body(g, wrong):
 @pytest.mark.parametrize("build", [no_trip, switched_off, late_trip, clamp_in_the_body])
 def test_a_loops_body_is_checked_beyond_the_samples_trips(build, bare):
     assert_tells_apart(build, named(build, "Loop"), bare)
+
+
+def test_a_loop_runs_past_the_count_at_which_the_file_stops_it():
+    assert checked(capped_trips, True, depth="outputs").passed
+    assert checked(capped_trips, True).outcome == "mismatch"
+
+
+def stopping_on(rare):
+    def build(g, wrong):
+        def body(i, going, state):
+            token = g.ArgMax(g.MatMul(state, normal(8, 100) * rare), axis=0, keepdims=0)
+            return [g.Not(g.Equal(token, 3 if wrong else 2)), g.Sin(g.Mul(state, 2.0))]
+
+        return loop(g, 3, True, [g.input(mild(8, seed=1))], body)
+
+    return build
+
+
+def test_a_comparison_in_a_body_that_the_file_lacks_is_searched_for():
+    build = stopping_on(np.float32(1))
+    assert_covered(build)
+    assert checked(build, True, depth="outputs").passed
+    assert checked(build, True).outcome == "mismatch"
+
+
+def test_one_that_no_value_reaches_is_not_shown_right():
+    build = stopping_on(changed(np.ones(100, np.float32), [2, 3], 0))
+    assert "the file lacks its comparison with 2" in checked(build, True).coverage.unchecked[0].reason
 
 
 def test_a_body_that_never_ran_is_not_shown_right():
@@ -123,10 +167,18 @@ def overlap_of_suppression(g, wrong):
     return suppressed(g, 0.7 if wrong else 0.3)
 
 
+def nearly_the_same_overlap(g, wrong):
+    return suppressed(g, 0.69 if wrong else 0.7)
+
+
 @either_origin
 @pytest.mark.parametrize(
     ("build", "culprit"),
-    [(after_a_threshold, "mul4"), (overlap_of_suppression, "nonmaxsuppression0")],
+    [
+        (after_a_threshold, "mul4"),
+        (overlap_of_suppression, "nonmaxsuppression0"),
+        (nearly_the_same_overlap, "nonmaxsuppression0"),
+    ],
 )
 def test_a_detector_that_finds_nothing_on_the_sample_is_checked(build, culprit, bare):
     assert_covered(build, bare)

@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto
 
 from converting import normal
+from nesting import branch, loop, subgraph
 from planting import assert_covered, checked, either_origin, mild
 
 
@@ -197,6 +198,64 @@ def counts_of_values(g, wrong):
 
 def integers_through_float64(g, wrong):
     return g.Cast(g.Cast(g.input(np.arange(8, dtype=np.int32)), to=TensorProto.DOUBLE), to=TensorProto.INT32)
+
+
+def _overflow(g, x):
+    return g.Sigmoid(g.Exp(g.Mul(x, 0.6)))
+
+
+def overflow_in_a_branch(g, wrong):
+    x = g.input(mild(40, 80))
+    return branch(g, g.input(True), lambda: [_overflow(g, x)], lambda: [g.Tanh(x)])
+
+
+def overflow_in_a_loop(g, wrong):
+    x = g.input(mild(40, 80))
+    return loop(g, 2, None, [g.Neg(x)], lambda i, going, state: [going, g.Sub(_overflow(g, x), g.Tanh(state))])
+
+
+def overflow_in_a_scan(g, wrong):
+    body = subgraph(g, lambda state, row: [g.Add(state, row), _overflow(g, row)], np.float32, np.float32)
+    ways = {"scan_input_axes": [1], "scan_input_directions": [1], "scan_output_axes": [1]}
+    return tuple(g.Scan(g.input(mild(80)), g.input(mild(80, 40)), body=body, num_scan_inputs=1, outputs=2, **ways))
+
+
+def cancellation_in_a_loop(g, wrong):
+    def body(i, going, state):
+        return [going, g.Tanh(g.InstanceNormalization(state, mild(7) + 2, normal(7), epsilon=0.1))]
+
+    return loop(g, g.input(np.array(6)), None, [g.input(normal(2, 7, 3, 5))], body)
+
+
+def rows_of_nothing_but_padding(g, wrong):
+    queries, keys, values = (g.input(normal(2, length, 5, seed=length)) for length in (8, 2, 2))
+    lengths, bias = g.input(np.zeros(2, np.int32)), g.input(np.zeros((1, 1, 8, 2), np.float32))
+    return g.contrib("MultiHeadAttention", queries, keys, values, "", lengths, bias, num_heads=1)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [overflow_in_a_branch, overflow_in_a_loop, overflow_in_a_scan, cancellation_in_a_loop, rows_of_nothing_but_padding],
+)
+def test_rounding_and_overflow_inside_a_node_raise_no_false_alarm(build):
+    assert_covered(build)
+
+
+def test_an_overflow_that_only_the_file_has_is_found_inside_a_branch():
+    def build(g, wrong):
+        x = g.input(mild(4, 8))
+        softplus = (lambda: [g.Log(g.Add(g.Exp(x), 1.0))]) if wrong else (lambda: [g.Softplus(x)])
+        return branch(g, g.input(True), softplus, lambda: [g.Tanh(x)])
+
+    assert checked(build, True, depth="outputs").passed
+    assert checked(build, True).outcome == "mismatch"
+
+
+def test_a_slope_that_is_larger_than_its_input_is_no_size_of_the_model():
+    def build(g, wrong):
+        return g.PRelu(g.input(normal(2, 1)), g.input(normal(1), dynamic=[0]))
+
+    assert_covered(build)
 
 
 def test_float64_is_computed_in_float32_as_the_limits_say():

@@ -16,6 +16,8 @@ from onnx2tf_converter._tflite import volumes
 
 # erf(x) = tanh(x * P(x**2)): a minimax fit on [0, 4], within 3e-7 of the value in float32. Past 4.5 both are 1.
 _ERF_POLYNOMIAL = (1.41852081e-7, -5.6684725e-6, 8.76373038e-5, -6.19784582e-4, -1.9183091e-4, 0.102769056, 1.12837927)
+_HUGE, _SATURATED, _STEPS_FROM_A_FILL = 1e20, 128, 6
+_PASSING_A_FILL_ON = ("Add", "Sub", "Mul", "Div", "Where", "Pad", "Concat", "Expand", "Reshape", "Transpose")
 
 
 def _erf(x: Tensor) -> Tensor:
@@ -72,11 +74,26 @@ _EXPANSIONS: dict[str, tuple[str | None, Callable[..., Tensor]]] = {
 }
 
 
+def _holds_a_huge_fill(value: ir.Value | None, steps: int = _STEPS_FROM_A_FILL) -> bool:
+    if (array := _graph.const_of(value)) is not None:
+        return array.dtype.kind == "f" and bool(((abs(array) > _HUGE) & (abs(array) < math.inf)).any())
+    node = value.producer() if value is not None and steps else None
+    passes_it_on = node is not None and node.op_type in _PASSING_A_FILL_ON
+    return node is not None and passes_it_on and any(_holds_a_huge_fill(each, steps - 1) for each in node.inputs)
+
+
+def _clamped_sigmoid(x: Tensor) -> Tensor:
+    """XNNPACK's gives NaN for some arguments past 1e22, among them a mask's fill of -1e30."""
+    return c.sigmoid(c.clip(x, -_SATURATED, _SATURATED))
+
+
 def _expansion_of(node: ir.Node, target: c.Target) -> Callable[..., Tensor] | None:
     if node.op_type in ("Conv", "ConvTranspose") and volumes.suits_images(node):
         return volumes.volume_conv if node.op_type == "Conv" else volumes.volume_conv_transpose
     builtin, expansion = _EXPANSIONS.get(node.op_type, (None, None))
-    return expansion if builtin is None or builtin in target.avoid else None
+    if builtin is None or builtin in target.avoid:
+        return expansion
+    return _clamped_sigmoid if node.op_type == "Sigmoid" and _holds_a_huge_fill(node.inputs[0]) else None
 
 
 def expand_operators(graph: ir.Graph, builder: c.Builder) -> None:

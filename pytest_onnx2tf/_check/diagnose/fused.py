@@ -86,7 +86,7 @@ def without_effect(span: Span, reference: Reference) -> Explanation | None:
         return None
     for node in reversed(span.nodes):
         result = span.values.get(node.output[0])
-        if result is None or node.op_type in RESHAPING:
+        if result is None or node.op_type in RESHAPING or _another_may_round_otherwise(span, node):
             continue
         for data in (name for name in node.input if name in span.graph.live and name in span.values):
             if (span.values[data].shape, span.values[data].dtype) != (result.shape, result.dtype):
@@ -98,6 +98,13 @@ def without_effect(span: Span, reference: Reference) -> Explanation | None:
                 if _explains(span, reference.evaluate(model, span.feeds)[span.result]):
                     return node, "the node has no effect: the result is what it would be without it"
     return None
+
+
+def _another_may_round_otherwise(span: Span, node: NodeProto) -> bool:
+    """Whole numbers that are off by one may lack an added 1, or may have been rounded the other way."""
+    if span.expected.dtype.kind not in "iu" or np.abs(span.actual.astype(np.float64) - span.expected).max() > 1:
+        return False
+    return any(other is not node and other.op_type in ("Div", "Cast", "Round", "Floor", "Ceil") for other in span.nodes)
 
 
 def _explains(span: Span, result: Array) -> bool:

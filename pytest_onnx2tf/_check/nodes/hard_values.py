@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -23,6 +23,8 @@ _SMALL_INTEGERS = 12
 _LARGE_INTEGERS = (2**24, 2**28)
 _STEPS_AND_TIES = (0.0, 0.5, -0.5, 1.0, -1.0, 1.5, -1.5, 2.5, -2.5, 3.0)
 _PROBES = 509
+_MOST_TRIPS = 8192
+_BESIDE_OVERLAP = 0.005
 _SHUFFLED_DRAW = 3
 """Among the edges, one draw is at random even if some have not had their turn."""
 
@@ -38,9 +40,12 @@ class Kind(enum.Enum):
     LARGE = "very large values"
     EDGES = "ties, and values equal to its constants"
     NEAR = "values of the size of its constants"
+    OFF_CENTRE = "values that all lie to one side of zero"
     MIXED = "values of one sign, or of mixed sizes"
     ROWS = "each index in turn"
     NEGATIVE = "negative indices"
+    LONG = "many trips"
+    OVERLAPS = "boxes that overlap about as much as its threshold allows"
 
 
 class Drawer(Protocol):
@@ -63,9 +68,12 @@ class Kept:
 @dataclass(frozen=True)
 class TripCount:
     natural: Array
+    constants: Sequence[float]
+    """The file may stop its loop at one of these."""
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
-        counts = {Kind.QUIET: 1, Kind.FAINT: self.natural.item() + 1, Kind.LARGE: self.natural.item() + 30}
+        beyond = max((int(limit) + 2 for limit in self.constants if 0 < limit <= _MOST_TRIPS), default=0)
+        counts = {Kind.QUIET: 1, Kind.FAINT: self.natural.item() + 1, Kind.LONG: max(self.natural.item() + 30, beyond)}
         return np.full_like(self.natural, counts.get(kind, self.natural.item()))
 
 
@@ -174,7 +182,7 @@ class Reals:
         limits: Range,
         grid: Grid | None,
         constants: Sequence[float],
-        levels: Sequence[Level],
+        levels: Mapping[Kind, Sequence[Level]],
         *,
         sparse: bool,
         narrow: bool,
@@ -190,6 +198,7 @@ class Reals:
             Kind.QUIET: _QUIET * min(usual, 1),
             Kind.FAINT: _FAINT,
             Kind.LARGE: _LARGE,
+            Kind.OVERLAPS: _LOUD * max(usual, 1),  # So that many scores are above their threshold.
         }
         if grid is not None:
             extent = max(-grid.low, grid.high)
@@ -199,11 +208,11 @@ class Reals:
         self._usual = max(usual, 2) if limits.whole else usual
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
-        shape = self._natural.shape
+        shape, levels = self._natural.shape, self._levels.get(kind)
         if kind is Kind.EDGES:
             array = _in_turn(self._edges(), shape, number, rng)
-        elif kind is Kind.MIXED or (kind is Kind.NEAR and self._levels):
-            level = self._mixed(rng) if kind is Kind.MIXED else self._levels[number % len(self._levels)]
+        elif kind is Kind.MIXED or levels:
+            level = levels[number % len(levels)] if levels else self._mixed(rng)
             array = np.float32(level.centre) + noise.normal(shape, rng) * np.float32(level.spread)
         else:
             pattern = noise.sparse if self._sparse and kind is Kind.LOUD else noise.normal
@@ -228,6 +237,30 @@ class Reals:
         near = [value + side * max(abs(value), 1) / 512 for value in self._constants for side in (-1, 1)]
         wide = self._natural.dtype == np.float64
         return np.array([*self._constants, *near, *_STEPS_AND_TIES], np.float64 if wide else np.float32)
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """For a suppression: copies of two boxes, whose overlap is just below its threshold and just above it in turn.
+
+    Whichever box scores best, the other is kept in one draw and dropped in the next.
+    """
+
+    natural: Array
+    threshold: float
+    by_centre: bool
+    others: Drawer
+    """For the other kinds of values."""
+
+    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
+        if kind is not Kind.OVERLAPS:
+            return self.others.draw(kind, number, rng)
+        overlap = self.threshold * (1 + _BESIDE_OVERLAP * (1 if number % 2 else -1))
+        shift = (1 - overlap) / (1 + overlap)
+        pair = [[1, 1, 1, 1], [1 + shift, 1, 1, 1]] if self.by_centre else [[0, 0, 1, 1], [shift, 0, 1 + shift, 1]]
+        which = np.broadcast_to(np.arange(self.natural.shape[1]) % 2, self.natural.shape[:2])
+        # Halved, they lie within the unit square, as the boxes behind a sigmoid do.
+        return np.asarray(np.array(pair)[which] / 2, self.natural.dtype)
 
 
 def _in_turn(values: Array, shape: tuple[int, ...], number: int, rng: np.random.Generator) -> Array:

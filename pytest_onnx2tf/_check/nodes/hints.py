@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ _LARGEST = 1e12
 _LARGEST_EPSILON = 1e-4
 _MODERATE = 10.0
 _BESIDE = 0.01
+_SAME_IN_HALF = 1e-3
 
 
 class Level(NamedTuple):
@@ -38,14 +39,19 @@ class Hints:
     clamps: tuple[float, ...]
     epsilons: tuple[float, ...]
     """Tiny addends, which matter only beside values as small."""
+    unmatched: tuple[float, ...]
+    """What the model compares with inside a branch or a loop, and the file does not."""
 
     @classmethod
     def of(cls, piece: Piece, subject: Subject, frozen: Mapping[str, Array]) -> Hints:
         found: dict[str, list[float]] = {"step": [], "clamp": [], "addend": []}
-        for role, constant in (*_in_model(piece, subject, frozen), *_in_file(piece, subject)):
+        in_file = list(_in_file(piece, subject))
+        for role, constant in (*_in_model(piece, subject, frozen), *in_file):
             found[role] += _numbers(constant)
         epsilons = (value for value in found["addend"] if 0 < value <= _LARGEST_EPSILON)
-        return cls(_distinct(found["step"]), _distinct(found["clamp"]), _distinct(epsilons))
+        compared = [value for role, constant in in_file if role == "step" for value in _numbers(constant)]
+        unmatched = _unmatched(piece, subject, compared)
+        return cls(_distinct(found["step"]), _distinct(found["clamp"]), _distinct(epsilons), _distinct(unmatched))
 
     @property
     def edges(self) -> tuple[float, ...]:
@@ -71,6 +77,24 @@ class Hints:
 
 BELOW_OVERFLOW = Level(0, _MODERATE)
 """For a piece with an exponential, whose result on large values is infinite and so says nothing."""
+FAR_FROM_ZERO = Level(3000, 1)
+"""For a normalization, in which a variance taken in one pass cancels."""
+
+
+def to_one_side(usual: float, low: float, high: float) -> list[Level]:
+    """Values that are all negative, then all positive. A maximum or a minimum then shows what fills its border."""
+    centres = (max(low, -2 * usual) / 2, min(high, 2 * usual) / 2)
+    return [Level(centre, abs(centre) / 8) for centre in centres] if low < 0 < high else []
+
+
+def _unmatched(piece: Piece, subject: Subject, in_file: Sequence[float]) -> Iterator[float]:
+    """No cut reaches into a subgraph, so only chance takes a value there to its threshold."""
+    model = subject.model
+    inner = (node for outer in model.nodes(piece.model) for node in walk([outer]) if node is not outer)
+    for node in (node for node in inner if node.op_type in operators.COMPARING):
+        for value in (value for name in node.input for value in _numbers(model.constant(name))):
+            if in_file and not any(math.isclose(value, other, rel_tol=_SAME_IN_HALF) for other in in_file):
+                yield value
 
 
 def _distinct(values: Iterable[float]) -> tuple[float, ...]:

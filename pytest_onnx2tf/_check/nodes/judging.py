@@ -115,6 +115,11 @@ class Judge:
             return PieceFinding(Status.UNCHECKED, self._doubt)
         if self.trials.leaves_rows_unread:
             return PieceFinding(Status.UNCHECKED, "not every row of its table could be read")
+        if self.trials.unmatched:
+            said = (
+                f"the file lacks its comparison with {self.trials.unmatched[0]:g}, which no trial seems to have reached"
+            )
+            return PieceFinding(Status.UNCHECKED, said)
         if not self._informed:
             return PieceFinding(Status.UNCHECKED, "its result was empty, NaN or clamped on all the values tried")
         return PieceFinding(Status.RIGHT, branches=frozenset(self._branches), elements=self.result.size)
@@ -183,7 +188,7 @@ class Judge:
     def _suspect(self, kind: Kind, feed: Sample, expected: Array, actual: Array, excess: Array | None) -> None:
         """``excess`` holds the errors that are beyond the bound, or is None if the shapes differ."""
         try:
-            spread = self._stability.spread(feed, expected)
+            spread = self._stability.spread(feed, expected, None if excess is None else excess / _MARGIN)
         except CannotRun:
             self._doubt = "the sides differ, and the reference cannot tell whether rounding explains it"
             return

@@ -54,6 +54,9 @@ QUANTIZING_BY_RANGE = _named("DynamicQuantizeLinear DynamicQuantizeMatMul Dynami
 MULTIPLYING = _named("Pow ReduceProd CumProd ReduceSumSquare ReduceL2 MatMul Gemm Einsum BitShift")
 """Large integers would overflow in them."""
 
+PICKING_AN_EXTREME = _named("MaxPool GlobalMaxPool ReduceMax ReduceMin MaxRoiPool")
+NORMALIZING = _named("LayerNormalization InstanceNormalization GroupNormalization MeanVarianceNormalization")
+
 POSITIVE_ONLY = _named("Log Sqrt Acosh ReduceLogSum")
 
 INDEXING = _named("Gather GatherElements GatherBlockQuantized")

@@ -118,6 +118,13 @@ def _model_takes(subject: Subject, sample: Sample) -> bool:
     return True
 
 
+def _widens_a_prelu(subject: Subject, sample: Sample) -> bool:
+    """ONNX forbids a slope that is larger than the input, and ONNX Runtime takes one all the same."""
+    pairs = [(node.input[0], node.output[0]) for node in subject.model.graph.nodes if node.op_type == "PRelu"]
+    values = Values(subject.model, sample).fetch(name for pair in pairs for name in pair)
+    return any(x in values and values[x].shape != values[y].shape for x, y in pairs)
+
+
 def _at_other_sizes(subject: Subject, sample: Sample) -> tuple[Findings, str]:
     """The wrong pieces, or else the file's error. Nothing if the sample turns out not to be one for the model."""
     sizes = ", ".join(f"{name!r} as {shape_text(array.shape)}" for name, array in sample.items() if array.ndim)
@@ -127,6 +134,8 @@ def _at_other_sizes(subject: Subject, sample: Sample) -> tuple[Findings, str]:
     try:
         Values(real, subject.interface.feed(sample, real)).fetch(real.graph.outputs)
     except CannotRun as error:
+        if _widens_a_prelu(subject, sample):
+            return {}, ""
         return {}, f"The model takes {sizes}, and the file leaves those sizes open, but it fails on them: {error}"
     try:
         findings = Settling(subject, sample, _AT_OTHER_SIZES).findings()

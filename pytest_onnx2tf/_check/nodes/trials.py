@@ -13,6 +13,7 @@ import pytest_onnx2tf._check.nodes.noise as noise
 import pytest_onnx2tf._check.nodes.operators as operators
 from pytest_onnx2tf._check.nodes.grids import Grid
 from pytest_onnx2tf._check.nodes.hard_values import (
+    Boxes,
     Drawer,
     Flags,
     Integers,
@@ -24,7 +25,7 @@ from pytest_onnx2tf._check.nodes.hard_values import (
     TripCount,
     magnitude,
 )
-from pytest_onnx2tf._check.nodes.hints import BELOW_OVERFLOW, Hints, Level
+from pytest_onnx2tf._check.nodes.hints import BELOW_OVERFLOW, FAR_FROM_ZERO, Hints, Level, to_one_side
 from pytest_onnx2tf._check.nodes.limits import sizes_in_file, sizes_in_subgraphs
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.ranges import ANY, Range
@@ -36,7 +37,7 @@ _LIGHT_ELEMENTS, _LIGHT_WEIGHT_BYTES = 4096, 1 << 18
 _LARGE_ELEMENTS = 1 << 14
 _ENOUGH_ROWS = 8
 _SPARSE_FROM = 512
-_MIXED_DRAWS = 32
+_MIXED_DRAWS, _SEARCHING_DRAWS = 32, 512
 _OPEN_INTEGERS = 2**23
 # Converters let float16 flush an epsilon of 1e-12, which matters only to a row whose values are all equal.
 _SMALLEST_HINT, _SMALLEST_HINT_IF_NARROW = 1e-30, 1e-11
@@ -94,12 +95,12 @@ class Trials:
         self._nodes = subject.model.nodes(piece.model)
         self._inputs = {cut.value for cut in piece.inputs}
         self._hints = Hints.of(piece, subject, natural)
-        self._constants = self._hints.edges
+        self._constants, self.unmatched = self._hints.edges, self._hints.unmatched
         largest = max(array.size for array in (result, *natural.values()))
         weights = subject.model.weight_bytes(piece.model.steps)
         self.light = largest <= _LIGHT_ELEMENTS and weights <= _LIGHT_WEIGHT_BYTES
         """It costs less to run than to prepare, so it gets more draws."""
-        self._most_levels = 0
+        self._most_levels: Plan = {}
         sizes = sizes_in_file(subject.file.graph, piece.file)
         self._sizes = self._reaching(sizes_in_subgraphs(self._nodes))
         self._sizes |= {cut.value for cut in piece.inputs if cut.tensor in sizes}
@@ -156,11 +157,16 @@ class Trials:
             plan[Kind.EDGES] = max(
                 plan[Kind.EDGES], min(math.ceil(3 * len(self._constants) / smallest) + 1, _MIXED_DRAWS)
             )
-        if self._most_levels:
-            plan[Kind.NEAR] = self._most_levels
-        if self._has_inner_conditions():
+        plan |= self._most_levels
+        if any(isinstance(source, Boxes) for source in sources):
+            plan[Kind.OVERLAPS] = 2
+        if any(isinstance(source, TripCount) for source in sources):
+            plan[Kind.LONG] = 1
+        if self._has_inner_conditions() or self.unmatched:
             plan[Kind.MIXED] = _MIXED_DRAWS
-        counts = any(isinstance(source, Integers | TripCount) for source in sources)
+        if self.unmatched and self.light:
+            plan[Kind.PLAIN] = _SEARCHING_DRAWS
+        counts = any(isinstance(source, Integers) for source in sources)
         counts = counts and not traits.op_types & operators.MULTIPLYING
         exact = self.light and traits.op_types <= operators.EXACT
         if (counts or exact) and not (traits.narrow or traits.double):
@@ -184,7 +190,7 @@ class Trials:
         if name in self._parameters:
             counts = any(node.op_type == "Loop" and node.input[0] == name for node in self._nodes)
             if counts and name in self._subject.free_integers and name not in self._sizes:
-                return TripCount(natural)
+                return TripCount(natural, self._constants)
             least = self._least_if_lowerable(name)
             return (
                 Kept(natural)
@@ -202,10 +208,29 @@ class Trials:
         if self._traits.op_types & operators.POSITIVE_ONLY and natural.min() >= 0 and self._is_rooted(name):
             limits = replace(limits, low=max(limits.low, 0))
         sparse = bool(self._traits.op_types & operators.WEIGHTED) and natural.size >= _SPARSE_FROM
-        levels = [] if self._traits.integer_kernels else self._levels(name)
-        self._most_levels = max(self._most_levels, len(levels))
         narrow, saturates = self._traits.narrow, self._traits.integer_kernels
-        return Reals(natural, limits, grid, self._constants, levels, sparse=sparse, narrow=narrow, saturates=saturates)
+        levels = {Kind.NEAR: [] if saturates else self._levels(name), Kind.OFF_CENTRE: self._off_centre(name, limits)}
+        self._most_levels |= {k: max(len(them), self._most_levels.get(k, 0)) for k, them in levels.items() if them}
+        reals = Reals(natural, limits, grid, self._constants, levels, sparse=sparse, narrow=narrow, saturates=saturates)
+        return self._boxes(name, reals) or reals
+
+    def _off_centre(self, name: str, limits: Range) -> list[Level]:
+        op_types = self._traits.op_types
+        if op_types & operators.PICKING_AN_EXTREME and not op_types & operators.WEIGHTED:
+            return to_one_side(magnitude(self._natural[name]), limits.low, limits.high)
+        # Readings may come with any offset. No layer gives such values.
+        is_raw = name in self._subject.sample and not (self._traits.narrow or self._traits.half)
+        return [FAR_FROM_ZERO] if is_raw and op_types & operators.NORMALIZING else []
+
+    def _boxes(self, name: str, others: Drawer) -> Boxes | None:
+        for node in self._nodes:
+            if node.op_type == "NonMaxSuppression" and node.input[0] == name and not self._traits.narrow:
+                given = node.input[3] if len(node.input) > 3 else ""
+                threshold = self._natural.get(given, self._subject.model.constant(given))
+                if threshold is not None and threshold.item() > 0:
+                    by_centre = bool(attribute(node, "center_point_box", 0))
+                    return Boxes(self._natural[name], threshold.item(), by_centre, others)
+        return None
 
     def _integer_source(self, name: str, natural: Array, limits: Range) -> Drawer:
         if name in self._opaque:

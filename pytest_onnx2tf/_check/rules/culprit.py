@@ -13,7 +13,7 @@ from pytest_onnx2tf._check.nodes.subject import SubjectSpec
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._compare.measures import compare
-from pytest_onnx2tf._record.record import Comparison, Diagnosis
+from pytest_onnx2tf._record.record import Comparison, Coverage, Diagnosis, UncheckedNode
 from pytest_onnx2tf._source.model import Sample
 from pytest_onnx2tf._worker.client import TaskFailed
 
@@ -56,7 +56,17 @@ def look_for_the_culprit(observed: Observations, verdict: Verdict) -> Verdict:
         diagnosis = reduce(observed, observed.samples[position], names, diagnosis)
     if diagnosis is None and failing:
         return verdict.with_note(_NO_CULPRIT)
+    if diagnosis is not None and verdict.coverage is not None and not observed.precision.reduced:
+        verdict = replace(verdict, coverage=_without(verdict.coverage, diagnosis))
     return replace(verdict, diagnosis=diagnosis)
+
+
+def _without(coverage: Coverage, culprit: Diagnosis) -> Coverage:
+    """A sample may show a fault that the node's own trials did not reach."""
+    if culprit.node is None or not coverage.shown or any(each.node == culprit.node for each in coverage.unchecked):
+        return coverage
+    blamed = UncheckedNode(culprit.node, culprit.op_type, "its error explains the mismatch")
+    return replace(coverage, unchecked=(*coverage.unchecked, blamed))
 
 
 def _position(verdict: Verdict) -> int:

@@ -17,6 +17,7 @@ from pytest_onnx2tf._compare.precision import Precision
 from pytest_onnx2tf._source.model import is_float
 
 _LEAST_EQUAL = 0.5
+_CALIBRATED = ("int8", "int16")
 _ADVICE = "Judge it on real inputs by a criterion such as min_agreement or metric, or keep its worst layers in float."
 
 
@@ -27,16 +28,18 @@ def accept_what_rounding_costs(observed: Observations, verdict: Verdict) -> Verd
         precision = observed.precision_of(value.name)
         if value.criterion.given or not precision.reduced:
             continue
+        is_guess = observed.options.inputs is None and precision.name in _CALIBRATED
+        caveat = "The generated inputs may lie outside the ranges that it was calibrated for. " if is_guess else ""
         if is_lost(observed, value):
             verdict = verdict.with_note(
-                f"The file's nodes are right, but rounding to {precision.name} loses {value.name!r}. {_ADVICE}"
+                f"The file's nodes are right, but rounding to {precision.name} loses {value.name!r}. {caveat}{_ADVICE}"
             )
             continue
         worst = value.worst
         accepted = value.held_to(Criterion(over_data_set=("not lost to rounding",)))
         verdict = verdict.with_value(accepted).with_warning(
             f"The file's nodes are right, but rounding to {precision.name} costs {value.name!r} much: "
-            f"{worst.problems[0]}. {_ADVICE}"
+            f"{worst.problems[0]}. {caveat}{_ADVICE}"
         )
     return verdict
 
