@@ -6,7 +6,8 @@ from onnx import TensorProto
 
 from converting import normal
 from nesting import branch, loop, subgraph
-from planting import assert_covered, checked, either_origin, mild
+from planting import assert_covered, built, checked, either_origin, mild
+from pytest_onnx2tf import assert_parity
 
 
 def hidden_clamp(g, wrong):
@@ -227,6 +228,23 @@ def cancellation_in_a_loop(g, wrong):
     return loop(g, g.input(np.array(6)), None, [g.input(normal(2, 7, 3, 5))], body)
 
 
+def a_value_and_its_transpose(g, wrong):
+    x = g.input(normal(1, 3, 3, 3))
+    moved = g.Transpose(x, perm=[3, 0, 1, 2])
+    return moved, g.Transpose(g.Min(x, x, moved), perm=[1, 2, 3, 0])
+
+
+def test_a_file_may_read_a_transposed_copy_in_a_values_place():
+    model, feeds = built(a_value_and_its_transpose)
+    assert assert_parity(model, inputs=feeds, io_layout="channels_last").coverage.share == 1
+
+
+def shut_gates(g, wrong):
+    x, hidden, cell = (g.input(normal(1, 2000, size, seed=seed)) for seed, size in enumerate((2, 9, 9)))
+    weights = normal(1, 36, 2, seed=6), normal(1, 36, 9, seed=6), normal(1, 72)
+    return g.LSTM(x, *weights, "", hidden, cell, hidden_size=9, activations=["Sigmoid", "Softsign", "Tanh"])
+
+
 def rows_of_nothing_but_padding(g, wrong):
     queries, keys, values = (g.input(normal(2, length, 5, seed=length)) for length in (8, 2, 2))
     lengths, bias = g.input(np.zeros(2, np.int32)), g.input(np.zeros((1, 1, 8, 2), np.float32))
@@ -235,7 +253,14 @@ def rows_of_nothing_but_padding(g, wrong):
 
 @pytest.mark.parametrize(
     "build",
-    [overflow_in_a_branch, overflow_in_a_loop, overflow_in_a_scan, cancellation_in_a_loop, rows_of_nothing_but_padding],
+    [
+        overflow_in_a_branch,
+        overflow_in_a_loop,
+        overflow_in_a_scan,
+        cancellation_in_a_loop,
+        shut_gates,
+        rows_of_nothing_but_padding,
+    ],
 )
 def test_rounding_and_overflow_inside_a_node_raise_no_false_alarm(build):
     assert_covered(build)

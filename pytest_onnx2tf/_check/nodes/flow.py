@@ -24,6 +24,8 @@ class Step(Generic[V]):
     """Those of ``reads`` that only say how large the result is."""
     selects: bool = False
     """The size of its result depends on the content of what it reads."""
+    rearranges: bool = False
+    """Its result is the first value that it reads, in another shape or order."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,12 @@ class Flow(Generic[V]):
 
     def is_live(self, step: int) -> bool:
         return not self.live.isdisjoint(self.steps[step].writes)
+
+    def original(self, value: V) -> V:
+        """The value of which this one is a rearranged copy, or else itself."""
+        while value in self.producer and self.steps[self.producer[value]].rearranges:
+            value = self.steps[self.producer[value]].reads[0]
+        return value
 
     def behind(
         self, values: Iterable[V], stop: Container[V], *, live_only: bool = False, data_only: bool = False

@@ -46,7 +46,8 @@ class ModelSide:
     def _step(self, node: NodeProto) -> Step[str]:
         erratic = not self.graph.op_types.isdisjoint(RANDOM) and not RANDOM.isdisjoint(self.op_types([node]))
         read, written = tuple(dict.fromkeys(reads(node))), tuple(filter(None, node.output))
-        return Step(read, written, node.op_type in _READING_SHAPES, erratic, selects=node.op_type == "NonZero")
+        selects, rearranges = node.op_type == "NonZero", node.op_type in RESHAPING and len(written) == 1
+        return Step(read, written, node.op_type in _READING_SHAPES, erratic, selects=selects, rearranges=rearranges)
 
     def op_types(self, nodes: Iterable[NodeProto]) -> set[str]:
         """With those in the nodes' subgraphs and functions."""

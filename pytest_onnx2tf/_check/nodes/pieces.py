@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -99,12 +100,18 @@ class Splitter:
         """Move the start upstream, latest value first, until the sides read the same or differ only in inputs."""
         theirs, their_data = (self._file_reads(output.tensor, data_only) for data_only in (False, True))
         start = _Start(self._model_reads(output.value), theirs, their_data)
-        while start.odd:
-            movable = (start.odd if odd_only else start.ours | start.their_data) - self._model.inputs
+        while True:
+            disputed = start.odd if odd_only or not start.odd else start.ours | start.their_data
+            movable = (disputed - self._model.inputs) or self._copies_among(start.ours)
             if not movable:
-                break
+                return start
             start = self._before(start, max(movable, key=lambda value: (self._model.producer[value], value)))
-        return start
+
+    def _copies_among(self, values: set[str]) -> set[str]:
+        """Those that rearrange what another of them holds too. A converter may read either in the other's place."""
+        originals = {value: self._model.original(value) for value in values}
+        counts = Counter(originals.values())
+        return {value for value, original in originals.items() if counts[original] > 1 and value != original}
 
     def _before(self, start: _Start, value: str) -> _Start:
         ours, theirs, their_data = start

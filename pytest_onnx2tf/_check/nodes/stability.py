@@ -22,6 +22,8 @@ from pytest_onnx2tf._source.graph import attribute
 from pytest_onnx2tf._source.model import Array, Sample
 
 _EPSILON, _EPSILON_IN_HALF, _ABSOLUTE = 1e-5, 1e-3, 5e-7
+_ABSOLUTE_BEHIND_A_GATE = 5e-6
+"""A shut gate is off by up to 1e-7, and multiplies a state that may be in the hundreds."""
 _PAIRS, _MOST_PAIRS = 4, 32
 _STAND_INS = (0.1, -0.1, 1e4, -1e4)
 _LARGEST, _SMALLEST, _LARGEST_INTEGER = 1e30, 1e-35, 2**31 - 1
@@ -93,6 +95,8 @@ def _rounded_otherwise(sign: int, rng: np.random.Generator, array: Array, stage:
         array = np.where(np.abs(array, dtype=np.float64) < _SMALLEST, array.dtype.type(0), array)
     if stage.op_types <= operators.EXACT or name in _parameters(stage.nodes):
         return array
+    if name is None and stage.op_types & operators.RECURRENT:
+        return _shaken(array, sign, rng, _ABSOLUTE_BEHIND_A_GATE)
     if name is None:
         return _shaken(array, sign, rng, _ABSOLUTE if stage.op_types & operators.TRANSCENDENTAL else 0)
     return _shaken(array, sign, rng, _BESIDE_PADDING if _is_added_to_padding(name, stage.nodes[0]) else 0)
