@@ -20,6 +20,8 @@ from pytest_onnx2tf._source.model import Sample
 
 _CHUNK_ELEMENTS = 1 << 18
 _SHARED_DRAWS = 8
+_MOST_SHARING_BYTES = 4 << 20
+"""A piece with a larger tensor runs alone, since a trial holds several copies of each."""
 
 
 def run_pieces(
@@ -70,6 +72,8 @@ def _group_key(subject: Subject, judge: Judge) -> Hashable:
     if judge.piece.output.value in subject.watchdog.suspects:
         return judge.piece
     if judge.traits.op_types & CONTROL_FLOW or max(plan.values()) > _SHARED_DRAWS:
+        return judge.piece
+    if max(array.nbytes for array in (judge.result, *judge.natural.values())) > _MOST_SHARING_BYTES:
         return judge.piece
     return judge.traits.narrow, None if judge.trials.light else tuple(plan.items())
 
