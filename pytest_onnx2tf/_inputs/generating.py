@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pytest_onnx2tf._inputs.domains import Domain, Domains
+from pytest_onnx2tf._inputs.noise_levels import noise_levels
 from pytest_onnx2tf._record.record import Shape
 from pytest_onnx2tf._source.model import Array, Model, Sample, is_float
 
@@ -42,6 +43,9 @@ def generate(
                 low, high = ranges[name]
                 values = np.clip((low + high) / 2 + values * (high - low) / 6, low, high)
             sample[name] = np.asarray(values).astype(spec.dtype, order="C")
+    for name, position in noise_levels(model.graph, shapes):
+        for sample in samples:
+            sample[name].flat[position] = 0
     return samples
 
 

@@ -86,3 +86,17 @@ def test_a_mask_covers_the_cache_and_the_new_tokens(cache, step, total):
     model.graph.input[1].type.tensor_type.shape.dim[1].dim_param = total
     for shapes in assert_parity(model, tflite=foreign(model)).input_shapes:
         assert shapes["mask"][1] == shapes[cache][1] + shapes["x"][1] > 2
+
+
+def test_the_numbers_that_scale_a_models_noise_are_zero():
+    g = Graph()
+    x, settings, level = g.input(normal(4, 8)), g.input(normal(3)), g.input(np.float32(1))
+    noise = g.Mul(g.Mul(g.RandomNormalLike(x), g.Exp(x)), g.Gather(settings, 2))
+    model = g.model(g.Sum(g.Mul(x, g.Gather(settings, 1)), noise, g.Mul(level, g.RandomUniformLike(x))))
+    for sample in samples_of(model):
+        assert (sample[settings] == 0).tolist() == [False, False, True]
+        assert sample[level] == 0
+    assert {node.op_type for node in assert_parity(model).coverage.unchecked} == {
+        "RandomNormalLike",
+        "RandomUniformLike",
+    }

@@ -276,10 +276,19 @@ def test_an_overflow_that_only_the_file_has_is_found_inside_a_branch():
     assert checked(build, True).outcome == "mismatch"
 
 
-def test_a_slope_that_is_larger_than_its_input_is_no_size_of_the_model():
-    def build(g, wrong):
-        return g.PRelu(g.input(normal(2, 1)), g.input(normal(1), dynamic=[0]))
+def slope_of_any_size(g, wrong):
+    return g.PRelu(g.input(normal(2, 1)), g.input(normal(1), dynamic=[0]))
 
+
+def pool_beside_a_branch(g, wrong):
+    x = g.input(normal(1, 4, 6, 3), dynamic=[2])
+    return g.LpPool(x, kernel_shape=[2, 3], pads=[0, 1, 0, 1]), branch(
+        g, g.input(True), lambda: [x], lambda: [g.Neg(x)]
+    )
+
+
+@pytest.mark.parametrize("build", [slope_of_any_size, pool_beside_a_branch])
+def test_sizes_that_only_onnx_runtime_takes_are_left_out(build):
     assert_covered(build)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.hard_values import Kind
+from pytest_onnx2tf._check.nodes.invalid_sizes import has_invalid_sizes
 from pytest_onnx2tf._check.nodes.judging import PieceFinding, Status
 from pytest_onnx2tf._check.nodes.kernels import wrong_kernels
 from pytest_onnx2tf._check.nodes.pieces import Piece
@@ -113,16 +114,9 @@ def _other_branches(subject: Subject, sample: Sample, findings: Findings) -> Fin
 def _model_takes(subject: Subject, sample: Sample) -> bool:
     try:
         Values(subject.model, sample).fetch(cut.value for cut in subject.interface.outputs)
+        return not has_invalid_sizes(subject.model, sample)
     except CannotRun:
         return False
-    return True
-
-
-def _widens_a_prelu(subject: Subject, sample: Sample) -> bool:
-    """ONNX forbids a slope that is larger than the input, and ONNX Runtime takes one all the same."""
-    pairs = [(node.input[0], node.output[0]) for node in subject.model.graph.nodes if node.op_type == "PRelu"]
-    values = Values(subject.model, sample).fetch(name for pair in pairs for name in pair)
-    return any(x in values and values[x].shape != values[y].shape for x, y in pairs)
 
 
 def _at_other_sizes(subject: Subject, sample: Sample) -> tuple[Findings, str]:
@@ -134,8 +128,6 @@ def _at_other_sizes(subject: Subject, sample: Sample) -> tuple[Findings, str]:
     try:
         Values(real, subject.interface.feed(sample, real)).fetch(real.graph.outputs)
     except CannotRun as error:
-        if _widens_a_prelu(subject, sample):
-            return {}, ""
         return {}, f"The model takes {sizes}, and the file leaves those sizes open, but it fails on them: {error}"
     try:
         findings = Settling(subject, sample, _AT_OTHER_SIZES).findings()
