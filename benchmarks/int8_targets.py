@@ -3,11 +3,12 @@
     python benchmarks/int8_targets.py MODELS [NAME ...] [--precisions P ...] [--runtimes R ...] [--npu NPU]
 
 MODELS is the folder that models.py builds. A runtime is one that a check takes, such as micro or python:ENV.
-Each cell is the SNR to the float model, on inputs that did not calibrate. A file that is right on a runtime has about
-the SNR that it has on XNNPACK.
+Each cell is the mean SNR to the float model, on up to 20 inputs that did not calibrate. A file that is right on a
+runtime has about the SNR that it has on XNNPACK.
 """
 
 import argparse
+import statistics
 from pathlib import Path
 
 from case_folders import find_cases, shapes_of
@@ -34,7 +35,8 @@ def file_of(case, precision):
 def cell(record):
     if not record.outputs:
         return f"{record.outcome}: {' '.join(record.message.split())[:100]}"
-    return f"{record.outputs[0].snr_db:.1f} dB"
+    # One input's SNR moves by several dB when a kernel rounds a few values the other way.
+    return f"{statistics.mean(sample.snr_db for sample in record.worst_samples):.1f} dB"
 
 
 def main():
