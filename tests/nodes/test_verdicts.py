@@ -287,8 +287,14 @@ def pool_beside_a_branch(g, wrong):
     )
 
 
-@pytest.mark.parametrize("build", [slope_of_any_size, pool_beside_a_branch])
-def test_sizes_that_only_onnx_runtime_takes_are_left_out(build):
+def rows_that_run_out(g, wrong):
+    x, columns = g.input(normal(7, 7), dynamic=[0, 1]), g.input(normal(7, 2), dynamic=[0])
+    rows = g.Slice(x, [6], [-3], [0], [-1])
+    return g.Add(g.MatMul(g.MatMul(rows, columns), g.Transpose(columns)), rows)
+
+
+@pytest.mark.parametrize("build", [slope_of_any_size, pool_beside_a_branch, rows_that_run_out])
+def test_sizes_that_are_undefined_or_a_known_limit_are_left_out(build):
     assert_covered(build)
 
 

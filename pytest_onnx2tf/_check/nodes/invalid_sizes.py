@@ -1,6 +1,8 @@
-"""Sizes that ONNX Runtime takes, though ONNX gives them no meaning. A file may do anything at those."""
+"""Sizes that ONNX Runtime takes, and at which a file is not judged: ONNX gives them no meaning, or they are a limit."""
 
 from __future__ import annotations
+
+import itertools
 
 import numpy as np
 from onnx import NodeProto
@@ -27,11 +29,18 @@ def _overhangs(pool: NodeProto, before: Shape, after: Shape) -> bool:
     return bool((window > padding + before[2:]).any())
 
 
-_RULES = {"PRelu": _is_widened, **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _overhangs)}
+def _is_empty(product: NodeProto, before: Shape, after: Shape) -> bool:
+    """XNNPACK fails on an empty matrix of several dynamic sizes."""
+    return 0 in before or 0 in after
+
+
+_RULES = {"PRelu": _is_widened, "MatMul": _is_empty, **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _overhangs)}
 
 
 def has_invalid_sizes(model: ModelSide, sample: Sample) -> bool:
-    nodes = [node for node in model.graph.nodes if node.op_type in _RULES and not node.domain]
-    values = Values(model, sample).fetch(name for node in nodes for name in (node.input[0], node.output[0]))
-    known = (node for node in nodes if node.input[0] in values)
-    return any(_RULES[node.op_type](node, values[node.input[0]].shape, values[node.output[0]].shape) for node in known)
+    ends = [(node, node.input[0], node.output[0]) for node in model.graph.nodes if node.op_type in _RULES]
+    wanted = {name for _, *names in ends for name in names} & model.flow.live
+    shapes = {
+        name: array.shape for name, array in itertools.chain(sample.items(), Values(model, sample).stream(wanted))
+    }
+    return any(_RULES[node.op_type](node, shapes[x], shapes[y]) for node, x, y in ends if x in shapes and y in shapes)

@@ -171,8 +171,8 @@ def conv_transpose(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     attributes = frame.attributes(output_padding=extra if any(extra) else None)
     cuts = list(zip(frame.begins, frame.ends))
     if g.opset >= 11 and not frame.auto_pad and all(0 <= begin - end <= 1 for begin, end in cuts) and g.chance(0.2):
-        # The same pads, left for the reader to work out.
-        require(is_static(*grown))
+        # The same pads, left for the reader to work out. ONNX's inference gives up on a result smaller than the input.
+        require(is_static(*grown) and all(after >= before for after, before in zip(grown, sides)))
         attributes |= {"pads": None, "output_shape": grown}
     return g.op("ConvTranspose", x, weights, bias, out=out, group=groups if groups > 1 else None, **attributes)
 
