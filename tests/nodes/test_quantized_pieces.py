@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from converting import normal
 from onnx2tf_converter import convert
-from planting import assert_covered, assert_tells_apart, built, changed, checked, either_origin, file_of
+from planting import assert_covered, assert_tells_apart, built, changed, checked, either_origin, file_of, mild
 from pytest_onnx2tf import assert_parity, check_parity
 from tampering import Editable
 
@@ -201,3 +201,30 @@ def test_small_values_that_the_model_rounds_to_zero_set_no_bound():
         return g.MatMul(g.DequantizeLinear(levels, step, zero), normal(4, 8))
 
     assert_covered(build)
+
+
+def floor_within_half_a_step(g, wrong):
+    total = g.Add(g.input(normal(4, 40) * 3), g.input(normal(4, 40, seed=1) * 3))
+    return g.Clip(g.Relu(total), 0.01, 6.0)
+
+
+def pyramid_of_volumes(g, wrong):
+    window = {"kernel_shape": [5] * 3, "pads": [2] * 6}
+    x = g.Relu(g.AveragePool(g.input(normal(2, 4, 4, 4, 4)), kernel_shape=[3, 3, 2], auto_pad="SAME_LOWER"))
+    once = g.MaxPool(x, **window)
+    twice = g.MaxPool(once, **window)
+    return g.Concat(x, once, twice, axis=1), twice
+
+
+def hard_gates(g, wrong):
+    x, hidden = g.input(normal(2, 4000, 4)), g.input(mild(1, 4000, 3))
+    weights = mild(1, 9, 4, seed=2), mild(1, 9, 3, seed=3), mild(1, 18)
+    gates = {"activations": ["HardSigmoid", "Sigmoid"], "activation_alpha": [0.5], "activation_beta": [0.3]}
+    return g.GRU(x, *weights, "", hidden, hidden_size=3, **gates)
+
+
+@pytest.mark.parametrize("build", [floor_within_half_a_step, pyramid_of_volumes, hard_gates])
+def test_a_right_int8_file_with_float_ports_has_no_wrong_node(build):
+    model, feeds = built(build)
+    file = convert(model, quantize="int8", calibration=[feeds], io_dtype="float32", per_channel=False).tflite
+    assert [check_parity(model, tflite=file, inputs=feeds, seed=seed).coverage.share for seed in range(3)] == [1] * 3

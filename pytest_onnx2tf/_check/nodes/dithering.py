@@ -70,7 +70,7 @@ class Dithering:
         actual = self._read(self._run(Form.TWIN, Dither(), feeds), expected)
         if actual is None:
             return True
-        found = bounds.errors(expected, actual, self.traits, file.grid(output.tensor))
+        found = bounds.errors(expected, actual, self.traits, file.last_grid(self.piece.file))
         return self.confirmed(kind, feeds, actual, found) is not None
 
     def moves_the_shape(self, feed: Sample, actual: Array) -> bool:

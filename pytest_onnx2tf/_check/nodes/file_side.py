@@ -44,6 +44,22 @@ class FileSide:
     def grid(self, index: int) -> Grid | None:
         return self.graph.grid(self.graph.tensors[index])
 
+    def first_grid(self, region: Region[int], index: int) -> Grid | None:
+        """That of one of the region's inputs, or the one to which the region quantizes it before any other use."""
+        readers = [step for step in region.steps if index in self.flow.steps[step].reads]
+        if self.grid(index) is None and [self.graph.kind(self.graph.operators[s]) for s in readers] == ["QUANTIZE"]:
+            index = self.flow.steps[readers[0]].writes[0]
+        return self.grid(index)
+
+    def last_grid(self, region: Region[int]) -> Grid | None:
+        """That of the region's result, or of the tensor from which the region only dequantizes and moves it."""
+        index = region.outputs[0]
+        while self.grid(index) is None and (step := self.flow.producer.get(index, -1)) in region.steps:
+            if self.graph.kind(self.graph.operators[step]) not in ("DEQUANTIZE", "RESHAPE", "TRANSPOSE"):
+                break
+            index = self.flow.steps[step].reads[0]
+        return self.grid(index) if index in self.flow.live else None
+
     def readable(self) -> set[int]:
         """The computed live tensors that hold plain numbers."""
         return {index for index in self.flow.live - self.flow.inputs if self.dtype(index) is not None}

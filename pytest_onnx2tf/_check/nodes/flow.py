@@ -25,7 +25,7 @@ class Step(Generic[V]):
     selects: bool = False
     """The size of its result depends on the content of what it reads."""
     rearranges: bool = False
-    """Its result is the first value that it reads, in another shape or order."""
+    """Its result is the first value that it reads, in another shape, order or type."""
 
 
 @dataclass(frozen=True)

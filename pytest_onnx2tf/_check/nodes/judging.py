@@ -99,7 +99,7 @@ class Judge:
         nodes = subject.model.nodes(piece.model)
         self._conditions = tuple(dict.fromkeys(name for node in nodes for name in conditions_of(node)))
         self.region = replace(piece.model, outputs=(piece.output.value, *self._conditions))
-        self._grid = subject.file.grid(piece.output.tensor)
+        self._grid = subject.file.last_grid(piece.file)
         self._branches: set[tuple[str, bool]] = set()
         self._informed = False
         self._doubt = ""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pytest_onnx2tf._check.nodes.cuts import Cut, EndCuts
 from pytest_onnx2tf._check.nodes.file_side import FileSide, Tensors
-from pytest_onnx2tf._check.nodes.flow import Flow, Region
+from pytest_onnx2tf._check.nodes.flow import Flow, Region, V
 from pytest_onnx2tf._source.model import Sample
 
 
@@ -102,7 +102,7 @@ class Splitter:
         start = _Start(self._model_reads(output.value), theirs, their_data)
         while True:
             disputed = start.odd if odd_only or not start.odd else start.ours | start.their_data
-            movable = (disputed - self._model.inputs) or self._copies_among(start.ours)
+            movable = disputed - self._model.inputs or self._copies_among(start.ours) or self._bypassed(output, start)
             if not movable:
                 return start
             start = self._before(start, max(movable, key=lambda value: (self._model.producer[value], value)))
@@ -112,6 +112,20 @@ class Splitter:
         originals = {value: self._model.original(value) for value in values}
         counts = Counter(originals.values())
         return {value for value, original in originals.items() if counts[original] > 1 and value != original}
+
+    def _bypassed(self, output: Cut, start: _Start) -> set[str]:
+        """The values that the file also takes from within their own computation, where no cut can replace them."""
+        inner = (start.ours & start.theirs) - self._model.inputs
+        if len(start.theirs) < 2 or not inner:
+            return set()
+        tensors = {self._by_value[value].tensor for value in start.theirs}
+        ours, theirs = _work(self._model, output.value, start.ours), _work(self._file, output.tensor, tensors)
+        return {
+            value
+            for value in inner
+            if theirs & _work(self._file, self._by_value[value].tensor, self._by_tensor)
+            and not ours & _work(self._model, value, self._by_value)
+        }
 
     def _before(self, start: _Start, value: str) -> _Start:
         ours, theirs, their_data = start
@@ -126,3 +140,9 @@ class Splitter:
     def _independent(self, inputs: set[str], values: set[str]) -> bool:
         """If not, giving each of them values of its own would break a relation on which one side relies."""
         return inputs.isdisjoint(self._model.behind(values, (), live_only=True)[1])
+
+
+def _work(flow: Flow[V], value: V, stop: Container[V]) -> set[int]:
+    """The steps that compute a value from those in ``stop``, and do more than move numbers."""
+    steps = flow.behind([value], stop, live_only=True)[0]
+    return {step for step in steps if flow.is_live(step) and not flow.steps[step].rearranges}

@@ -19,6 +19,7 @@ from pytest_onnx2tf._source.model import Array
 
 _OPERATOR_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _SMALL_CONSTANT_BYTES = 1 << 14
+_REARRANGING = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "QUANTIZE", "DEQUANTIZE", "CAST")
 _ERRATIC = ("RANDOM_", "MULTINOMIAL", "STABLEHLO_RNG", "VAR_HANDLE", "HASHTABLE")
 
 
@@ -57,7 +58,8 @@ class TfliteGraph:
         )
         kind = self.kind(operator)
         sizing = tuple(read[position] for position in SIZING_IN_FILE.get(kind, ()) if position < len(read))
-        return Step(read, tuple(indices(operator.outputs)), kind in ("SHAPE", "RANK"), erratic, sizing, kind == "WHERE")
+        written, reads_shape = tuple(indices(operator.outputs)), kind in ("SHAPE", "RANK")
+        return Step(read, written, reads_shape, erratic, sizing, kind == "WHERE", rearranges=kind in _REARRANGING)
 
     def kind(self, operator: Any) -> str:
         return self._kinds[operator.opcodeIndex]

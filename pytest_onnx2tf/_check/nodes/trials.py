@@ -108,7 +108,7 @@ class Trials:
         self._opaque = self._reaching(self._read_opaquely())
         self._indices = self._reaching(node.input[1] for node in self._nodes if node.op_type in operators.INDEXING)
         self._sources = {
-            cut.value: self._source(cut.value, position, subject.file.grid(cut.tensor))
+            cut.value: self._source(cut.value, position, self._grid(cut.tensor))
             for position, cut in enumerate(piece.inputs)
         }
         self.positions = [source for source in self._sources.values() if isinstance(source, Positions)]
@@ -140,7 +140,8 @@ class Trials:
         plan = {Kind.PLAIN: draws} if traits.narrow else {Kind.SAMPLE: 1, Kind.PLAIN: draws}
         if any(isinstance(source, Reals) for source in sources):
             plan[Kind.LOUD] = draws
-            if traits.integer_kernels and traits.op_types & operators.REQUANTIZING and len(sources) > 1:
+            requantizes = traits.op_types & operators.REQUANTIZING and len(sources) > 1
+            if traits.integer_kernels and (requantizes or self._has_hard_gates()):
                 del plan[Kind.LOUD]  # The model's own saturation and the file's could not be told apart.
             if not traits.integer_kernels:
                 plan[Kind.QUIET] = draws if traits.narrow or "If" in traits.op_types else 1
@@ -177,6 +178,16 @@ class Trials:
             if source.may_be_negative:
                 plan[Kind.NEGATIVE] = 2
         return plan
+
+    def _grid(self, tensor: int) -> Grid | None:
+        """A model that quantizes by itself has a range of its own, which a wrong one in the file must not hide."""
+        file = self._subject.file
+        if self._traits.op_types & operators.REQUANTIZING:
+            return file.grid(tensor)
+        return file.first_grid(self._piece.file, tensor)
+
+    def _has_hard_gates(self) -> bool:
+        return any(b"HardSigmoid" in attribute(node, "activations", ()) for node in self._nodes)
 
     def _source(self, name: str, position: int, grid: Grid | None) -> Drawer:
         natural = self._natural[name]
