@@ -20,8 +20,8 @@ def noise_levels(graph: Graph, shapes: Mapping[str, Shape]) -> set[tuple[str, in
 
 def _factors(graph: Graph, value: str) -> Iterator[str]:
     """What the value is multiplied by, in a row, before anything else reads it."""
-    while len(readers := graph.consumers.get(value, ())) == 1:
-        ((node, position),) = readers
+    while len(readers := graph.consumers.get(value, [])) == 1:
+        node, position = readers[0]
         if node.op_type == "Mul":
             yield node.input[1 - position]
         elif node.op_type not in _KEEPING_A_FACTOR or position:

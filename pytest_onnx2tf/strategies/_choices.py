@@ -66,11 +66,15 @@ class Choices:
         return self.one_of(allowed if self.chance(odds) and allowed else usual)
 
     def axis(self, x: DrawnTensor) -> int:
-        """Most often a long or empty axis, or else one of the two that trade places in a channels-last layout."""
+        """Most often a long, empty or open axis, or else one of the two that trade places in a channels-last layout."""
         require(x.rank)
         unusual = [axis for axis, size in enumerate(x.shape) if not 0 < size <= self.space.usual_side]
         if self.chance(0.7) and unusual:
             return self.one_of(unusual)
+        if (left_open := [axis for axis, size in enumerate(x.shape) if isinstance(size, Symbolic)]) and self.chance(
+            0.3
+        ):
+            return self.one_of(left_open)
         return self.choose(min(1, x.rank - 1), x.rank - 1, *range(x.rank))
 
     def written(self, axis: int, rank: int) -> int:

@@ -8,7 +8,16 @@ from pytest_onnx2tf.strategies._blocks import activations
 from pytest_onnx2tf.strategies._blocks.entry import Block
 from pytest_onnx2tf.strategies._blocks.writer import Miss, Writer
 from pytest_onnx2tf.strategies._operators import convolution, indexing, linear, normalization, reduction, resampling
-from pytest_onnx2tf.strategies._tensor import DrawnTensor, around_zero, derived, is_static, require, scaled, span
+from pytest_onnx2tf.strategies._tensor import (
+    DrawnTensor,
+    around_zero,
+    derived,
+    is_static,
+    require,
+    resized,
+    scaled,
+    span,
+)
 
 _MAPS = (4, 4, 4, 4, 4, 3, 3, 5)
 
@@ -274,6 +283,23 @@ def joined_branches(b: Writer, x: DrawnTensor) -> DrawnTensor:
     return activations.any_activation(b, joined) if g.chance(0.5) else _affine(b, joined, 1)
 
 
+def several_reaches(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """Pools, or convolutions with one kernel, side by side. They differ in nothing but how far their windows reach."""
+    g, axes = b.g, x.rank - 2
+    op_type, fan_in = g.choose("MaxPool", "MaxPool", "AveragePool", "Conv"), x.shape[1] * 3**axes
+    kernel = g.weights([2, x.shape[1], *[3] * axes], x.dtype, fan_in) if op_type == "Conv" else None
+
+    def window(reach: int) -> DrawnTensor:
+        pads = [reach] * 2 * axes
+        if kernel is None:
+            out = x.moved(x.shape) if op_type == "MaxPool" else x.computed(x.shape, x.bounds)
+            return g.op(op_type, x, out=out, kernel_shape=[2 * reach + 1] * axes, pads=pads)
+        out = x.computed(resized(x.shape, 1, 2), around_zero(fan_in * kernel.magnitude * x.magnitude))
+        return g.op("Conv", x, kernel, out=out, dilations=[reach] * axes, pads=pads)
+
+    return b.concat([window(reach) for reach in g.shuffled([1, 2, 4])[: g.between(2, 3)]], 1)
+
+
 def anchor_head(b: Writer, x: DrawnTensor) -> DrawnTensor:
     """Boxes as offsets from a grid and as multiples of anchors."""
     g, (batch, _, height, width) = b.g, x.shape
@@ -305,6 +331,7 @@ BLOCKS = [
     Block(activation_then_norm, (*_MAPS, 2, 2), 3),
     Block(norm_then_layer, (*_MAPS, 2, 2), 4),
     Block(padded_window, _MAPS, 8),
+    Block(several_reaches, (4, 4, 3), 1.2),
     Block(pool_over_a_fill, _MAPS, 1.2),
     Block(computed_weights, _MAPS, 1.5),
     Block(resampled_layer, _MAPS, 2.5),

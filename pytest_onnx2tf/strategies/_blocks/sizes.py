@@ -6,7 +6,16 @@ from pytest_onnx2tf.strategies._blocks.entry import Block
 from pytest_onnx2tf.strategies._blocks.writer import Writer
 from pytest_onnx2tf.strategies._operators import unary
 from pytest_onnx2tf.strategies._sketch import Sketch
-from pytest_onnx2tf.strategies._tensor import DrawnTensor, derived, product, require, resized, scaled
+from pytest_onnx2tf.strategies._tensor import (
+    DrawnTensor,
+    Symbolic,
+    derived,
+    is_static,
+    product,
+    require,
+    resized,
+    scaled,
+)
 
 
 def _computed(
@@ -68,7 +77,24 @@ def scale_by_size(b: Writer, x: DrawnTensor) -> DrawnTensor:
     return b.div(x, b.curve("Sqrt", size))
 
 
+def from_the_end(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """`x[:, -1]`, `x[:, -1:]` or `x[:, n - 1]`, on an axis that is left open if the graph may have one."""
+    g, axis = b.g, b.g.choose(1, 1, x.rank - 1, 0)
+    require(g.opset >= 11)
+    if g.symbolic and is_static(x.shape[axis]):
+        x = g.input(resized(x.shape, axis, Symbolic(x.shape[axis])), x.dtype)
+    spelling = g.choose("index", "index", "slice", "size")
+    if spelling == "index":
+        return g.op("Gather", x, g.literal(-1), out=x.moved(resized(x.shape, axis)), axis=g.written(axis, x.rank))
+    out = x.moved(resized(x.shape, axis, 1))
+    if spelling == "slice":
+        return g.op("Slice", x, g.literal([-1]), g.literal([2**63 - 1]), g.literal([axis]), out=out)
+    last = _computed(g, "Sub", _sizes(g, x, axis), g.literal([1]), value=[x.shape[axis] - 1])
+    return g.op("Gather", x, last, out=out, axis=axis)
+
+
 BLOCKS = [
+    Block(from_the_end, (3, 3, 4, 2), 2.5),
     Block(chunk, weight=0.6),
     Block(view, (4,), 0.3),
     Block(view_by_scalars, (4, 4, 3), 0.6),

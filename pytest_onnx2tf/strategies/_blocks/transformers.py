@@ -56,15 +56,16 @@ def token_embedding(b: Writer, x: DrawnTensor) -> DrawnTensor:
     return b.add(found, x)
 
 
-def padding_mask(b: Writer, batch: int, length: int) -> DrawnTensor:
-    """1 for a token and 0 for padding, at either end. Every sequence has a token."""
+def padding_mask(b: Writer, batch: int, length: int, *, last_is_empty: bool = False) -> DrawnTensor:
+    """1 for a token and 0 for padding, at either end."""
     require(is_static(batch, length))
     rows = [np.arange(length) < b.g.between(1, length) for _ in range(batch)]
+    rows[-1] &= not last_is_empty
     return b.g.literal([row[:: b.g.choose(1, 1, -1)] for row in rows], "int64", run_time=1)
 
 
 def _masked(b: Writer, scores: DrawnTensor) -> DrawnTensor:
-    """No row is masked whole, since runtimes differ on the softmax of such a row."""
+    """Only a Where with a finite fill masks a whole row, since runtimes differ on the softmax of any other such row."""
     require(scores.rank == 4)
     g, (batch, _, queries, keys) = b.g, scores.shape
     kind, fill = g.choose("causal", "causal", "padding", "bias"), g.one_of(MASK_FILLS)
@@ -74,7 +75,7 @@ def _masked(b: Writer, scores: DrawnTensor) -> DrawnTensor:
     # Only the softmax reads the result, and to that a fill is as good as any value far below the others.
     out = scores.computed(scores.shape, (min(scores.bounds[0], 0) - 100, scores.bounds[1]))
     if kind == "padding":
-        mask = padding_mask(b, batch, keys)
+        mask = padding_mask(b, batch, keys, last_is_empty=fill > -math.inf and g.chance(0.4))
         kept = unary.cast_to(g, b.unsqueeze(b.unsqueeze(mask, 1), 2), scores.dtype)
         hidden = g.op("Sub", g.literal(1.0, scores.dtype), kept, out=kept.moved(kept.shape, g.literal(0.0, kept.dtype)))
         return g.op("Where", unary.cast_to(g, hidden, "bool"), g.literal(fill, scores.dtype), scores, out=out)
@@ -170,6 +171,18 @@ def masked_mean(b: Writer, x: DrawnTensor) -> DrawnTensor:
     return b.div(total, b.clip(count, 0.5, None))
 
 
+def filled_softmax(b: Writer, x: DrawnTensor) -> DrawnTensor:
+    """`x.masked_fill(mask, fill).softmax(-1)`. A row that is masked whole is uniform, unlike with an added fill."""
+    g, fill = b.g, b.g.choose(-1e4, -1e4, -100.0, -1e9)
+    require(x.rank == 2 or g.opset >= 13)
+    require(is_static(*x.shape[-2:]))
+    hidden = np.array([[g.chance(0.4) for _ in range(x.shape[-1])] for _ in range(x.shape[-2])])
+    hidden[g.between(0, len(hidden) - 1)] = True
+    out = x.computed(x.shape, around_zero(x.magnitude + 100))
+    b.hidden.append(g.op("Where", g.literal(hidden, "bool", run_time=0.6), g.literal(fill, x.dtype), x, out=out))
+    return g.op("Softmax", out, out=x.computed(x.shape, (0, 1)), axis=g.written(x.rank - 1, x.rank))
+
+
 def masked_softmax(b: Writer, x: DrawnTensor) -> DrawnTensor:
     """As BERT writes it: (1 - mask) times a large negative number is added."""
     g, fill = b.g, b.g.one_of([fill for fill in MASK_FILLS if fill > -math.inf])
@@ -193,5 +206,6 @@ BLOCKS = [
     Block(fused_projection, (3,)),
     Block(rotary_embedding, (4, 4, 3), 1.5),
     Block(masked_mean, (3,), 0.4),
+    Block(filled_softmax, (4, 3, 2), 0.8),
     Block(masked_softmax, weight=0.8),
 ]

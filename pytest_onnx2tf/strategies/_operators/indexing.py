@@ -46,6 +46,8 @@ def gather(g: Sketch, x: DrawnTensor) -> DrawnTensor:
     size = x.shape[axis]
     if is_static(size) and size <= 8 and g.chance(0.25):
         indices = g.literal(_regular_indices(g, size))
+    elif not is_static(size) and g.opset >= 11 and g.chance(0.5):
+        indices = g.literal(g.choose(-1, -1, [-1], [0, -1]))
     elif g.chance(0.08):
         indices = _indices(g, [g.long_side(300)], size)
     else:
