@@ -43,6 +43,17 @@ def reads(node: NodeProto) -> list[str]:
     return [name for inner in walk([node]) for name in inner.input if name]
 
 
+def live_within(nodes: Iterable[NodeProto], inputs: Iterable[str]) -> set[str]:
+    """The values that depend on what the inputs hold, those of subgraphs too. A loop's counter does not."""
+    live = set(inputs)
+    for node in walk(nodes):
+        for entry in node.attribute:
+            live.update(info.name for info in entry.g.input[node.op_type == "Loop" :])
+        if node.op_type not in SHAPE_READERS and not live.isdisjoint(reads(node)):
+            live.update(node.output)
+    return live
+
+
 def describe(name: str, array: NDArray[Any]) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 

@@ -12,7 +12,7 @@ from pytest_onnx2tf._check.diagnose.causes import likely_cause
 from pytest_onnx2tf._check.diagnose.fused import CLAMPS, Explanation, Span, findings, without_effect
 from pytest_onnx2tf._check.diagnose.rescaled import wrong_layer, wrong_normalization
 from pytest_onnx2tf._check.nodes.judging import Evidence
-from pytest_onnx2tf._check.nodes.operators import CONTROL_FLOW, WEIGHTED
+from pytest_onnx2tf._check.nodes.operators import CONTROL_FLOW, RECURRENT, WEIGHTED
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.values import CannotRun
@@ -21,7 +21,7 @@ from pytest_onnx2tf._source.graph import RESHAPING, name_of
 from pytest_onnx2tf._source.model import Array, Sample
 from pytest_onnx2tf._source.references import ReferenceFailed
 
-_HOSTS = WEIGHTED | CONTROL_FLOW | {"MaxPool", "AveragePool"}
+_HOSTS = WEIGHTED | RECURRENT | CONTROL_FLOW | {"MaxPool", "AveragePool"}
 _GUESTS = RESHAPING | CLAMPS | {"Add", "Sub", "Mul", "Div", "BatchNormalization", "Pad"}
 _GUESTS |= {"QuantizeLinear", "DequantizeLinear"}
 """What converters fold into a neighbouring operator."""

@@ -44,6 +44,9 @@ class Kind(enum.Enum):
     MIXED = "values of one sign, or of mixed sizes"
     ROWS = "each index in turn"
     NEGATIVE = "negative indices"
+    PATTERNS = "the patterns that its filters look for"
+    UNANIMOUS = "flags that are all alike"
+    KEYS = "each of its keys in turn"
     LONG = "many trips"
     OVERLAPS = "boxes that overlap about as much as its threshold allows"
 
@@ -99,6 +102,8 @@ class Flags:
     position: int
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
+        if kind is Kind.UNANIMOUS:
+            return np.full_like(self.natural, number % 2)
         if self.natural.size == 1 and kind is not Kind.MIXED:
             turns = (0, 1, 0, 1) if self.position % 2 == 0 else (1, 0, 0, 1)
             return np.full_like(self.natural, turns[number % len(turns)])
@@ -237,6 +242,22 @@ class Reals:
         near = [value + side * max(abs(value), 1) / 512 for value in self._constants for side in (-1, 1)]
         wide = self._natural.dtype == np.float64
         return np.array([*self._constants, *near, *_STEPS_AND_TIES], np.float64 if wide else np.float32)
+
+
+@dataclass(frozen=True)
+class Keys:
+    """For a lookup by equality, which no random integer would match."""
+
+    natural: Array
+    keys: Array
+    others: Drawer
+    """For the other kinds of values."""
+
+    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
+        if kind is not Kind.KEYS:
+            return self.others.draw(kind, number, rng)
+        places = number * self.natural.size + np.arange(self.natural.size)
+        return np.asarray(self.keys.take(places, mode="wrap").reshape(self.natural.shape), self.natural.dtype)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 import pytest_onnx2tf._check.nodes.operators as operators
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.subject import Subject
-from pytest_onnx2tf._source.graph import walk
+from pytest_onnx2tf._source.graph import live_within, walk
 from pytest_onnx2tf._source.model import Array
 
 _MOST_IN_CONSTANT, _MOST_IN_PIECE = 8, 16
@@ -45,12 +46,11 @@ class Hints:
     @classmethod
     def of(cls, piece: Piece, subject: Subject, frozen: Mapping[str, Array]) -> Hints:
         found: dict[str, list[float]] = {"step": [], "clamp": [], "addend": []}
-        in_file = list(_in_file(piece, subject))
-        for role, constant in (*_in_model(piece, subject, frozen), *in_file):
+        sides = list(_in_model(piece, subject, frozen)), list(_in_file(piece, subject))
+        for role, constant in itertools.chain(*sides):
             found[role] += _numbers(constant)
         epsilons = (value for value in found["addend"] if 0 < value <= _LARGEST_EPSILON)
-        compared = [value for role, constant in in_file if role == "step" for value in _numbers(constant)]
-        unmatched = _unmatched(piece, subject, compared)
+        unmatched = _unmatched(piece, subject, *map(_steps, sides))
         return cls(_distinct(found["step"]), _distinct(found["clamp"]), _distinct(epsilons), _distinct(unmatched))
 
     @property
@@ -87,14 +87,24 @@ def to_one_side(usual: float, low: float, high: float) -> list[Level]:
     return [Level(centre, abs(centre) / 8) for centre in centres] if low < 0 < high else []
 
 
-def _unmatched(piece: Piece, subject: Subject, in_file: Sequence[float]) -> Iterator[float]:
-    """No cut reaches into a subgraph, so only chance takes a value there to its threshold."""
-    model = subject.model
-    inner = (node for outer in model.nodes(piece.model) for node in walk([outer]) if node is not outer)
-    for node in (node for node in inner if node.op_type in operators.COMPARING):
-        for value in (value for name in node.input for value in _numbers(model.constant(name))):
-            if in_file and not any(math.isclose(value, other, rel_tol=_SAME_IN_HALF) for other in in_file):
-                yield value
+def _unmatched(piece: Piece, subject: Subject, in_model: Sequence[float], in_file: Sequence[float]) -> Iterator[float]:
+    """No cut reaches into a subgraph, so only chance takes a value there to a threshold that the file has moved."""
+    model, nodes = subject.model, subject.model.nodes(piece.model)
+    inner = [node for outer in nodes for node in walk([outer]) if node is not outer]
+    if not inner or all(_is_among(value, in_model) for value in in_file):
+        return
+    live = live_within(nodes, piece.model.inputs)
+    for node in (node for node in inner if node.op_type in operators.COMPARING and node.output[0] in live):
+        constants = (value for name in node.input for value in _numbers(model.constant(name)))
+        yield from (value for value in constants if not _is_among(value, in_file))
+
+
+def _steps(constants: Iterable[tuple[str, Array | None]]) -> list[float]:
+    return [value for role, constant in constants if role == "step" for value in _numbers(constant)]
+
+
+def _is_among(value: float, others: Sequence[float]) -> bool:
+    return any(math.isclose(value, other, rel_tol=_SAME_IN_HALF) for other in others)
 
 
 def _distinct(values: Iterable[float]) -> tuple[float, ...]:

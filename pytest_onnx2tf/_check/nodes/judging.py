@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -227,6 +228,9 @@ class Judge:
     def _compare_narrow(self, outcome: Outcome, expected: Array, actual: Array, found: bounds.Errors) -> None:
         kind, dithering = outcome.kind, self._dithering
         dither = np.square(dithering.movement(outcome.dithered, actual))
+        if kind is Kind.PATTERNS and self.trials.patterns:
+            # On these the rounding errors of the weights may all add up, where those of a dither mostly cancel.
+            found = replace(found, error=found.error / np.float32(math.sqrt(self.trials.patterns.terms)))
         if kind is Kind.PLAIN and bounds.drowned(found, dither):
             self._doubt = "its weights are rounded too coarsely to tell right from wrong"
         if not dithering.exceeds(kind, found, dither):

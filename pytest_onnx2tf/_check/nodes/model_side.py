@@ -12,9 +12,9 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from pytest_onnx2tf._check.nodes.flow import Flow, Region, Step
 from pytest_onnx2tf._check.nodes.limits import trips_in_model, with_bounded_loops
-from pytest_onnx2tf._check.nodes.operators import RANDOM
-from pytest_onnx2tf._check.nodes.values import refusal
-from pytest_onnx2tf._source.graph import RESHAPING, SHAPE_READERS, Graph, reads, walk
+from pytest_onnx2tf._check.nodes.operators import CONTROL_FLOW, RANDOM
+from pytest_onnx2tf._check.nodes.values import CannotRun, refusal
+from pytest_onnx2tf._source.graph import RESHAPING, SHAPE_READERS, Graph, describe, reads, walk
 from pytest_onnx2tf._source.model import Array, Sample
 from pytest_onnx2tf._source.references import Reference
 
@@ -126,10 +126,7 @@ class ModelSide:
         # As an input, a weight is neither serialized nor copied, which is most of the cost of loading.
         fed = {name: numpy_helper.to_array(tensor) for name, tensor in stored.items() if _is_large(tensor)}
         kept = {name: tensor for name, tensor in stored.items() if name not in fed}
-        model = self._model(nodes, inputs | fed, outputs, kept)
-        # onnx.reference raises whatever NumPy does.
-        with refusal(Exception):
-            evaluate = (reference or self.reference).load(model.SerializeToString())
+        evaluate = _loaded(reference or self.reference, self._model(nodes, inputs | fed, outputs, kept), inputs)
 
         def run(feeds: Sequence[Sample]) -> list[Sample]:
             given = {prefix + name: array for prefix, feed in zip(prefixes, feeds) for name, array in feed.items()}
@@ -160,6 +157,21 @@ class ModelSide:
             copy.CopyFrom(tensor)
             copy.name = name
         return model
+
+
+def _loaded(reference: Reference, model: onnx.ModelProto, inputs: Sample) -> Callable[[Sample], Sample]:
+    """Some subgraphs load only if the shapes of what they read are known, as a Resize to given sizes does."""
+    # onnx.reference raises whatever NumPy does.
+    try:
+        with refusal(Exception):
+            return reference.load(model.SerializeToString())
+    except CannotRun:
+        if CONTROL_FLOW.isdisjoint(node.op_type for node in model.graph.node):
+            raise
+    for info in (info for info in model.graph.input if info.name in inputs):
+        info.CopyFrom(describe(info.name, inputs[info.name]))
+    with refusal(Exception):
+        return reference.load(model.SerializeToString())
 
 
 def _is_large(tensor: TensorProto) -> bool:

@@ -56,20 +56,18 @@ class LongTrial:
     piece: Piece
     constant: float
     sample: Sample | None
-    """One that passes the constant. None if it would be too large."""
+    """One that meets or passes the constant. None if it would be too large."""
 
 
 def long_trials(subject: Subject, findings: Mapping[Piece, PieceFinding]) -> Iterator[LongTrial]:
-    """One for each constant that the sample does not reach and a longer one could."""
+    """For each constant that sizes are held to: one that meets it exactly, and one beyond it if the sample is not."""
     axes = open_axes(subject)
     if not any(axes.values()):
         return
     limits = _first_few([*_in_model(subject), *_in_file(subject)])
     tried = set()
     for limit, array in _measured(subject, subject.sample, limits).items():
-        if not 0 < limit.reached_in(array) <= limit.constant:
-            continue
-        piece = _first_reader(subject, list(findings), limit)
+        piece = _first_reader(subject, list(findings), limit) if limit.reached_in(array) > 0 else None
         if piece is not None and (piece, limit.constant) not in tried:
             tried.add((piece, limit.constant))
             yield from _Growth(subject, findings, limit, array, piece).trials(axes)
@@ -91,9 +89,12 @@ class _Growth:
             doubled = self._measure(self._grown(axes, growing, 2))
             before = self.limit.reached_in(self.natural)
             if doubled is not None and (gain := self.limit.reached_in(doubled) - before) > 0:
-                needed = 1 + (self.limit.constant + 2 - before) / gain
-                # A whole multiple keeps sizes divisible. The model's own tables may end before it.
-                yield from self._trial(axes, growing, (math.ceil(_BEYOND * needed), needed), doubled)
+                exact, needed = (1 + (self.limit.constant + more - before) / gain for more in (0, 2))
+                if before <= self.limit.constant:
+                    # A whole multiple keeps sizes divisible. The model's own tables may end before it.
+                    yield from self._trial(axes, growing, (math.ceil(_BEYOND * needed), needed), doubled)
+                if self.limit.axis is None and 0 < exact != 1:
+                    yield from (each for each in self._trial(axes, growing, [exact], doubled) if each.sample)
                 return
 
     def _trial(
@@ -120,7 +121,7 @@ class _Growth:
 
     def _grown(self, axes: dict[str, list[int]], growing: set[int], factor: float) -> Sample | None:
         def resizing(axis: int, size: int) -> int:
-            return math.ceil(size * factor) if axis in growing else size
+            return math.ceil(round(size * factor, 6)) if axis in growing else size
 
         return resized(self.subject.sample, axes, resizing, np.random.default_rng(self.subject.seed))
 

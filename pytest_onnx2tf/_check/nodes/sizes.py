@@ -19,7 +19,7 @@ from pytest_onnx2tf._source.model import Array, Declaration, Sample
 Resizing = Callable[[int, int], int]
 """Gives the new size of an open axis from its position and its size in the sample."""
 
-_LONG = 301
+_SHORT, _LONG = (1, 2, 4, 8, 16, 32), 301
 _MOST_WATCHED = 16
 _WIDTH = 3
 _MOST_ELEMENTS = _MOST_INPUT_ELEMENTS = 1 << 22
@@ -44,6 +44,7 @@ def differing_samples(
     if "If" in subject.model.graph.op_types:  # A decoder has a branch for a single step.
         yield from whole.first_differing(samples([_one_but_first]))
         yield from whole.first_differing(samples([_one]))
+    yield from whole.first_differing(samples([_short(size) for size in _SHORT]), filled=True)
     elements = sum(finding.elements for finding in findings.values())
     for cuts, lengths in _long_runs(subject, findings):
         run = whole if cuts == whole.cuts else _WholeRun(subject, cuts)
@@ -123,6 +124,11 @@ def _odd_first(axis: int, size: int) -> int:
     return _odd(axis, size) if size == 1 or not axis else size
 
 
+def _short(length: int) -> Resizing:
+    """At the smallest size that a model takes, some of its tensors have a single row."""
+    return lambda axis, size: min(size, length) if axis else size
+
+
 def _long(length: int, *, first: bool) -> Resizing:
     """The first axis is the long one where time comes before the batch."""
 
@@ -187,13 +193,18 @@ class _WholeRun:
         self._in_file = Region(tuple(sorted(file.flow.behind(tensors, ())[0])), tuple(file.graph.inputs), tensors)
         self._model = model.load([self._region], [subject.sample], bounded=False)
 
-    def first_differing(self, samples: Sequence[Sample]) -> Iterator[Sample]:
-        """Compare on the first of the samples that the model accepts, and yield it if the sides differ."""
+    def first_differing(self, samples: Sequence[Sample], *, filled: bool = False) -> Iterator[Sample]:
+        """Compare on the first of the samples that the model accepts, and yield it if the sides differ.
+
+        If ``filled``, a sample counts only if it leaves none of the values empty.
+        """
         for sample in samples:
             self._subject.watchdog.feed()
             try:
                 (expected,) = self._model([sample])
             except CannotRun:
+                continue
+            if filled and not all(array.size for array in expected.values()):
                 continue
             if self._differs(sample, expected):
                 yield sample

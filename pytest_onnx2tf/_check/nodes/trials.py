@@ -11,6 +11,7 @@ from onnx import NodeProto, TensorProto, helper
 
 import pytest_onnx2tf._check.nodes.noise as noise
 import pytest_onnx2tf._check.nodes.operators as operators
+from pytest_onnx2tf._check.nodes.filters import Patterns, patterns
 from pytest_onnx2tf._check.nodes.grids import Grid
 from pytest_onnx2tf._check.nodes.hard_values import (
     Boxes,
@@ -18,6 +19,7 @@ from pytest_onnx2tf._check.nodes.hard_values import (
     Flags,
     Integers,
     Kept,
+    Keys,
     Kind,
     Lowered,
     Positions,
@@ -30,7 +32,7 @@ from pytest_onnx2tf._check.nodes.limits import sizes_in_file, sizes_in_subgraphs
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.ranges import ANY, Range
 from pytest_onnx2tf._check.nodes.subject import Subject
-from pytest_onnx2tf._source.graph import SHAPE_READERS, attribute, reads, walk
+from pytest_onnx2tf._source.graph import attribute, live_within, reads, walk
 from pytest_onnx2tf._source.model import Array, Sample
 
 _LIGHT_ELEMENTS, _LIGHT_WEIGHT_BYTES = 4096, 1 << 18
@@ -45,6 +47,7 @@ _MOST_INDEX_DRAWS = 8
 _MOST_TABLE_DRAWS = 1 << 16
 _ROWS_MET_BY_CHANCE = 8
 _WIDENING = ("DequantizeLinear", "Cast", "Identity")
+_REALS = (Reals, Boxes, Patterns)
 
 Plan = dict[Kind, int]
 """How many draws of each kind."""
@@ -92,7 +95,7 @@ class Trials:
 
     def __init__(self, piece: Piece, subject: Subject, traits: Traits, natural: Sample, result: Array) -> None:
         self._piece, self._subject, self._traits, self._natural = piece, subject, traits, natural
-        self._nodes = subject.model.nodes(piece.model)
+        self._nodes, self._result = subject.model.nodes(piece.model), result
         self._inputs = {cut.value for cut in piece.inputs}
         self._hints = Hints.of(piece, subject, natural)
         self._constants, self.unmatched = self._hints.edges, self._hints.unmatched
@@ -112,6 +115,7 @@ class Trials:
             for position, cut in enumerate(piece.inputs)
         }
         self.positions = [source for source in self._sources.values() if isinstance(source, Positions)]
+        self.patterns = next((source for source in self._sources.values() if isinstance(source, Patterns)), None)
         self.plan = self._plan(result)
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Sample:
@@ -122,7 +126,7 @@ class Trials:
     def with_both_signs(self, feeds: Sequence[Sample]) -> list[Sample] | None:
         """The same values with random signs, if weights are applied to values that have only one."""
         op_types, ranges = self._traits.op_types, self._subject.ranges
-        reals = [name for name, source in self._sources.items() if isinstance(source, Reals)]
+        reals = [name for name, source in self._sources.items() if isinstance(source, _REALS)]
         one_sided = [name for name in reals if ranges.get(name, ANY).low > -1 or self._traits.integer_kernels]
         if not one_sided or not op_types & operators.WEIGHTED or op_types & operators.POSITIVE_ONLY:
             return None
@@ -138,20 +142,23 @@ class Trials:
             draws = max(draws, 4 if sum(flag.natural.size == 1 for flag in flags) > 1 else 2)
         # Rounding errors of weights add up on a sample's smooth values, which leaves no bound to rely on.
         plan = {Kind.PLAIN: draws} if traits.narrow else {Kind.SAMPLE: 1, Kind.PLAIN: draws}
-        if any(isinstance(source, Reals) for source in sources):
+        if any(isinstance(source, _REALS) for source in sources):
             plan[Kind.LOUD] = draws
             requantizes = traits.op_types & operators.REQUANTIZING and len(sources) > 1
             if traits.integer_kernels and (requantizes or self._has_hard_gates()):
                 del plan[Kind.LOUD]  # The model's own saturation and the file's could not be told apart.
-            if not traits.integer_kernels:
+            rounds_first = any(
+                node.op_type == "QuantizeLinear" and node.input[0] in self._inputs for node in self._nodes
+            )
+            if not traits.integer_kernels and not rounds_first:
                 plan[Kind.QUIET] = draws if traits.narrow or "If" in traits.op_types else 1
-            if self.light and not traits.narrow:
+            if self.light and not traits.narrow and not rounds_first:
                 plan[Kind.FAINT] = 1
-            if result.size >= _LARGE_ELEMENTS and all(isinstance(source, Reals) for source in sources):
+            if result.size >= _LARGE_ELEMENTS and all(isinstance(source, _REALS) for source in sources):
                 plan = _thinned(plan, traits)
         if traits.op_types & operators.DISCONTINUOUS and "NonMaxSuppression" not in traits.op_types:
             plan[Kind.EDGES] = 4 if self.light else 2
-        elif self._constants and any(isinstance(source, Integers) for source in sources):
+        elif self._constants and any(isinstance(source, Integers | Keys) for source in sources):
             plan[Kind.EDGES] = 2
         if Kind.EDGES in plan:  # A small input needs several draws to take each of them.
             smallest = max(1, min((self._natural[name].size for name in self._inputs), default=1))
@@ -159,6 +166,10 @@ class Trials:
                 plan[Kind.EDGES], min(math.ceil(3 * len(self._constants) / smallest) + 1, _MIXED_DRAWS)
             )
         plan |= self._most_levels
+        if any(flag.natural.size > 1 for flag in flags) and not (
+            traits.narrow or traits.op_types & operators.ATTENDING
+        ):
+            plan[Kind.UNANIMOUS] = 2
         if any(isinstance(source, Boxes) for source in sources):
             plan[Kind.OVERLAPS] = 2
         if any(isinstance(source, TripCount) for source in sources):
@@ -167,11 +178,15 @@ class Trials:
             plan[Kind.MIXED] = _MIXED_DRAWS
         if self.unmatched and self.light:
             plan[Kind.PLAIN] = _SEARCHING_DRAWS
-        counts = any(isinstance(source, Integers) for source in sources)
+        counts = any(isinstance(source, Integers | Keys) for source in sources)
         counts = counts and not traits.op_types & operators.MULTIPLYING
         exact = self.light and traits.op_types <= operators.EXACT
         if (counts or exact) and not (traits.narrow or traits.double):
             plan[Kind.LARGE] = 1
+        for keys in (source for source in sources if isinstance(source, Keys)):
+            plan[Kind.KEYS] = max(plan.get(Kind.KEYS, 0), math.ceil(keys.keys.size / keys.natural.size))
+        if self.patterns:
+            plan[Kind.PATTERNS] = self.patterns.draws
         for source in self.positions:
             most = _MOST_TABLE_DRAWS if source.in_table else _MOST_INDEX_DRAWS
             plan[Kind.ROWS] = max(plan.get(Kind.ROWS, 0), min(source.draws_for_all, most))
@@ -213,7 +228,8 @@ class Trials:
         if natural.dtype.kind == "b" or limits == Range(0, 1, whole=True):
             return Flags(natural, position)
         if natural.dtype.kind != "f":
-            return self._integer_source(name, natural, limits)
+            source = self._integer_source(name, natural, limits)
+            return self._keys(name, source) or source
         if name in self._indices and "Cast" in self._traits.op_types and not self._indices_stay_valid():
             return Kept(natural)
         if self._traits.op_types & operators.POSITIVE_ONLY and natural.min() >= 0 and self._is_rooted(name):
@@ -223,7 +239,16 @@ class Trials:
         levels = {Kind.NEAR: [] if saturates else self._levels(name), Kind.OFF_CENTRE: self._off_centre(name, limits)}
         self._most_levels |= {k: max(len(them), self._most_levels.get(k, 0)) for k, them in levels.items() if them}
         reals = Reals(natural, limits, grid, self._constants, levels, sparse=sparse, narrow=narrow, saturates=saturates)
-        return self._boxes(name, reals) or reals
+        return self._boxes(name, reals) or self._patterns(name, limits, grid, reals) or reals
+
+    def _patterns(self, name: str, limits: Range, grid: Grid | None, others: Drawer) -> Patterns | None:
+        low, high = (
+            (limits.low, limits.high) if grid is None else np.clip([limits.low, limits.high], grid.low, grid.high)
+        )
+        if not math.isfinite(high - low) or self._nodes[0].input[0] != name:
+            return None
+        ends = (low, high) if grid is None else tuple(grid.snapped(np.array([low, high])))
+        return patterns(self._subject.model, self._nodes, self._natural[name], self._result, ends, others)
 
     def _off_centre(self, name: str, limits: Range) -> list[Level]:
         op_types = self._traits.op_types
@@ -231,7 +256,16 @@ class Trials:
             return to_one_side(magnitude(self._natural[name]), limits.low, limits.high)
         # Readings may come with any offset. No layer gives such values.
         is_raw = name in self._subject.sample and not (self._traits.narrow or self._traits.half)
-        return [FAR_FROM_ZERO] if is_raw and op_types & operators.NORMALIZING else []
+        # On a long row, the plain sum of LiteRT's mean would itself be too coarse.
+        return [FAR_FROM_ZERO] if is_raw and self.light and op_types & operators.NORMALIZING else []
+
+    def _keys(self, name: str, others: Drawer) -> Keys | None:
+        """For an integer that the piece looks up among many constants, and reads for nothing else."""
+        readers = [node for node in self._nodes if name in reads(node)]
+        if [node.op_type for node in readers] != ["Equal"] or name not in self._subject.free_integers:
+            return None
+        table = self._subject.model.constant(next((each for each in readers[0].input if each != name), name))
+        return None if table is None or table.size < 2 else Keys(self._natural[name], np.unique(table), others)
 
     def _boxes(self, name: str, others: Drawer) -> Boxes | None:
         for node in self._nodes:
@@ -392,11 +426,7 @@ class Trials:
         if "If" not in self._traits.op_types:
             return False
         conditions = [node.input[0] for node in walk(self._nodes) if node.op_type == "If"]
-        live = set(self._inputs)
-        for node in walk(self._nodes):
-            live.update(info.name for entry in node.attribute for info in entry.g.input)
-            if node.op_type not in SHAPE_READERS and not live.isdisjoint(reads(node)):
-                live.update(node.output)
+        live = live_within(self._nodes, self._inputs)
         chosen = [name for name in conditions if name in live]
         return len(chosen) > 1 or not self._inputs.issuperset(chosen)
 

@@ -9,12 +9,15 @@ from __future__ import annotations
 import math
 
 from pytest_onnx2tf._check.compared import ComparedValue
+from pytest_onnx2tf._check.diagnose.misfits import find_misfits
+from pytest_onnx2tf._check.nodes.subject import SubjectSpec
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.rules.nodes import nodes_are_right
 from pytest_onnx2tf._check.verdict import Verdict
-from pytest_onnx2tf._compare.measures import Criterion
+from pytest_onnx2tf._compare.measures import Criterion, compare
 from pytest_onnx2tf._compare.precision import Precision
 from pytest_onnx2tf._source.model import is_float
+from pytest_onnx2tf._worker.client import TaskFailed
 
 _LEAST_EQUAL = 0.5
 _CALIBRATED = ("int8", "int16")
@@ -35,6 +38,12 @@ def accept_what_rounding_costs(observed: Observations, verdict: Verdict) -> Verd
                 f"The file's nodes are right, but rounding to {precision.name} loses {value.name!r}. {caveat}{_ADVICE}"
             )
             continue
+        if misfit := _misfit_behind(observed, verdict, value):
+            verdict = verdict.with_note(
+                f"One range alone makes {value.name!r} fail, which is more than rounding: {misfit}. "
+                "Calibrate on samples like these, or keep that layer in float."
+            )
+            continue
         worst = value.worst
         accepted = value.held_to(Criterion(over_data_set=("not lost to rounding",)))
         verdict = verdict.with_value(accepted).with_warning(
@@ -44,13 +53,36 @@ def accept_what_rounding_costs(observed: Observations, verdict: Verdict) -> Verd
     return verdict
 
 
+def _misfit_behind(observed: Observations, verdict: Verdict, value: ComparedValue) -> str:
+    """Only the user's samples say what a range should hold, and a few of them may be outliers."""
+    failed = sum(not comparison.passed for comparison in value.comparisons)
+    if observed.options.inputs is None or verdict.inspection is None or failed <= _samples_seen(observed) / 2:
+        return ""
+    at = value.worst.sample
+    arguments = SubjectSpec.of(observed), observed.samples[at], verdict.inspection.cuts, value.name
+    try:
+        misfits = observed.worker.call(find_misfits, *arguments)
+    except TaskFailed:
+        return ""
+    judged = (
+        (each, compare(value.name, value.expected[at], each.result, value.criterion, value.keep[at]))
+        for each in misfits
+    )
+    return next((misfit.description for misfit, comparison in judged if not comparison.passed), "")
+
+
+def _samples_seen(observed: Observations) -> int:
+    """Without the failures that were too many to keep."""
+    return observed.totals.samples - observed.totals.failures_not_kept
+
+
 def is_lost(observed: Observations, value: ComparedValue) -> bool:
     """On most of the given samples. Generated ones are far from what the network knows, so there on all."""
     if any(each.max_abs_error is None or math.isinf(each.max_abs_error) for each in value.comparisons):
         return True  # Rounding explains neither another shape nor a NaN.
     leniently = value.held_to(_least_of_use(value, observed.precision_of(value.name)))
     lost = sum(not comparison.passed for comparison in leniently.comparisons)
-    samples = observed.totals.samples - observed.totals.failures_not_kept
+    samples = _samples_seen(observed)
     return lost == samples if observed.options.inputs is None else lost > samples / 2
 
 
