@@ -245,6 +245,7 @@ def _problems(
     if criterion.min_snr is not None and noticeable and (snr := difference.snr_for(criterion)) < criterion.min_snr:
         without = "" if difference.snr_db < criterion.min_snr else " without the offset"
         shown = snr if without else difference.snr_db
+        shown = min(shown, criterion.min_snr - 0.1)  # Rounded up, it would read as enough.
         yield f"the signal-to-noise ratio{without} is {shown:.1f} dB, below {criterion.min_snr:g} dB"
     if criterion.logits is not None and math.isfinite(difference.largest):
         yield from _logit_problems(criterion.logits, difference)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from planting import assert_tells_apart, either_origin, mild
+from converting import normal
+from planting import assert_covered, assert_tells_apart, changed, checked, either_origin, mild
 
 
 def positions_from_a_mask(mask):
@@ -75,3 +76,21 @@ def test_integers_must_not_go_through_float32(bare):
         return g.Add(count, 1)
 
     assert_tells_apart(build, "add0", bare)
+
+
+def count_that_wraps(g, wrong):
+    count = g.ReduceSum(g.Cast(g.Greater(g.input(normal(4, 256)), 0.5), to=TensorProto.INT64), [1])
+    return g.Mod(count, 256) if wrong else count
+
+
+def lookup_by_equality(g, wrong):
+    keys = np.arange(10_000, 70_000, 100)
+    found = g.Equal(g.input(np.array([[10_300], [5]])), changed(keys, 411, 51_101) if wrong else keys)
+    return g.Cast(found, to=TensorProto.FLOAT)
+
+
+@pytest.mark.parametrize("build", [count_that_wraps, lookup_by_equality])
+def test_flags_that_are_all_raised_and_each_key_of_a_lookup_are_tried(build):
+    assert_covered(build)
+    assert checked(build, True, depth="outputs").passed
+    assert checked(build, True).outcome == "mismatch"

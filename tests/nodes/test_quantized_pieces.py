@@ -228,3 +228,50 @@ def test_a_right_int8_file_with_float_ports_has_no_wrong_node(build):
     model, feeds = built(build)
     file = convert(model, quantize="int8", calibration=[feeds], io_dtype="float32", per_channel=False).tflite
     assert [check_parity(model, tflite=file, inputs=feeds, seed=seed).coverage.share for seed in range(3)] == [1] * 3
+
+
+def rare_filter(stride, **padding):
+    def build(g, wrong):
+        weights, bias = normal(16, 8, 3, 3) / 8, changed(np.zeros(16, np.float32), 6, -4)
+        weights = changed(weights, 6, 0) if wrong else weights
+        return g.Relu(g.Conv(g.input(mild(1, 8, 10, 10)), weights, bias, strides=[stride] * 2, **padding))
+
+    return build
+
+
+def rare_unit(g, wrong):
+    weights, bias = normal(16, 72) / 8, changed(np.zeros(16, np.float32), 6, -4)
+    return g.Relu(g.Gemm(g.input(mild(4, 72)), changed(weights, 6, 0) if wrong else weights, bias, transB=1))
+
+
+@pytest.mark.parametrize(
+    "build", [rare_filter(1), rare_filter(2, pads=[1] * 4), rare_filter(3, auto_pad="SAME_LOWER"), rare_unit]
+)
+def test_a_filter_that_only_its_own_pattern_opens_is_checked(build):
+    assert_covered(build, quantize="int8")
+    assert "the patterns that its filters look for" in str(checked(build, True, quantize="int8"))
+
+
+def test_a_range_that_alone_fails_the_users_samples_is_no_rounding():
+    def build(g, wrong):
+        return g.MatMul(g.Relu(g.MatMul(g.input(normal(16, 32)), normal(32, 32) / 6)), normal(32, 8, seed=1))
+
+    model, feeds = built(build)
+    file = Editable(file_of(build, quantize="int8"))
+    first, second = (
+        [file.graph.tensors[index].quantization for index in (layer.outputs[0], layer.inputs[2])]
+        for layer in file.operators("FULLY_CONNECTED")
+    )
+    first[0].scale, second[1].scale = first[0].scale * 0.3, second[1].scale * 0.3
+    record = check_parity(model, tflite=file.bytes, inputs=feeds)
+    assert (record.outcome, record.coverage.share) == ("mismatch", 1)
+    assert "the file gives 'relu1_0' a range of 0 to" in " ".join(record.notes)
+
+
+def test_dithers_that_cancel_by_chance_convict_no_channel():
+    def build(g, wrong):
+        x = g.Transpose(g.LogSoftmax(g.input(normal(6, 8, 1)), axis=1), perm=[0, 2, 1])
+        return g.Conv(x, normal(64, 1, 2), normal(64), strides=[3])
+
+    model, feeds = built(build)
+    assert_parity(model, inputs=feeds, convert_options={"quantize": "dynamic_int8", "per_channel": False})

@@ -1,5 +1,6 @@
 """Sizes that the model and the file leave open are tried odd, long and time-major."""
 
+import numpy as np
 import pytest
 from onnx import TensorProto
 
@@ -133,3 +134,30 @@ def test_sizes_that_the_user_chose_are_the_only_ones_tried():
     options = {"wrong": True, "inputs": None}
     assert checked(long_sequence, **options).outcome == "mismatch"
     assert checked(long_sequence, shapes={"x0": (1, 6, 4)}, **options).passed
+
+
+def centres_of_a_single_row(g, wrong):
+    x = g.input(mild(1, 2, 24, 24), dynamic=[2, 3])
+    mode = "half_pixel" if wrong else "pytorch_half_pixel"
+    return g.Resize(x, "", "", g.Div(g.Shape(x), [1, 1, 4, 4]), mode="linear", coordinate_transformation_mode=mode)
+
+
+def padding_to_whole_chunks(g, wrong):
+    x = g.input(mild(1, 24, 4), dynamic=[1])
+    missing = g.Sub([50], g.Mod(g.Gather(g.Shape(x), [1]), 50))
+    pads = g.Concat([0, 0, 0, 0], missing if wrong else g.Mod(missing, 50), [0], axis=0)
+    return g.ReduceMean(g.Pad(x, pads), [1])
+
+
+def table_for_one_length(g, wrong):
+    x, table = g.input(mild(1, 24, 4), dynamic=[1]), mild(1, 197, 4)
+    sizes = g.Shape(x)
+    arms = lambda: [g.Identity(np.roll(table, wrong, 1))], lambda: [g.Resize(table, "", "", sizes, mode="linear")]
+    return g.Add(x, branch(g, g.Equal(g.Gather(sizes, 1), 197), *arms))
+
+
+@pytest.mark.parametrize("build", [centres_of_a_single_row, padding_to_whole_chunks, table_for_one_length])
+def test_the_smallest_size_and_those_that_meet_a_constant_are_tried(build):
+    assert_covered(build)
+    assert checked(build, True, depth="outputs").passed
+    assert checked(build, True).outcome == "mismatch"

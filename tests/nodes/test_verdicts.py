@@ -239,6 +239,16 @@ def test_a_file_may_read_a_transposed_copy_in_a_values_place():
     assert assert_parity(model, inputs=feeds, io_layout="channels_last").coverage.share == 1
 
 
+def long_rows(g, wrong):
+    return g.InstanceNormalization(g.input(normal(1, 1, 140_000)), mild(1) + 2, mild(1))
+
+
+def zero_point_in_a_bias(g, wrong):
+    step, zero = np.float32(0.0625), np.int8(-20)
+    x = g.DequantizeLinear(g.QuantizeLinear(g.input(normal(4, 3)), step, zero), step, zero)
+    return g.Gemm(x, normal(5, 3), g.input(normal(5)), transB=1)
+
+
 def shut_gates(g, wrong):
     x, hidden, cell = (g.input(normal(1, 2000, size, seed=seed)) for seed, size in enumerate((2, 9, 9)))
     weights = normal(1, 36, 2, seed=6), normal(1, 36, 9, seed=6), normal(1, 72)
@@ -259,6 +269,8 @@ def rows_of_nothing_but_padding(g, wrong):
         overflow_in_a_scan,
         cancellation_in_a_loop,
         shut_gates,
+        long_rows,
+        zero_point_in_a_bias,
         rows_of_nothing_but_padding,
     ],
 )

@@ -14,7 +14,7 @@ import numpy as np
 
 from pytest_onnx2tf._check.nodes.grids import Grid
 from pytest_onnx2tf._check.nodes.operators import REQUANTIZING, TRANSCENDENTAL
-from pytest_onnx2tf._check.nodes.trials import Traits
+from pytest_onnx2tf._check.nodes.traits import Traits
 from pytest_onnx2tf._source.model import Array
 
 # The same figures as for a whole output: a share of the largest value, and a share of each value itself.

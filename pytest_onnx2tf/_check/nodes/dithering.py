@@ -15,7 +15,7 @@ from pytest_onnx2tf._check.nodes.noise import signs
 from pytest_onnx2tf._check.nodes.operators import QUANTIZING_BY_RANGE, REQUANTIZING
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.subject import Subject
-from pytest_onnx2tf._check.nodes.trials import Traits
+from pytest_onnx2tf._check.nodes.traits import Traits
 from pytest_onnx2tf._source.model import Array, Sample
 
 _DITHERS, _MOST_DITHERS = 4, 32
@@ -58,7 +58,9 @@ class Dithering:
                 continue
             if not self.exceeds(kind, found, total / count):
                 return None
-            if not self.traits.amplifies and self.exceeds(kind, found, _PLAINLY**2 * total / count):
+            # In a slice with few weights, the first dithers may all cancel by chance.
+            generous = (_PLAINLY**2 * total + total.mean()) / count
+            if not self.traits.amplifies and self.exceeds(kind, found, generous):
                 break
         return found.error
 

@@ -15,12 +15,14 @@ import pytest_onnx2tf._check.nodes.bounds as bounds
 from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.dithering import Dithering
 from pytest_onnx2tf._check.nodes.file_side import Tensors
-from pytest_onnx2tf._check.nodes.hard_values import Kind
+from pytest_onnx2tf._check.nodes.filters import Patterns
+from pytest_onnx2tf._check.nodes.hard_values import Kind, Positions
 from pytest_onnx2tf._check.nodes.operators import REQUANTIZING, WEIGHTED
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.stability import Stability
 from pytest_onnx2tf._check.nodes.subject import Subject
-from pytest_onnx2tf._check.nodes.trials import Traits, Trials
+from pytest_onnx2tf._check.nodes.traits import Traits
+from pytest_onnx2tf._check.nodes.trials import Trials
 from pytest_onnx2tf._check.nodes.values import CannotRun
 from pytest_onnx2tf._source.model import Array, Sample
 from pytest_onnx2tf._source.references import ONNX_REFERENCE
@@ -114,25 +116,22 @@ class Judge:
             return PieceFinding(Status.WRONG, f"wrong on {self.evidence.kind.value}", self.evidence)
         if self._doubt:
             return PieceFinding(Status.UNCHECKED, self._doubt)
-        if self.trials.leaves_rows_unread:
+        if self.trials.sources.leaves_rows_unread:
             return PieceFinding(Status.UNCHECKED, "not every row of its table could be read")
-        if self.trials.unmatched:
-            said = (
-                f"the file lacks its comparison with {self.trials.unmatched[0]:g}, which no trial seems to have reached"
-            )
-            return PieceFinding(Status.UNCHECKED, said)
+        if unmatched := self.trials.sources.hints.unmatched:
+            return PieceFinding(Status.UNCHECKED, f"the file lacks its comparison with {unmatched[0]:g}")
         if not self._informed:
             return PieceFinding(Status.UNCHECKED, "its result was empty, NaN or clamped on all the values tried")
         return PieceFinding(Status.RIGHT, branches=frozenset(self._branches), elements=self.result.size)
 
     def file_refused(self, kind: Kind, feed: Sample, expected: Sample, error: CannotRun) -> None:
         """The file raised on values that the model takes."""
-        if kind is Kind.EDGES and self.trials.clamps_its_indices and "index out of bounds" in str(error):
+        if kind is Kind.EDGES and self.trials.sources.clamps_its_indices and "index out of bounds" in str(error):
             self.evidence = Evidence(kind, feed, expected[self.piece.output.value], None, str(error))
         elif kind is not Kind.NEGATIVE:
             self._doubt = f"the file raises an error on {kind.value}"
         # No application reads an embedding table from its end, and few converters provide for it.
-        elif not any(source.in_table for source in self.trials.positions):
+        elif not any(source.in_table for source in self.trials.sources.of_type(Positions)):
             self.evidence = Evidence(kind, feed, expected[self.piece.output.value], None, str(error))
 
     def weigh(self, outcome: Outcome) -> None:
@@ -228,9 +227,10 @@ class Judge:
     def _compare_narrow(self, outcome: Outcome, expected: Array, actual: Array, found: bounds.Errors) -> None:
         kind, dithering = outcome.kind, self._dithering
         dither = np.square(dithering.movement(outcome.dithered, actual))
-        if kind is Kind.PATTERNS and self.trials.patterns:
+        if kind is Kind.PATTERNS:
             # On these the rounding errors of the weights may all add up, where those of a dither mostly cancel.
-            found = replace(found, error=found.error / np.float32(math.sqrt(self.trials.patterns.terms)))
+            (patterns,) = self.trials.sources.of_type(Patterns)
+            found = replace(found, error=found.error / np.float32(math.sqrt(patterns.terms)))
         if kind is Kind.PLAIN and bounds.drowned(found, dither):
             self._doubt = "its weights are rounded too coarsely to tell right from wrong"
         if not dithering.exceeds(kind, found, dither):

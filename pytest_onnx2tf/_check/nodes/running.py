@@ -75,7 +75,7 @@ def _group_key(subject: Subject, judge: Judge) -> Hashable:
         return judge.piece
     if max(array.nbytes for array in (judge.result, *judge.natural.values())) > _MOST_SHARING_BYTES:
         return judge.piece
-    return judge.traits.narrow, None if judge.trials.light else tuple(plan.items())
+    return judge.traits.narrow, None if judge.trials.sources.light else tuple(plan.items())
 
 
 def _findings(
