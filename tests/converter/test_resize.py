@@ -141,3 +141,9 @@ def test_refusals(operands, attributes, message):
     g = Graph()
     with pytest.raises(ConversionError, match=message):
         convert(g.model(g.Resize(g.input(normal(3, 4)), None, *operands, **attributes)))
+
+
+def test_a_long_axis_with_a_scale_of_one_at_run_time_is_copied():
+    g = Graph()
+    x, scales = g.input(normal(1, 9000, 2) * 3), g.input(np.float32([1, 1, 2]))
+    g.check(g.Resize(x, "", scales, mode="linear", coordinate_transformation_mode="align_corners"))

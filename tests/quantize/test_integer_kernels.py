@@ -143,3 +143,12 @@ def test_a_convolution_whose_weights_are_an_input_stays_in_float():
 def test_a_softmax_over_many_classes_is_right_in_int16():
     g = Graph()
     assert_quantizes(g, g.Softmax(g.input(normal(2, 5000) * 3)), mode="int16", db=40)
+
+
+@pytest.mark.parametrize(("lowest", "dtype"), [(-8, "int16"), (-600, "float32")])
+def test_an_exponential_over_a_range_too_wide_for_its_table_stays_in_float(lowest, dtype):
+    g = Graph()
+    model = g.model(g.Exp(g.input(np.float32([[lowest, -3.3, -1.2, -0.4, 0]]))))
+    file = convert(model, quantize="int16", calibration=[g.feeds]).tflite
+    assert kernels(file, "EXP")[0].inputs[0].dtype == dtype
+    np.testing.assert_allclose(run_on_reals(file, g.feeds), run_onnx(model, g.feeds), atol=0.01)

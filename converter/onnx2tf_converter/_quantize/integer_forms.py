@@ -74,7 +74,7 @@ class IntegerForms:
             given = [self._quantization(out, value) for value in nodes.real_operands(node)]
         if rule.symmetric is not None:
             given[rule.symmetric] = symmetric(given[rule.symmetric])
-        if rule.steps is not None and not _within_steps(nodes.real_operands(node), given, rule.steps):
+        if self.dtype in rule.steps and not _within_steps(nodes.real_operands(node), given, rule.steps[self.dtype]):
             self.declined[node] = f"the {self.dtype} kernel is wrong for values of this magnitude"
             out.copy(node, [value and out.real(value) for value in node.inputs])
             return

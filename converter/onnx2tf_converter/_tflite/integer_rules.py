@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
@@ -40,7 +40,7 @@ class IntegerRule:
     """Whether the kernel takes int16 as well as int8."""
     rank: int | None = None
     """The highest rank, where that is lower than in float32."""
-    steps: tuple[float, float] | None = None
+    steps: Mapping[DType, tuple[float, float]] = field(default_factory=dict, hash=False)
     """The finest and the coarsest scale of a computed operand that the kernel gets right, if it has such limits."""
     symmetric: int | None = None
     """The position of an operand whose zero point must be 0."""

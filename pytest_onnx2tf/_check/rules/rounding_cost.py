@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from pytest_onnx2tf._check.compared import ComparedValue
+from pytest_onnx2tf._check.compared import ComparedValue, severity
 from pytest_onnx2tf._check.diagnose.misfits import find_misfits
 from pytest_onnx2tf._check.nodes.subject import SubjectSpec
 from pytest_onnx2tf._check.observations import Observations
@@ -38,12 +38,14 @@ def accept_what_rounding_costs(observed: Observations, verdict: Verdict) -> Verd
                 f"The file's nodes are right, but rounding to {precision.name} loses {value.name!r}. {caveat}{_ADVICE}"
             )
             continue
-        if misfit := _misfit_behind(observed, verdict, value):
+        misfit = _misfit_behind(observed, verdict, value)
+        if misfit and not is_guess:
             verdict = verdict.with_note(
                 f"One range alone makes {value.name!r} fail, which is more than rounding: {misfit}. "
                 "Calibrate on samples like these, or keep that layer in float."
             )
             continue
+        caveat += f"One range alone explains it: {misfit}. " if misfit else ""
         worst = value.worst
         accepted = value.held_to(Criterion(over_data_set=("not lost to rounding",)))
         verdict = verdict.with_value(accepted).with_warning(
@@ -54,11 +56,12 @@ def accept_what_rounding_costs(observed: Observations, verdict: Verdict) -> Verd
 
 
 def _misfit_behind(observed: Observations, verdict: Verdict, value: ComparedValue) -> str:
-    """Only the user's samples say what a range should hold, and a few of them may be outliers."""
-    failed = sum(not comparison.passed for comparison in value.comparisons)
-    if observed.options.inputs is None or verdict.inspection is None or failed <= _samples_seen(observed) / 2:
+    """It must show on most samples, since a few may be outliers, and on the mildest of those."""
+    failed = [at for at, comparison in enumerate(value.comparisons) if not comparison.passed]
+    is_calibrated = observed.precision_of(value.name).name in _CALIBRATED
+    if not is_calibrated or verdict.inspection is None or len(failed) <= _samples_seen(observed) / 2:
         return ""
-    at = value.worst.sample
+    at = min(failed, key=lambda position: severity(value.comparisons[position]))
     arguments = SubjectSpec.of(observed), observed.samples[at], verdict.inspection.cuts, value.name
     try:
         misfits = observed.worker.call(find_misfits, *arguments)

@@ -58,6 +58,9 @@ class Axis:
                 return (index - real(self.resized - 1) / 2) / self.scale + last / 2
             case "tf_half_pixel_for_nn":
                 return (index + 0.5) / self.scale
+            case "align_corners" if self.scale.const is None:
+                # On a long axis the product rounds, and would move the elements of one that keeps its size.
+                return c.where(c.equal(last, steps), index, index * last / steps)
             case "align_corners":
                 return index * last / steps
             case "tf_crop_and_resize":

@@ -120,12 +120,13 @@ _ORDERINGS = {"Greater": "GREATER", "GreaterOrEqual": "GREATER_EQUAL", "Less": "
 _ADDS = IntegerRule(Scaling.RESCALED, (0, 1))
 _CLAMPS_TO_SCALE = IntegerRule(Scaling.SHARED)
 # The kernels bring each operand to multiples of 1/256, by its scale taken as a fraction.
-_COMPARES = IntegerRule(Scaling.NONE, (0, 1), int16=False, steps=(1 / 256, 0.99))
+_COMPARES = IntegerRule(Scaling.NONE, (0, 1), int16=False, steps={I8: (1 / 256, 0.99)})
 _LOOKS_UP = IntegerRule(Scaling.RESCALED, int16=False)
 _SELECTS = IntegerRule(Scaling.SHARED, (0, 1))
 _INTEGER_UNARY = {
     "Elu": _LOOKS_UP,
-    "Exp": RESCALES,
+    # The int16 kernel interpolates in a table of 513 entries, which is within 0.1% over a range of up to 46.
+    "Exp": IntegerRule(Scaling.RESCALED, steps={I16: (0, 7e-4)}),
     "Relu": _CLAMPS_TO_SCALE,
     "Sigmoid": IntegerRule(Scaling.FIXED, fixed={I8: Quantization(I8, 1 / 256, -128), I16: Quantization(I16, 2**-15)}),
     "Tanh": IntegerRule(Scaling.FIXED, fixed={I8: Quantization(I8, 1 / 128), I16: Quantization(I16, 2**-15)}),
