@@ -79,7 +79,11 @@ class _Reader:
             for index in map(operator.Outputs, range(operator.OutputsLength())):
                 # A cast computes nothing. If the model has none, it is a fault, and must not earn a tolerance.
                 in_half = index in halves and code != _OPERATORS.CAST
-                found[index] = coarsest([*before, "float16_arithmetic" if in_half else found[index]])
+                # The rows of a table are weights still, though they are no constant.
+                is_rows = code == _OPERATORS.GATHER and own[inputs[0]] in _IN_A_KERNEL
+                found[index] = coarsest(
+                    before if is_rows else [*before, "float16_arithmetic" if in_half else own[index]]
+                )
         return found
 
     def _result(self, subgraph: int) -> Storage:

@@ -91,7 +91,8 @@ class Difference:
         self.keep = keep
         self.expected, self.actual = np.atleast_1d(expected.astype(np.float64), actual.astype(np.float64))
         with np.errstate(invalid="ignore", over="ignore"):
-            self.error = np.abs(self.actual - self.expected)
+            self.error = self.actual - self.expected
+            np.abs(self.error, out=self.error)
         self.largest = float(self.error.max(initial=0))
         self._finite = math.isfinite(self.largest)
         if not self._finite:  # A NaN or an infinity is right only where the model has the same.
@@ -100,16 +101,14 @@ class Difference:
         elif expected.dtype.kind in "iu" and actual.dtype.kind in "iu":  # float64 cannot tell large integers apart.
             self.error = np.maximum(self.error, np.atleast_1d(expected != actual))
         self.largest = float(self.error.max(initial=0))
-        self._magnitudes = np.abs(self.expected)
-        self.scale = scale_of(self._magnitudes)
+        self.scale = scale_of(np.abs(self.expected))
 
     @property
     def relative(self) -> float:
         return self.largest / self.scale if self.scale else self.largest
 
     def allowance(self, atol: float, rtol: float) -> Array:
-        magnitudes = self._magnitudes if self._finite else np.nan_to_num(self._magnitudes, posinf=0)
-        return atol + rtol * magnitudes
+        return atol + rtol * np.abs(self.expected if self._finite else np.nan_to_num(self.expected, posinf=0, neginf=0))
 
     @functools.cached_property
     def _energies(self) -> tuple[float, float, float]:
@@ -137,11 +136,14 @@ class Difference:
             counted &= self.keep
         if np.count_nonzero(counted) < _LEAST_FOR_OFFSET or self.scale > 1e100 or self.largest > 1e100:
             return self.snr_db
-        expected = np.where(counted, self.expected, 0)
-        error = np.where(counted, self.actual, 0) - expected
+        expected, actual = (
+            side if counted.all() else np.where(counted, side, 0) for side in (self.expected, self.actual)
+        )
         pairs = [(_energy_about_mean(expected, counted, axis=None), self._energies[2])]
         if expected.ndim > 1 and counted.sum(axis=-1).max() >= _LEAST_FOR_OFFSET:
-            pairs.append((_energy_about_mean(expected, counted, -1), _energy_about_mean(error, counted, -1)))
+            pairs.append(
+                (_energy_about_mean(expected, counted, -1), _energy_about_mean(actual - expected, counted, -1))
+            )
         whole = self._energies[0]
         ratios = [
             _decibels(max(signal, offset_share**2 * whole), noise)
@@ -180,7 +182,8 @@ def _decibels(signal: float, noise: float) -> float:
 def _energy_about_mean(values: Array, counted: Array, axis: int | None) -> float:
     """``values`` are 0 where they are not ``counted``."""
     mean = values.sum(axis, keepdims=True) / np.maximum(counted.sum(axis, keepdims=True), 1)
-    return float(np.square(values - mean).sum(where=counted))
+    deviations = values - mean
+    return float(np.square(deviations, out=deviations).sum(where=counted))
 
 
 def compare(

@@ -120,3 +120,16 @@ def test_a_phase_may_jump_where_its_imaginary_part_is_all_but_zero():
     exact = WEIGHTS[:, 8:16] * np.float32([0, 1, 1, 1, 1, 1, 1, 1])
     assert_parity(phase(exact), tflite=foreign(phase(exact + 1e-8)))
     assert check_parity(phase(exact), tflite=foreign(phase(exact, -np.pi))).outcome == "mismatch"
+
+
+def test_a_length_that_a_near_tie_decides_may_differ():
+    def model(nudge, gain=1.0):
+        g = Graph()
+        x, speed = g.input(np.ones(8, np.float32)), g.Gather(g.input(np.ones(3, np.float32)), 1)
+        length = g.ReduceSum(g.Ceil(g.Mul(g.Add(x, nudge), speed)), keepdims=0)
+        return g.model(g.Mul(g.Range(0.0, length, 1.0), gain)), g.feeds
+
+    source, feeds = model(-1e-6)
+    assert "near-tie" in str(assert_parity(source, tflite=foreign(model(1e-6)[0]), inputs=feeds, depth="outputs"))
+    wrong = check_parity(source, tflite=foreign(model(1e-6, 2.0)[0]), inputs=feeds, depth="outputs")
+    assert (wrong.outcome, wrong.outputs[0].max_abs_error) == ("mismatch", 15)

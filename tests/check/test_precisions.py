@@ -42,6 +42,14 @@ def test_each_precision_is_recognised_and_the_top_class_is_reported(mode):
     assert record.agreement < 1 or mode != "dynamic_int4"
 
 
+@pytest.mark.parametrize("mode", ["dynamic_int8", "int8", "int16"])
+def test_the_rows_of_a_quantized_table_are_no_int8_activations(mode):
+    g = Graph()
+    model = g.model(g.MatMul(g.Gather(normal(300, 64), g.input(np.arange(8))), normal(64, 64)))
+    file = convert(model, quantize=mode, calibration=[g.feeds] if mode.startswith("int") else None).tflite
+    assert tflite_file.facts(file).precision == mode
+
+
 def test_a_file_that_computes_in_float16_needs_no_dequantize_to_be_known():
     file = Editable.of(unary("Tanh", normal(4))[0])
     for tensor in file.graph.tensors:

@@ -10,7 +10,7 @@ from typing import Self
 from pytest_onnx2tf._candidate.candidate import Candidate
 from pytest_onnx2tf._candidate.interface import Link, feed
 from pytest_onnx2tf._candidate.runtimes import Runtime
-from pytest_onnx2tf._check.compared import ComparedSample
+from pytest_onnx2tf._check.compared import ComparedOutput, ComparedSample
 from pytest_onnx2tf._check.near_ties.deciding import Question, Settled, TieBreaker, decisions
 from pytest_onnx2tf._check.running import FileRunner
 from pytest_onnx2tf._source.model import Model
@@ -45,7 +45,7 @@ class NearTies:
         self._breaker.__exit__(*exception)
 
     def settle(self, sample: ComparedSample, runner: FileRunner, inputs: Sequence[Link]) -> ComparedSample:
-        """The sample, with what the model gives under the file's decisions for each output that this makes pass."""
+        """The sample, with what the model gives under the file's decisions for each output that this mends."""
         criteria = runner.criteria.by_output
         failing = [name for name in sample.actual if not sample.outputs[name].comparison.passed]
         failing = [name for name in failing if not criteria[name].given]
@@ -62,7 +62,7 @@ class NearTies:
             return sample
         example = replace(sample.example, expected=sample.example.expected | answer.outputs)
         again = {name: runner.compared(name, example, sample.outputs[name].actual) for name in failing}
-        mended = {name: output for name, output in again.items() if output.comparison.passed}
+        mended = {name: output for name, output in again.items() if _mends(sample.outputs[name], output)}
         if not mended:
             return sample
         self._in_vain, self._settled = 0, self._settled + 1
@@ -79,3 +79,10 @@ class NearTies:
             f"On {counted(self._settled, 'sample')}, the file decides a near-tie the other way, at {nodes}. "
             "Its values there agree with the model's, so its outputs are compared with what follows from them."
         ]
+
+
+def _mends(before: ComparedOutput, after: ComparedOutput) -> bool:
+    """It passes, or at least has its shape again, so that its values can be judged."""
+    return after.comparison.passed or (
+        before.comparison.max_abs_error is None and after.comparison.max_abs_error is not None
+    )

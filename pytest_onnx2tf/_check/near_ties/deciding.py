@@ -128,6 +128,10 @@ class TieBreaker:
         for deciding in decisions(self._graph, outputs):
             operands = [name for node in deciding for name in self._operands(node)]
             near = self._evaluate(known, self._walk_back(operands, known) - known.keys())
+            if nodes and any(is_float(value.dtype) and np.isnan(value).any() for value in near.values()):
+                # The file's choice of a spline's bin, say, may not suit the model's own values. Nor is it needed.
+                known, nodes = dict(question.sample), []
+                near = self._evaluate(known, self._walk_back(operands, known) - known.keys())
             agreeing = {name: self._agreeing(name, value, held) for name, value in near.items()}
             usable = {name: array for name, array in agreeing.items() if array is not None}
             settled = [node for node in deciding if usable.keys() & self._walk_back(self._operands(node), usable)]
@@ -179,7 +183,7 @@ class TieBreaker:
         criterion = default_criterion(self._graph, name, value.dtype, precision)
         comparison = compare(name, value, array, criterion)
         if comparison.passed and (comparison.relative_error or 0) <= _LARGEST_SHARE:
-            return array.astype(value.dtype, order="C")
+            return np.asarray(array, value.dtype, order="C")
         return None
 
 

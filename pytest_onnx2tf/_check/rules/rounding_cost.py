@@ -20,7 +20,6 @@ from pytest_onnx2tf._source.model import is_float
 from pytest_onnx2tf._worker.client import TaskFailed
 
 _LEAST_EQUAL = 0.5
-_CALIBRATED = ("int8", "int16")
 _ADVICE = "Judge it on real inputs by a criterion such as min_agreement or metric, or keep its worst layers in float."
 
 
@@ -31,7 +30,7 @@ def accept_what_rounding_costs(observed: Observations, verdict: Verdict) -> Verd
         precision = observed.precision_of(value.name)
         if value.criterion.given or not precision.reduced:
             continue
-        is_guess = observed.options.inputs is None and precision.name in _CALIBRATED
+        is_guess = observed.options.inputs is None and _is_calibrated(observed)
         caveat = "The generated inputs may lie outside the ranges that it was calibrated for. " if is_guess else ""
         if is_lost(observed, value):
             verdict = verdict.with_note(
@@ -55,11 +54,14 @@ def accept_what_rounding_costs(observed: Observations, verdict: Verdict) -> Verd
     return verdict
 
 
+def _is_calibrated(observed: Observations) -> bool:
+    return observed.candidate.facts.precision in ("int8", "int16")
+
+
 def _misfit_behind(observed: Observations, verdict: Verdict, value: ComparedValue) -> str:
     """It must show on most samples, since a few may be outliers, and on the mildest of those."""
     failed = [at for at, comparison in enumerate(value.comparisons) if not comparison.passed]
-    is_calibrated = observed.precision_of(value.name).name in _CALIBRATED
-    if not is_calibrated or verdict.inspection is None or len(failed) <= _samples_seen(observed) / 2:
+    if not _is_calibrated(observed) or verdict.inspection is None or len(failed) <= _samples_seen(observed) / 2:
         return ""
     at = min(failed, key=lambda position: severity(value.comparisons[position]))
     arguments = SubjectSpec.of(observed), observed.samples[at], verdict.inspection.cuts, value.name
