@@ -38,6 +38,7 @@ def decided(rule, expected, actual, stored="float32", model=None, feeds=None, co
     observed = SimpleNamespace(
         worker=IN_PROCESS,
         model=model,
+        candidate=SimpleNamespace(facts=SimpleNamespace(precision=stored)),
         options=Options(**{"inputs": [feeds]} | given),
         runtime=RUNTIMES[given.get("runtime", "xnnpack")],
         reference=ONNXRUNTIME,

@@ -61,10 +61,11 @@ def _is_calibrated(observed: Observations) -> bool:
 def _misfit_behind(observed: Observations, verdict: Verdict, value: ComparedValue) -> str:
     """It must show on most samples, since a few may be outliers, and on the mildest of those."""
     failed = [at for at, comparison in enumerate(value.comparisons) if not comparison.passed]
-    if not _is_calibrated(observed) or verdict.inspection is None or len(failed) <= _samples_seen(observed) / 2:
+    cuts = verdict.inspection.cuts if verdict.inspection else ()
+    if not cuts or not _is_calibrated(observed) or len(failed) <= _samples_seen(observed) / 2:
         return ""
     at = min(failed, key=lambda position: severity(value.comparisons[position]))
-    arguments = SubjectSpec.of(observed), observed.samples[at], verdict.inspection.cuts, value.name
+    arguments = SubjectSpec.of(observed), observed.samples[at], cuts, value.name
     try:
         misfits = observed.worker.call(find_misfits, *arguments)
     except TaskFailed:
