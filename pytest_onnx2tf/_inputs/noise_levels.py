@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 
+from onnx import NodeProto
+
 from pytest_onnx2tf._record.record import Shape
 from pytest_onnx2tf._source.graph import RESHAPING, Graph
 
@@ -30,13 +32,25 @@ def _factors(graph: Graph, value: str) -> Iterator[str]:
 
 
 def _entry(graph: Graph, value: str, shapes: Mapping[str, Shape]) -> tuple[str, int] | None:
-    while (node := graph.node_behind(value)) is not None and node.op_type in _KEEPING_A_FACTOR:
+    """None if anything else reads that number too, since a 0 there might hide a fault."""
+    while len(graph.consumers[value]) == 1:
+        node = graph.node_behind(value)
+        if node is None:
+            return (value, 0) if value in shapes and math.prod(shapes[value]) == 1 else None
+        if node.op_type == "Gather" and len(shapes.get(node.input[0], ())) == 1:
+            (size,) = shapes[node.input[0]]
+            picks = [_picked(graph, reader, size) for reader, _ in graph.consumers[node.input[0]]]
+            position = _picked(graph, node, size)
+            is_alone = None not in picks and picks.count(position) == 1
+            return (node.input[0], position) if position is not None and is_alone else None
+        if node.op_type not in _KEEPING_A_FACTOR:
+            break
         value = node.input[0]
-    if value in shapes:
-        return (value, 0) if math.prod(shapes[value]) == 1 else None
-    if node is None or node.op_type != "Gather" or len(shapes.get(node.input[0], ())) != 1:
-        return None
-    position, (size,) = graph.small_constant(node.input[1]), shapes[node.input[0]]
+    return None
+
+
+def _picked(graph: Graph, node: NodeProto, size: int) -> int | None:
+    position = graph.small_constant(node.input[1]) if node.op_type == "Gather" else None
     if position is None or position.size != 1 or not -size <= position.item() < size:
         return None
-    return node.input[0], int(position.item())
+    return int(position.item()) % size

@@ -100,3 +100,9 @@ def test_the_numbers_that_scale_a_models_noise_are_zero():
         "RandomNormalLike",
         "RandomUniformLike",
     }
+
+
+def test_a_number_that_scales_the_signal_too_is_not_zero():
+    g = Graph()
+    x, gain = g.input(normal(4, 8)), g.input(np.float32([0.5]))
+    assert all(sample[gain] != 0 for sample in samples_of(g.model(g.Mul(x, gain), g.Mul(g.RandomNormalLike(x), gain))))

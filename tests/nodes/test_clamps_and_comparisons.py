@@ -120,17 +120,8 @@ def border_of_a_wide_pool(g, wrong):
     return g.MaxPool(x, kernel_shape=[11, 11], pads=[5] * 4)
 
 
-def variance_in_one_pass(g, wrong):
-    x = g.input(normal(6, 32))
-    if not wrong:
-        return g.LayerNormalization(x, np.ones(32, np.float32))
-    mean = g.ReduceMean(x, [1])
-    variance = g.Relu(g.Sub(g.ReduceMean(g.Mul(x, x), [1]), g.Mul(mean, mean)))
-    return g.Div(g.Sub(x, mean), g.Sqrt(g.Add(variance, 1e-5)))
-
-
-@pytest.mark.parametrize("build", [border_of_a_wide_pool, variance_in_one_pass])
-def test_values_to_one_side_of_zero_are_tried(build):
+def test_values_to_one_side_of_zero_are_tried():
+    build = border_of_a_wide_pool
     assert_covered(build, bare=True)
     assert checked(build, True, bare=True, depth="outputs").passed
     assert "values that all lie to one side of zero" in str(checked(build, True, bare=True))

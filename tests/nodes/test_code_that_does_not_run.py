@@ -197,3 +197,44 @@ def test_noise_of_a_length_that_the_data_decide_leaves_the_nodes_behind_it_check
         return g.Tanh(g.Conv(g.Sin(noisy), mild(2, 1, 3), pads=[1, 1]))
 
     assert [node.op_type for node in checked(build).coverage.unchecked] == ["RandomNormalLike"]
+
+
+def _capped(g, x, wrong):
+    return g.Min(x, 6.0 if wrong else 60.0)
+
+
+def captured_end_of_a_slice(g, wrong):
+    x, end = g.input(mild(4, 8)), g.Unsqueeze(np.array(2**63 - 1), [0])
+    return branch(
+        g, g.input(True), lambda: [_capped(g, g.Slice(x, [1], end, [1]), wrong)], lambda: [g.Slice(x, [1], end, [1])]
+    )
+
+
+def index_from_the_counter(g, wrong):
+    def body(i, going, state):
+        half = g.Cast(g.Div(g.Cast(i, to=TensorProto.FLOAT), 2.0), to=TensorProto.INT64)
+        return [going, g.Add(state, g.Mul(_capped(g, x, wrong), g.Gather(np.float32([1, -2, 3, -4]), half)))]
+
+    x = g.input(mild(4, 8))
+    return loop(g, 6, None, [g.Neg(x)], body)
+
+
+def condition_in_the_body_alone(g, wrong):
+    x = g.input(mild(4, 8))
+    return loop(g, 9, None, [g.Neg(x)], lambda i, going, state: [g.Less(i, 2), g.Add(state, _capped(g, x, wrong))])
+
+
+def long_loop_in_a_long_loop(g, wrong):
+    def inner(i, going, state):
+        return [going, g.Add(g.Mul(state, 0.5), _capped(g, x, wrong))]
+
+    x = g.input(mild(4, 8))
+    return loop(g, 150, None, [g.Neg(x)], lambda i, going, state: [going, loop(g, 150, None, [state], inner)])
+
+
+@pytest.mark.parametrize(
+    "build", [captured_end_of_a_slice, index_from_the_counter, condition_in_the_body_alone, long_loop_in_a_long_loop]
+)
+def test_following_rounding_into_a_subgraph_excuses_no_fault(build):
+    assert checked(build, True, depth="outputs").passed
+    assert checked(build, True).outcome == "mismatch"

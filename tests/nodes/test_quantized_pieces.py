@@ -275,3 +275,15 @@ def test_dithers_that_cancel_by_chance_convict_no_channel():
 
     model, feeds = built(build)
     assert_parity(model, inputs=feeds, convert_options={"quantize": "dynamic_int8", "per_channel": False})
+
+
+@either_origin
+def test_a_quantized_models_range_may_not_be_moved(bare):
+    def build(g, wrong):
+        grid = np.float32(0.05), np.int8(100 if wrong else 0)
+        product = g.Mul(g.input(mild(4, 8)), g.input(mild(4, 8, seed=1)))
+        return g.DequantizeLinear(g.QuantizeLinear(product, *grid), *grid)
+
+    assert_covered(build, bare, "int8")
+    assert checked(build, True, bare, "int8", depth="outputs").passed
+    assert "a wrong zero point: the model's range is -6.4 to 6.35" in str(checked(build, True, bare, "int8"))

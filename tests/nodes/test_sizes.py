@@ -161,3 +161,30 @@ def test_the_smallest_size_and_those_that_meet_a_constant_are_tried(build):
     assert_covered(build)
     assert checked(build, True, depth="outputs").passed
     assert checked(build, True).outcome == "mismatch"
+
+
+def _window(g, wrong):
+    return g.ReduceSum(g.Slice(g.input(mild(1, 6, 4), dynamic=[1]), [0], [100 if wrong else 200], [1]), [1])
+
+
+def window_beside_an_overhanging_pool(g, wrong):
+    return _window(g, wrong), g.MaxPool(g.input(mild(1, 2, 2, 2)), kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)
+
+
+def window_beside_an_empty_product(g, wrong):
+    rows = g.input(mild(5, 4))
+    chosen = g.Compress(rows, g.Greater(g.ReduceMax(rows, [1], keepdims=0), 2.0), axis=0)
+    return _window(g, wrong), g.MatMul(chosen, normal(4, 3))
+
+
+def one_limit_on_two_axes(g, wrong):
+    x = g.input(mild(1, 6, 600), dynamic=[1])
+    return g.ReduceSum(g.Slice(x, [0, 0], [512, 2**31 - 1 if wrong else 512], [2, 1]), [1])
+
+
+@pytest.mark.parametrize(
+    "build", [window_beside_an_overhanging_pool, window_beside_an_empty_product, one_limit_on_two_axes]
+)
+def test_no_other_node_or_limit_keeps_a_long_size_from_being_tried(build):
+    assert checked(build, True, depth="outputs").passed
+    assert checked(build, True).outcome == "mismatch"

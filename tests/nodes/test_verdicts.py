@@ -239,10 +239,6 @@ def test_a_file_may_read_a_transposed_copy_in_a_values_place():
     assert assert_parity(model, inputs=feeds, io_layout="channels_last").coverage.share == 1
 
 
-def long_rows(g, wrong):
-    return g.InstanceNormalization(g.input(normal(1, 1, 140_000)), mild(1) + 2, mild(1))
-
-
 def zero_point_in_a_bias(g, wrong):
     step, zero = np.float32(0.0625), np.int8(-20)
     x = g.DequantizeLinear(g.QuantizeLinear(g.input(normal(4, 3)), step, zero), step, zero)
@@ -269,7 +265,6 @@ def rows_of_nothing_but_padding(g, wrong):
         overflow_in_a_scan,
         cancellation_in_a_loop,
         shut_gates,
-        long_rows,
         zero_point_in_a_bias,
         rows_of_nothing_but_padding,
     ],
@@ -305,7 +300,11 @@ def rows_that_run_out(g, wrong):
     return g.Add(g.MatMul(g.MatMul(rows, columns), g.Transpose(columns)), rows)
 
 
-@pytest.mark.parametrize("build", [slope_of_any_size, pool_beside_a_branch, rows_that_run_out])
+def batch_that_runs_out(g, wrong):
+    return g.MatMul(normal(300, 2), g.Slice(g.input(normal(1, 2, 2), dynamic=[0]), [0], [-2], [0], [-3]))
+
+
+@pytest.mark.parametrize("build", [slope_of_any_size, pool_beside_a_branch, rows_that_run_out, batch_that_runs_out])
 def test_sizes_that_are_undefined_or_a_known_limit_are_left_out(build):
     assert_covered(build)
 

@@ -77,8 +77,6 @@ class Hints:
 
 BELOW_OVERFLOW = Level(0, _MODERATE)
 """For a piece with an exponential, whose result on large values is infinite and so says nothing."""
-FAR_FROM_ZERO = Level(3000, 1)
-"""For a normalization, in which a variance taken in one pass cancels."""
 
 
 def to_one_side(usual: float, low: float, high: float) -> list[Level]:

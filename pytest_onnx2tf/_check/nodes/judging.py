@@ -175,7 +175,7 @@ class Judge:
 
     @functools.cached_property
     def _stability(self) -> Stability:
-        return Stability(self._subject.model, self.piece.model)
+        return Stability(self._subject, self.piece.model)
 
     @functools.cached_property
     def _dithering(self) -> Dithering:

@@ -55,7 +55,6 @@ MULTIPLYING = _named("Pow ReduceProd CumProd ReduceSumSquare ReduceL2 MatMul Gem
 """Large integers would overflow in them."""
 
 PICKING_AN_EXTREME = _named("MaxPool GlobalMaxPool ReduceMax ReduceMin MaxRoiPool")
-NORMALIZING = _named("LayerNormalization InstanceNormalization GroupNormalization MeanVarianceNormalization")
 
 POSITIVE_ONLY = _named("Log Sqrt Acosh ReduceLogSum")
 

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.excerpt import Form
 from pytest_onnx2tf._check.nodes.hard_values import Kind
-from pytest_onnx2tf._check.nodes.invalid_sizes import has_invalid_sizes
+from pytest_onnx2tf._check.nodes.invalid_sizes import behind_invalid_sizes
 from pytest_onnx2tf._check.nodes.judging import PieceFinding, Status
 from pytest_onnx2tf._check.nodes.kernels import wrong_kernels
+from pytest_onnx2tf._check.nodes.own_ranges import moved_range
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.running import run_pieces
 from pytest_onnx2tf._check.nodes.settling import Findings, Settling
@@ -43,6 +44,7 @@ def search(subject: Subject, other_samples: Sequence[Sample], *, vary_sizes: boo
     settling = Settling(subject, subject.sample)
     findings = settling.findings()
     findings |= _wrong_kernels(subject, findings)
+    findings |= _moved_ranges(subject, findings)
     refusal = ""
     if vary_sizes and OTHER_SIZES not in subject.watchdog.fatal:
         with subject.watchdog.over([OTHER_SIZES]):
@@ -90,6 +92,14 @@ def _wrong_kernels(subject: Subject, findings: Findings) -> Findings:
     }
 
 
+def _moved_ranges(subject: Subject, findings: Findings) -> Findings:
+    return {
+        piece: PieceFinding(Status.WRONG, "wrong in its range", cause=cause)
+        for piece, finding in findings.items()
+        if finding.status is not Status.WRONG and (cause := moved_range(subject, piece))
+    }
+
+
 def _other_branches(subject: Subject, sample: Sample, findings: Findings) -> Findings:
     """Try again, at the sizes of ``sample``, the pieces in which only one side of a condition has been seen."""
     live = subject.model.flow.live
@@ -101,7 +111,8 @@ def _other_branches(subject: Subject, sample: Sample, findings: Findings) -> Fin
     if not pieces or not _model_takes(subject, sample):
         return {}
     try:
-        again = dict(run_pieces(subject, sample, pieces))
+        unjudged = behind_invalid_sizes(subject, sample)
+        again = dict(run_pieces(subject, sample, [piece for piece in pieces if piece.output.value not in unjudged]))
     except CannotRun:
         return {}
     return {
@@ -114,9 +125,9 @@ def _other_branches(subject: Subject, sample: Sample, findings: Findings) -> Fin
 def _model_takes(subject: Subject, sample: Sample) -> bool:
     try:
         Values(subject.model, sample).fetch(cut.value for cut in subject.interface.outputs)
-        return not has_invalid_sizes(subject.model, sample)
     except CannotRun:
         return False
+    return True
 
 
 def _at_other_sizes(subject: Subject, sample: Sample) -> tuple[Findings, str]:
@@ -125,15 +136,19 @@ def _at_other_sizes(subject: Subject, sample: Sample) -> tuple[Findings, str]:
     real = subject.file.in_form(Form.REAL)
     if not _model_takes(subject, sample):
         return {}, ""
+    unjudged = behind_invalid_sizes(subject, sample)
     try:
         Values(real, subject.interface.feed(sample, real)).fetch(real.graph.outputs)
     except CannotRun as error:
+        if unjudged:
+            return {}, ""
         return {}, f"The model takes {sizes}, and the file leaves those sizes open, but it fails on them: {error}"
     try:
         findings = Settling(subject, sample, _AT_OTHER_SIZES).findings()
     except CannotRun:
         return {}, ""
-    wrong = {piece: finding for piece, finding in findings.items() if finding.status is Status.WRONG}
     return {
-        piece: PieceFinding(Status.WRONG, f"wrong with {sizes}", finding.evidence) for piece, finding in wrong.items()
+        piece: PieceFinding(Status.WRONG, f"wrong with {sizes}", finding.evidence)
+        for piece, finding in findings.items()
+        if finding.status is Status.WRONG and piece.output.value not in unjudged
     }, ""

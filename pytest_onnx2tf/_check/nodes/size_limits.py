@@ -68,8 +68,8 @@ def long_trials(subject: Subject, findings: Mapping[Piece, PieceFinding]) -> Ite
     tried = set()
     for limit, array in _measured(subject, subject.sample, limits).items():
         piece = _first_reader(subject, list(findings), limit) if limit.reached_in(array) > 0 else None
-        if piece is not None and (piece, limit.constant) not in tried:
-            tried.add((piece, limit.constant))
+        if piece is not None and (key := (piece, limit.constant, limit.reached_in(array))) not in tried:
+            tried.add(key)
             yield from _Growth(subject, findings, limit, array, piece).trials(axes)
 
 

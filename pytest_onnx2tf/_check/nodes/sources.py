@@ -27,7 +27,7 @@ from pytest_onnx2tf._check.nodes.hard_values import (
     TripCount,
     magnitude,
 )
-from pytest_onnx2tf._check.nodes.hints import BELOW_OVERFLOW, FAR_FROM_ZERO, Hints, Level, to_one_side
+from pytest_onnx2tf._check.nodes.hints import BELOW_OVERFLOW, Hints, Level, to_one_side
 from pytest_onnx2tf._check.nodes.limits import sizes_in_file, sizes_in_subgraphs
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.ranges import ANY, Range
@@ -132,12 +132,9 @@ class Sources:
 
     def _off_centre(self, name: str, limits: Range) -> list[Level]:
         op_types = self._traits.op_types
-        if op_types & operators.PICKING_AN_EXTREME and not op_types & operators.WEIGHTED:
-            return to_one_side(magnitude(self._natural[name]), limits.low, limits.high)
-        # Readings may come with any offset. No layer gives such values.
-        is_raw = name in self._subject.sample and not (self._traits.narrow or self._traits.half)
-        # On a long row, the plain sum of LiteRT's mean would itself be too coarse.
-        return [FAR_FROM_ZERO] if is_raw and self.light and op_types & operators.NORMALIZING else []
+        if not op_types & operators.PICKING_AN_EXTREME or op_types & operators.WEIGHTED:
+            return []
+        return to_one_side(magnitude(self._natural[name]), limits.low, limits.high)
 
     def _keys(self, name: str, others: Drawer) -> Keys | None:
         """For an integer that the piece looks up among many constants, and reads for nothing else."""

@@ -6,6 +6,7 @@ Nor is what follows from NaN, an overflow or a cast out of range, on which runti
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ from onnx import NodeProto, helper
 
 import pytest_onnx2tf._check.nodes.operators as operators
 from pytest_onnx2tf._check.nodes.flow import Region
-from pytest_onnx2tf._check.nodes.model_side import ModelSide
 from pytest_onnx2tf._check.nodes.stepwise import Change, Stage, Stepwise
+from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.values import CannotRun
 from pytest_onnx2tf._source.graph import attribute
 from pytest_onnx2tf._source.model import Array, Sample
@@ -25,6 +26,7 @@ _EPSILON, _EPSILON_IN_HALF, _ABSOLUTE = 1e-5, 1e-3, 5e-7
 _ABSOLUTE_BEHIND_A_GATE = 5e-6
 """A shut gate is off by up to 1e-7, and multiplies a state that may be in the hundreds."""
 _PAIRS, _MOST_PAIRS = 4, 32
+_MOST_VALUES = 3000
 _STAND_INS = (0.1, -0.1, 1e4, -1e4)
 _LARGEST, _SMALLEST, _LARGEST_INTEGER = 1e30, 1e-35, 2**31 - 1
 # Past this, XNNPACK's sigmoid gives NaN for some arguments.
@@ -37,8 +39,11 @@ _SATURATING = frozenset({"ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare",
 class Stability:
     """One piece of the model."""
 
-    def __init__(self, model: ModelSide, region: Region[str]) -> None:
-        self._stepwise = Stepwise(model, region)
+    def __init__(self, subject: Subject, region: Region[str]) -> None:
+        model, self._watchdog = subject.model, subject.watchdog
+        self._outside = self._stepwise = Stepwise(model, region, model.flow.live, enters=False)
+        has_subgraphs = model.op_types(model.nodes(region)) & operators.CONTROL_FLOW
+        self._inside = Stepwise(model, region, model.flow.live, enters=True) if has_subgraphs else None
 
     def spread(self, feed: Sample, expected: Array, wanted: Array | None = None) -> Array:
         """For each value of the result, the farthest that it moves. Infinite if it is undefined, or its shape moves.
@@ -46,6 +51,7 @@ class Stability:
         A value that is as good as random, as behind the sine of a huge number, may land where it was several times
         in a row. So there are more tries while some value moves as far as is still ``wanted`` of the others.
         """
+        self._stepwise = self._faithful(feed)
         spread = self._undefined_in(feed, expected)
         for seed in range(_MOST_PAIRS):
             if seed >= _PAIRS and not _may_reach(spread, wanted):
@@ -55,6 +61,16 @@ class Stability:
                 moved = self._distance(feed, expected, shaking)
                 spread = np.maximum(spread, np.inf if moved is None else moved)
         return spread
+
+    def _faithful(self, feed: Sample) -> Stepwise:
+        """Subgraphs are followed only if that is quick and gives the reference's result: a difference would excuse."""
+        if self._inside is None:
+            return self._outside
+        with contextlib.suppress(CannotRun):
+            inside, outside = (each.run(feed, _Unchanged())[0] for each in (self._inside, self._outside))
+            if inside.shape == outside.shape and np.allclose(inside, outside, _EPSILON, 0, equal_nan=True):
+                return self._inside
+        return self._outside
 
     def _undefined_in(self, feed: Sample, expected: Array) -> Array:
         """Infinite where the result follows from an undefined value, and otherwise 0."""
@@ -72,6 +88,7 @@ class Stability:
 
     def _distance(self, feed: Sample, expected: Array, change: Change) -> Array | None:
         """None if the piece then fails, or gives another shape."""
+        self._watchdog.feed()
         try:
             moved = self._stepwise.run(feed, change)[0]
         except CannotRun:
@@ -106,6 +123,19 @@ def _is_added_to_padding(name: str, node: NodeProto) -> bool:
     """ONNX Runtime's attention adds its bias and -10,000 to a padded key's score, which rounds the sum coarsely."""
     mask = _PADDING_MASKS.get(node.op_type) if node.domain == "com.microsoft" else None
     return mask is not None and node.input[_BIAS_OF_SCORES:][:1] == [name] and bool(node.input[mask])
+
+
+@dataclass
+class _Unchanged:
+    """Leaves each value as it is, and gives up on a run that has too many."""
+
+    count: int = 0
+
+    def __call__(self, array: Array, stage: Stage, name: str | None) -> Array:
+        self.count += 1
+        if self.count > _MOST_VALUES:
+            raise CannotRun("the piece has too many steps")
+        return array
 
 
 @dataclass

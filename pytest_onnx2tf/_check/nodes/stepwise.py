@@ -12,11 +12,12 @@ from onnx import NodeProto, TensorProto, numpy_helper
 
 from pytest_onnx2tf._check.nodes.flow import Region
 from pytest_onnx2tf._check.nodes.model_side import ModelRun, ModelSide
+from pytest_onnx2tf._check.nodes.values import CannotRun, refusal
 from pytest_onnx2tf._source.graph import Graph, attribute
 from pytest_onnx2tf._source.model import Array, Sample
 
 _MOST_CHANGED_WEIGHTS = 4096
-_MOST_TRIPS = 200
+_MOST_TRIPS = 1000
 
 Change = Callable[[Array, "Stage", str | None], Array]
 """Takes a value, the stage that reads or wrote it, and its name if it is being read."""
@@ -37,15 +38,18 @@ class Stage:
 
 
 class Stepwise:
-    """Each stage is loaded once, on the first values that reach it."""
+    """Each stage is loaded once, on the first values that reach it. Unless it ``enters`` them, a subgraph runs whole.
 
-    def __init__(self, model: ModelSide, region: Region[str]) -> None:
-        self._model, self._region = model, region
+    ``live`` has the values that depend on what the inputs hold. In a subgraph, not all of its own inputs do.
+    """
+
+    def __init__(self, model: ModelSide, region: Region[str], live: Container[str], *, enters: bool) -> None:
+        self._model, self._region, self._live, self._enters = model, region, live, enters
         nodes = model.nodes(region)
         op_types = model.op_types(nodes)
         written = (name for index in region.steps for name in model.flow.steps[index].writes)
         if any("Sequence" in op or "Optional" in op for op in op_types) or not model.unreadable.isdisjoint(written):
-            self._stages = [Stage(region, nodes, op_types, True, model.flow.live)]
+            self._stages = [Stage(region, nodes, op_types, True, live)]
         else:
             self._stages = [self._stage(index) for index in region.steps]
         self._bodies: dict[tuple[str, str], Stepwise] = {}
@@ -56,19 +60,22 @@ class Stepwise:
     def _stage(self, index: int) -> Stage:
         model, step = self._model, self._model.flow.steps[index]
         nodes, region = [model.graph.nodes[index]], Region((index,), step.reads, step.writes)
-        return Stage(region, nodes, model.op_types(nodes), model.flow.is_live(index), model.flow.live)
+        return Stage(region, nodes, model.op_types(nodes), any(name in self._live for name in step.writes), self._live)
 
     def run(self, feed: Sample, change: Change) -> list[Array]:
         """The region's outputs. Raises ``CannotRun`` if a stage refuses the changed values."""
         values = self._constants | feed
         for stage in self._stages:
-            if self._model.weight(stage.region.outputs[0]) is None:
+            if any(self._model.weight(name) is None for name in stage.region.outputs):
                 values |= self._from_inside(stage, values, change) or self._in_one_go(stage, values, change)
         return [self._value(name, values) for name in self._region.outputs]
 
     def _value(self, name: str, values: Sample) -> Array:
-        weight = self._model.weight(name)
-        return values[name] if weight is None else numpy_helper.to_array(weight)
+        if (weight := self._model.weight(name)) is not None:
+            return numpy_helper.to_array(weight)
+        if name not in values:
+            raise CannotRun(f"{name!r} is no tensor")
+        return values[name]
 
     def _in_one_go(self, stage: Stage, values: Sample, change: Change) -> Sample:
         read = (name for name in (*stage.region.inputs, *stage.region.frozen) if name in values)
@@ -78,8 +85,9 @@ class Stepwise:
         return {name: change(array, stage, None) for name, array in results.items()}
 
     def _from_inside(self, stage: Stage, values: Sample, change: Change) -> Sample:
-        """Nothing for a node without subgraphs, and for a loop of no trips or of very many."""
-        if len(stage.region.steps) > 1 or not stage.is_live or stage.nodes[0].op_type not in _CONTROL_FLOW:
+        """Nothing for a node without subgraphs, and for a loop of no trips."""
+        is_control_flow = len(stage.region.steps) == 1 and stage.is_live and stage.nodes[0].op_type in _CONTROL_FLOW
+        if not self._enters or not is_control_flow:
             return {}
         (node,) = stage.nodes
         if node.op_type == "Scan" and self._model.graph.opset < 9:  # It had a batch axis then.
@@ -92,7 +100,8 @@ class Stepwise:
             return self._body(stage, name, feed).run(feed, change)
 
         operands = [self._value(name, values) if name else None for name in node.input]
-        return dict(zip(node.output, _CONTROL_FLOW[node.op_type](node, operands, body)))
+        with refusal(ValueError):  # Rounding may give the rows of a loop's result unlike shapes.
+            return dict(zip(node.output, _CONTROL_FLOW[node.op_type](node, operands, body)))
 
     def _body(self, stage: Stage, name: str, like: Sample) -> Stepwise:
         key = stage.region.outputs[0], name
@@ -103,7 +112,13 @@ class Stepwise:
             weights |= {tensor.name: tensor for tensor in body.initializer}
             constants = {each: numpy_helper.to_array(tensor) for each, tensor in weights.items() if tensor is not None}
             inner = ModelSide(Graph(outer.graph.build(body.node, like, outputs, constants)), outer.reference)
-            self._bodies[key] = Stepwise(inner, Region(tuple(range(len(body.node))), tuple(like), outputs))
+            carried = [info.name for info in body.input[stage.nodes[0].op_type == "Loop" :]]
+            live = inner.graph.downstream(
+                [*carried, *(each for each in like if each in self._live)], through_shapes=False
+            )
+            self._bodies[key] = Stepwise(
+                inner, Region(tuple(range(len(body.node))), tuple(like), outputs), live, enters=True
+            )
         return self._bodies[key]
 
 
@@ -122,9 +137,8 @@ def _loop(node: NodeProto, operands: Sequence[Array | None], body: _Body) -> lis
     rows: list[list[Array]] = []
     while going and (count is None or len(rows) < count):
         if len(rows) == _MOST_TRIPS:
-            return []
-        goes_on, *results = body("body", [np.array(len(rows), np.int64), going, *state])
-        going = going if condition is None and count is not None else goes_on
+            raise CannotRun("the loop goes on for too long")
+        going, *results = body("body", [np.array(len(rows), np.int64), going, *state])
         state, row = results[: len(state)], results[len(state) :]
         rows.append(row)
     return [*state, *map(np.stack, zip(*rows))] if rows else []
@@ -139,7 +153,7 @@ def _scan(node: NodeProto, operands: Sequence[Array | None], body: _Body) -> lis
     arrays, count = [array for array in operands if array is not None], attribute(node, "num_scan_inputs")
     state, scanned = arrays[:-count], zip(arrays[-count:], ways("input"))
     sequences = [np.moveaxis(array, axis, 0)[:: -1 if backwards else 1] for array, (axis, backwards) in scanned]
-    if not 0 < len(sequences[0]) <= _MOST_TRIPS:
+    if not len(sequences[0]):
         return []
     rows = []
     for items in zip(*sequences):
