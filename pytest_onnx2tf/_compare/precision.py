@@ -30,6 +30,8 @@ class Precision:
     """The candidate is meant to be coarser than the model, so its rounding is what is being judged."""
     logits: LogitCriterion | None = None
     """For a softmax. A model that rounds its own logits or probabilities leaves nothing finer to compare."""
+    is_the_models_own: bool = False
+    """It allows for the model's own quantizing alone."""
 
 
 # A float16 value is rounded relative to its size, offset and all, so a share of the offset has to count.
@@ -116,7 +118,7 @@ def _quantized_model(roundings: int) -> Precision:
     share = min(0.1, 0.01 * roundings)
     min_snr = max(15.0, 46.0 - 6 * roundings.bit_length())
     real = Criterion(atol=0.0, share=share, min_snr=min_snr)
-    return Precision("a quantized model", real, resolution=1 / 256, lost_below=6.0)
+    return Precision("a quantized model", real, resolution=1 / 256, lost_below=6.0, is_the_models_own=True)
 
 
 @dataclass(frozen=True)

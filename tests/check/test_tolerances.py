@@ -181,3 +181,7 @@ def test_only_the_outputs_behind_a_half_or_a_quantized_value_are_allowed_more():
     graph = Model(g.model(*outputs)).graph
     names = [precision_of_value(graph, name, "float32").name for name in outputs]
     assert names == ["float32", "float16", "a quantized model"]
+
+
+def test_the_total_of_log_probabilities_is_zero_only_to_an_absolute_error():
+    assert passes([0.0], [2e-7], model=chain("ReduceLogSumExp"))

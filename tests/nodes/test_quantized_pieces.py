@@ -285,5 +285,20 @@ def test_a_quantized_models_range_may_not_be_moved(bare):
         return g.DequantizeLinear(g.QuantizeLinear(product, *grid), *grid)
 
     assert_covered(build, bare, "int8")
-    assert checked(build, True, bare, "int8", depth="outputs").passed
     assert "a wrong zero point: the model's range is -6.4 to 6.35" in str(checked(build, True, bare, "int8"))
+
+
+@pytest.mark.parametrize("partly", [True, False])
+def test_only_a_partly_quantized_model_may_be_rounded_further(partly):
+    def rounded(g, x):
+        return g.DequantizeLinear(g.QuantizeLinear(x, np.float32(0.05), np.int8(0)), np.float32(0.05), np.int8(0))
+
+    def build(g, wrong):
+        factors = (g.input(mild(40, 8, seed=seed)) for seed in range(2))
+        return rounded(g, g.Mul(*(x if partly else rounded(g, x) for x in factors)))
+
+    file = Editable(file_of(build, quantize="int8"))
+    for index in file.graph.inputs if partly else file.graph.outputs:
+        file.graph.tensors[index].quantization.scale *= 2
+    record = checked(build, tflite=file.bytes, find_culprit=False)
+    assert (record.outcome, record.coverage.share) == ("pass" if partly else "mismatch", 1)

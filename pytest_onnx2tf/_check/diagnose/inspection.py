@@ -11,6 +11,7 @@ from pytest_onnx2tf._check.diagnose.blame import diagnose, with_author
 from pytest_onnx2tf._check.nodes.coverage import coverage_of
 from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.judging import Evidence, PieceFinding, Status
+from pytest_onnx2tf._check.nodes.own_ranges import adds_rounding
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.search import Search, search
 from pytest_onnx2tf._check.nodes.subject import Subject, SubjectSpec
@@ -42,6 +43,8 @@ class Inspection:
     """How the file fails at a size that it claims to take, if it does."""
     cuts: tuple[Cut, ...]
     recorded: bool
+    adds_rounding: bool = False
+    """The model is partly quantized, and the file quantizes more of it."""
 
 
 def inspect(request: SubjectSpec, samples: Sequence[Sample], watchdog: Watchdog, *, vary_sizes: bool) -> Inspection:
@@ -52,7 +55,8 @@ def inspect(request: SubjectSpec, samples: Sequence[Sample], watchdog: Watchdog,
         wrong = [(piece, finding) for piece, finding in found.findings.items() if finding.status is Status.WRONG]
         wrong.sort(key=lambda pair: subject.model.flow.producer[pair[0].output.value])
         faults = tuple(_fault(subject, found, piece, finding) for piece, finding in wrong[:_MOST_FAULTS])
-    return Inspection(coverage_of(subject.model, found.findings), faults, found.refusal, found.cuts, found.recorded)
+    coverage = coverage_of(subject.model, found.findings)
+    return Inspection(coverage, faults, found.refusal, found.cuts, found.recorded, adds_rounding(subject, found.cuts))
 
 
 def _fault(subject: Subject, found: Search, piece: Piece, finding: PieceFinding) -> Fault:

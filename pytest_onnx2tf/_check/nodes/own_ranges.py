@@ -7,15 +7,20 @@ another zero point has not calibrated again: it has moved the range.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
+from onnx import TensorProto
+
+from pytest_onnx2tf._check.nodes.cuts import Cut
 from pytest_onnx2tf._check.nodes.grids import Grid
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.ranges import ANY
 from pytest_onnx2tf._check.nodes.subject import Subject
-from pytest_onnx2tf._source.graph import RESHAPING
+from pytest_onnx2tf._source.graph import RESHAPING, SELECTING, SHAPE_READERS, Graph
 
 _SAME_STEP = 1e-5
 _SLACK_STEPS = 2
+_KEEPING_A_GRID = SELECTING | {"Relu", "Clip", "MaxPool"}
 
 
 def moved_range(subject: Subject, piece: Piece) -> str:
@@ -36,4 +41,28 @@ def moved_range(subject: Subject, piece: Piece) -> str:
     return (
         f"a wrong zero point: the model's range is {ours.low:.4g} to {ours.high:.4g}, "
         f"and the file's is {theirs.low:.4g} to {theirs.high:.4g}"
+    )
+
+
+def adds_rounding(subject: Subject, cuts: Iterable[Cut]) -> bool:
+    """Whether the file has integers for a value that the model, being only partly quantized, leaves in float."""
+    graph = subject.model.graph
+    if "QuantizeLinear" not in graph.op_types:
+        return False
+    rounded = (cut.value for cut in (*subject.interface.inputs, *cuts) if subject.file.grid(cut.tensor))
+    reals = (value for value in rounded if subject.model.types.get(value) == TensorProto.FLOAT)
+    return not all(_was_dequantized(graph, value) or _is_quantized_next(graph, value) for value in reals)
+
+
+def _was_dequantized(graph: Graph, value: str) -> bool:
+    node = graph.node_behind(value, _KEEPING_A_GRID)
+    return node is not None and node.op_type == "DequantizeLinear"
+
+
+def _is_quantized_next(graph: Graph, value: str) -> bool:
+    readers = (node for node, _ in graph.consumers.get(value, ()) if node.op_type not in SHAPE_READERS)
+    return all(
+        node.op_type == "QuantizeLinear"
+        or (node.op_type in _KEEPING_A_GRID and _is_quantized_next(graph, node.output[0]))
+        for node in readers
     )

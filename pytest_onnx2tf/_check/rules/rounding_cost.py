@@ -15,7 +15,7 @@ from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.rules.nodes import nodes_are_right
 from pytest_onnx2tf._check.verdict import Verdict
 from pytest_onnx2tf._compare.measures import Criterion, compare
-from pytest_onnx2tf._compare.precision import Precision
+from pytest_onnx2tf._compare.precision import INT8, Precision
 from pytest_onnx2tf._source.model import is_float
 from pytest_onnx2tf._worker.client import TaskFailed
 
@@ -28,6 +28,8 @@ def accept_what_rounding_costs(observed: Observations, verdict: Verdict) -> Verd
         return verdict
     for value in verdict.failures:
         precision = observed.precision_of(value.name)
+        if precision.is_the_models_own and verdict.inspection is not None and verdict.inspection.adds_rounding:
+            precision = INT8
         if value.criterion.given or not precision.reduced:
             continue
         is_guess = observed.options.inputs is None and _is_calibrated(observed)
