@@ -92,3 +92,11 @@ def test_a_model_that_draws_random_numbers_is_inconclusive():
     record = check_against(lambda g, x: g.Add(x, g.RandomNormalLike(x)), lambda g, x: g.Neg(x), normal(8))
     assert record.outcome == "inconclusive"
     assert "random numbers" in record.message
+
+
+@pytest.mark.parametrize("opset", [7, 21])
+def test_the_mean_of_a_normalized_row_is_rounding_in_any_opset(opset):
+    g = Graph(opset)
+    x = g.InstanceNormalization(g.input(normal(1, 40, 6) * 4), np.ones(40, np.float32), np.zeros(40, np.float32))
+    record = check_parity(g.model(g.GlobalAveragePool(x)), inputs=g.feeds, depth="outputs")
+    assert (record.outcome, "Rounding alone" in record.message) == ("inconclusive", True)

@@ -152,3 +152,13 @@ def test_an_exponential_over_a_range_too_wide_for_its_table_stays_in_float(lowes
     file = convert(model, quantize="int16", calibration=[g.feeds]).tflite
     assert kernels(file, "EXP")[0].inputs[0].dtype == dtype
     np.testing.assert_allclose(run_on_reals(file, g.feeds), run_onnx(model, g.feeds), atol=0.01)
+
+
+@pytest.mark.parametrize("op_type", ["Sigmoid", "Tanh"])
+@pytest.mark.parametrize(("largest", "dtype"), [(1.6e5, "int16"), (3e7, "float32")])
+def test_a_range_that_would_overflow_a_squashing_kernel_stays_in_float(op_type, largest, dtype):
+    g = Graph()
+    model = g.model(getattr(g, op_type)(g.input(np.float32([[-1, -0.7, -0.1, 0.3, 0.6, 1]]) * np.float32(largest))))
+    file = convert(model, quantize="int16", calibration=[g.feeds]).tflite
+    assert kernels(file, {"Sigmoid": "LOGISTIC", "Tanh": "TANH"}[op_type])[0].inputs[0].dtype == dtype
+    np.testing.assert_allclose(run_on_reals(file, g.feeds), run_onnx(model, g.feeds), atol=0.01)

@@ -44,6 +44,7 @@ _EPSILON: Mapping[int, float] = {
     TensorProto.FLOAT16: 2.0**-10,
 }
 _MARGIN = 4
+_FIRST_WITH_WHERE = 9
 _RANDOM_RUNS = 4
 _RUNS, _RUNS_IF_LARGE = 24, 4
 _LARGE_BYTES = 1 << 20
@@ -203,17 +204,17 @@ def _with_noise(
         rounds = node.op_type not in _EXACT_OPS or (node.op_type == "Cast" and kind == TensorProto.FLOAT16)
         if rounds and kind in _EPSILON and value in graph.live:
             copy.output[position] = f"{value}/exact"
-            nodes += _noise(value, kind, node.op_type, seed + len(nodes))
+            nodes += _noise(value, kind, node.op_type, seed + len(nodes), graph.opset)
     data = node.input[0] if len(nodes) > 1 and node.op_type not in _POINTWISE_OPS else ""
     if data in graph.live and data in types and types[data].elem_type in _EPSILON:
         # Where terms cancel inside the operator, as in a normalization, its error follows its input, not its result.
         copy.input[0] = shaken = f"{copy.output[0]}/input"
-        noise = _noise(shaken, types[data].elem_type, "Mul", seed + len(nodes))
+        noise = _noise(shaken, types[data].elem_type, "Mul", seed + len(nodes), graph.opset)
         return [helper.make_node("Identity", [data], [f"{shaken}/exact"]), *noise, *nodes]
     return nodes
 
 
-def _noise(value: str, kind: int, op_type: str, seed: int) -> Iterator[NodeProto]:
+def _noise(value: str, kind: int, op_type: str, seed: int, opset: int) -> Iterator[NodeProto]:
     """Nodes that compute ``value`` from ``value/exact``. Infinities and NaN pass through unchanged."""
 
     def step(op: str, inputs: str, output: str, **attributes: Any) -> NodeProto:
@@ -234,7 +235,15 @@ def _noise(value: str, kind: int, op_type: str, seed: int) -> Iterator[NodeProto
         yield constant("typical", 0.5)
     else:  # The mean magnitude, without fills such as -1e9, which would excuse anything.
         yield from (constant("limit", 1e4), constant("zero", 0), step("Abs", "single", "size"))
-        yield from (step("Less", "size limit", "ordinary"), step("Where", "ordinary size zero", "counted"))
+        yield step("Less", "size limit", "ordinary")
+        if opset >= _FIRST_WITH_WHERE:
+            yield step("Where", "ordinary size zero", "counted")
+        else:
+            yield from (
+                step("Clip", "size", "finite", max=1e4),
+                step("Cast", "ordinary", "share", to=TensorProto.FLOAT),
+            )
+            yield step("Mul", "finite share", "counted")
         yield step("ReduceMean", "counted", "typical", keepdims=0)
     yield step("RandomUniformLike", "single", "unit", low=-epsilon, high=epsilon, seed=float(seed + 1))
     yield from (step("Mul", "typical unit", "offset"), step("Add", "scaled offset", "shifted"))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import NoReturn
 
 import onnx_ir as ir
 
-from onnx2tf_converter._core import F32, I8, I16, I32, I64
+from onnx2tf_converter._core import F32, I8, I16, I32, I64, DType
 from onnx2tf_converter._graph import attr, const_of, required
 from onnx2tf_converter._tflite.integer_rules import KEEPS_SCALE, RESCALES, IntegerRule, Scaling
 from onnx2tf_converter._tflite.kernels.common import (
@@ -123,13 +124,20 @@ _CLAMPS_TO_SCALE = IntegerRule(Scaling.SHARED)
 _COMPARES = IntegerRule(Scaling.NONE, (0, 1), int16=False, steps={I8: (1 / 256, 0.99)})
 _LOOKS_UP = IntegerRule(Scaling.RESCALED, int16=False)
 _SELECTS = IntegerRule(Scaling.SHARED, (0, 1))
+
+
+def _squashing(results: Mapping[DType, Quantization]) -> IntegerRule:
+    """The int16 kernels multiply their input by 12,288 times its scale, in 32 bits."""
+    return IntegerRule(Scaling.FIXED, fixed=results, steps={I16: (0, 5)})
+
+
 _INTEGER_UNARY = {
     "Elu": _LOOKS_UP,
     # The int16 kernel interpolates in a table of 513 entries, which is within 0.1% over a range of up to 46.
     "Exp": IntegerRule(Scaling.RESCALED, steps={I16: (0, 7e-4)}),
     "Relu": _CLAMPS_TO_SCALE,
-    "Sigmoid": IntegerRule(Scaling.FIXED, fixed={I8: Quantization(I8, 1 / 256, -128), I16: Quantization(I16, 2**-15)}),
-    "Tanh": IntegerRule(Scaling.FIXED, fixed={I8: Quantization(I8, 1 / 128), I16: Quantization(I16, 2**-15)}),
+    "Sigmoid": _squashing({I8: Quantization(I8, 1 / 256, -128), I16: Quantization(I16, 2**-15)}),
+    "Tanh": _squashing({I8: Quantization(I8, 1 / 128), I16: Quantization(I16, 2**-15)}),
 }
 
 KERNELS = {
