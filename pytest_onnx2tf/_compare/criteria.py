@@ -21,7 +21,7 @@ from pytest_onnx2tf._worker.functions import local_function
 # Kernels compute these to a fixed absolute error, however close to zero the result is.
 ABSOLUTE_ERROR_OPS = frozenset(
     {"Sigmoid", "Tanh", "Erf", "Softplus", "HardSigmoid", "LogSoftmax", "Elu", "Selu", "Celu", "LSTM", "GRU", "RNN"}
-    | {"Gelu", "Mish", "ReduceLogSumExp"}
+    | {"Gelu", "Mish", "Swish", "FastGelu", "BiasGelu", "QuickGelu", "ReduceLogSumExp"}
 )
 _SQUASHING_OPS = ("Sigmoid", "Softmax", "Tanh")
 _DEEP, _SQUASHED_SHARE = 50, 5e-4

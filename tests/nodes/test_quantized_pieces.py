@@ -9,6 +9,8 @@ from converting import normal
 from onnx2tf_converter import convert
 from planting import assert_covered, assert_tells_apart, built, changed, checked, either_origin, file_of, mild
 from pytest_onnx2tf import assert_parity, check_parity
+from pytest_onnx2tf._check.nodes import bounds
+from pytest_onnx2tf._check.nodes.traits import Traits
 from tampering import Editable
 
 MODES = ["float16", "dynamic_int8", "dynamic_int4", "int8", "int16"]
@@ -302,3 +304,15 @@ def test_only_a_partly_quantized_model_may_be_rounded_further(partly):
         file.graph.tensors[index].quantization.scale *= 2
     record = checked(build, tflite=file.bytes, find_culprit=False)
     assert (record.outcome, record.coverage.share) == ("pass" if partly else "mismatch", 1)
+
+
+def test_one_value_behind_a_saturated_activation_has_the_bound_of_a_slice():
+    traits = Traits(frozenset({"Gemm", "Tanh"}), True, False, False, False, False)
+
+    def is_beyond(errors, movements):
+        found = bounds.errors(np.zeros((1, 6), np.float32), np.float32([errors]), traits, None)
+        return bounds.beyond_dither(found, np.square(np.float32([movements])), traits)
+
+    assert not is_beyond([1, 0, 0, 0, 0, 0], [1, 0, 0, 0, 0, 0])
+    assert is_beyond([2, 0, 0, 0, 0, 0], [1, 0, 0, 0, 0, 0])
+    assert is_beyond([1] * 6, [1] * 6)

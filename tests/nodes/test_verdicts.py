@@ -239,6 +239,25 @@ def test_a_file_may_read_a_transposed_copy_in_a_values_place():
     assert assert_parity(model, inputs=feeds, io_layout="channels_last").coverage.share == 1
 
 
+def sine_of_huge_numbers(g, wrong):
+    angles, offsets = g.input(mild(30, 7)), g.input(normal(30, 7) * 3)
+    return branch(g, g.input(True), lambda: [g.Tanh(g.Add(g.Sin(g.Min(angles, 4e9)), offsets))], lambda: [offsets])
+
+
+def normalization_in_a_branch(g, wrong):
+    x = g.input(normal(1, 5, 5, 5))
+    return branch(
+        g,
+        g.input(False),
+        lambda: [g.Pow(10.0, x)],
+        lambda: [g.BatchNormalization(g.MeanVarianceNormalization(x), mild(5), mild(5), mild(5), mild(5) + 2)],
+    )
+
+
+def far_tail_of_a_gate(g, wrong):
+    return g.contrib("QuickGelu", g.input(np.float32([-39.86])), alpha=1.0)
+
+
 def zero_point_in_a_bias(g, wrong):
     step, zero = np.float32(0.0625), np.int8(-20)
     x = g.DequantizeLinear(g.QuantizeLinear(g.input(normal(4, 3)), step, zero), step, zero)
@@ -266,6 +285,9 @@ def rows_of_nothing_but_padding(g, wrong):
         cancellation_in_a_loop,
         shut_gates,
         zero_point_in_a_bias,
+        far_tail_of_a_gate,
+        sine_of_huge_numbers,
+        normalization_in_a_branch,
         rows_of_nothing_but_padding,
     ],
 )

@@ -120,7 +120,9 @@ def beyond_dither(found: Errors, dither: Array, traits: Traits) -> bool:
     share = _SHARE_IN_HALF if traits.half else _SHARE
     energy = np.square(found.error)
     arithmetic = np.square(max(share, _RELATIVE / 2) * found.magnitude) + np.float32(_floor(traits)) ** 2
-    if energy.sum() > _OF_DITHER**2 * dither.sum() + arithmetic.sum():
+    # Behind a saturated activation, one value may be all that moves, and then nothing averages out.
+    factor = _OF_DITHER_IN_SLICE if dither.max() > dither.sum() / 2 else _OF_DITHER
+    if energy.sum() > factor**2 * dither.sum() + arithmetic.sum():
         return True
     # Where a clamp shuts nearly all of a slice, the dither may move none of it by chance.
     allowed = _OF_DITHER_IN_SLICE**2 * dither + arithmetic

@@ -219,11 +219,6 @@ class Judge:
             return False
         return bounds.beyond_rounding(bounds.errors(second[None], actual[None], self.traits, None), self.traits) is None
 
-    def _clips_each_step(self) -> bool:
-        """Whether it has a recurrent layer with a clip."""
-        nodes = self._subject.model.nodes(self.piece.model)
-        return any(attribute.name == "clip" for node in nodes for attribute in node.attribute)
-
     def _compare_narrow(self, outcome: Outcome, expected: Array, actual: Array, found: bounds.Errors) -> None:
         kind, dithering = outcome.kind, self._dithering
         dither = np.square(dithering.movement(outcome.dithered, actual))
@@ -244,8 +239,8 @@ class Judge:
         except CannotRun:
             self._doubt = f"the file raises an error on {kind.value}"
             return
-        if self.traits.integer_kernels and self._clips_each_step():
-            self._doubt = "the file leaves its clip to the ranges of its steps, which hard values exceed"
+        if self.traits.integer_kernels and self.traits.clamps_each_step:
+            self._doubt = "the file leaves its clamps to the ranges of its steps, which hard values exceed"
             return
         worst = int(np.argmax(np.square(error).reshape(len(error), -1).sum(1)))
         self._suspect(kind, outcome.feeds[worst], np.asarray(expected[worst]), np.asarray(actual[worst]), error[worst])

@@ -38,7 +38,7 @@ EXACT = (
 
 TRANSCENDENTAL = _named(
     """Sigmoid Tanh Erf Softplus HardSigmoid LogSoftmax Elu Selu Celu LSTM GRU RNN Gelu Mish Swish Sinh Asinh Atanh
-    Asin Acos Acosh Sin Cos Log ReduceLogSumExp FastGelu BiasGelu"""
+    Asin Acos Acosh Sin Cos Log ReduceLogSumExp FastGelu BiasGelu QuickGelu FusedGemm FusedConv"""
 )
 """Kernels compute these to a fixed absolute error, however close to zero the result is."""
 
@@ -55,6 +55,9 @@ MULTIPLYING = _named("Pow ReduceProd CumProd ReduceSumSquare ReduceL2 MatMul Gem
 """Large integers would overflow in them."""
 
 PICKING_AN_EXTREME = _named("MaxPool GlobalMaxPool ReduceMax ReduceMin MaxRoiPool")
+
+DISPUTED_EPSILON = _named("MeanVarianceNormalization")
+"""ONNX gives it one and ONNX Runtime does not, so very small values show nothing."""
 
 POSITIVE_ONLY = _named("Log Sqrt Acosh ReduceLogSum")
 

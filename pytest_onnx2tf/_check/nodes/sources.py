@@ -290,7 +290,8 @@ class Sources:
         """Those that the other kinds of values do not reach. A heavy piece leaves more to them."""
         op_types, usual = self._traits.op_types, magnitude(self._natural[name])
         covered = (1e-3, 2 * usual) if self.light else (1e-6, 30 * max(usual, 1))
-        levels = self.hints.levels(covered, _SMALLEST_HINT_IF_NARROW if self._traits.narrow else _SMALLEST_HINT)
+        smallest = _SMALLEST_HINT_IF_NARROW if self._traits.narrow else _SMALLEST_HINT
+        levels = self.hints.levels(covered, math.inf if op_types & operators.DISPUTED_EPSILON else smallest)
         if op_types & operators.OVERFLOWING:
             levels.append(BELOW_OVERFLOW)
         scores = self._reaching(node.input[1] for node in self._nodes if node.op_type == "NonMaxSuppression")

@@ -31,6 +31,8 @@ _STAND_INS = (0.1, -0.1, 1e4, -1e4)
 _LARGEST, _SMALLEST, _LARGEST_INTEGER = 1e30, 1e-35, 2**31 - 1
 # Past this, XNNPACK's sigmoid gives NaN for some arguments.
 _LARGEST_IN_SIGMOID, _BY_SIGMOID = 1e22, ("Sigmoid", "Mish", "Swish", "QuickGelu")
+# Past this, XNNPACK's results are not even between -1 and 1.
+_LARGEST_ANGLE, _PERIODIC = 1e7, frozenset({"Sin", "Cos", "Tan"})
 _PADDING_MASKS, _BIAS_OF_SCORES, _BESIDE_PADDING = {"Attention": 3, "MultiHeadAttention": 4}, 5, 1e-3
 # Where integers overflow in these, ONNX Runtime gives the type's limit, and LiteRT wraps around.
 _SATURATING = frozenset({"ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceProd", "ReduceMean", "Pow"})
@@ -147,6 +149,13 @@ class _Replacing:
     found_any: bool = False
 
     def __call__(self, array: Array, stage: Stage, name: str | None) -> Array:
+        if (
+            name in stage.live_values
+            and stage.op_types <= _PERIODIC
+            and (beyond := np.abs(array) > _LARGEST_ANGLE).any()
+        ):
+            self.found_any = True  # Of NaN comes NaN, for which the next stage takes any number.
+            return np.where(beyond, np.nan, array).astype(array.dtype)
         if name is None:
             undefined = _saturated(array) if stage.op_types & _SATURATING else False
         else:

@@ -28,6 +28,8 @@ class Traits:
     """The model itself computes in float16 here."""
     double: bool
     """Or in float64, which holds integers that the float32 of any TFLite file does not."""
+    clamps_each_step: bool
+    """It has a recurrent layer with a clip, or with hard gates."""
 
     @property
     def is_linear(self) -> bool:
@@ -49,4 +51,7 @@ class Traits:
             integer_kernels=any(Grid.of(tensor) and not file.content(tensor).size for tensor in narrow),
             half=TensorProto.FLOAT16 in types,
             double=TensorProto.DOUBLE in types,
+            clamps_each_step=any(
+                attribute(n, "clip") or b"HardSigmoid" in attribute(n, "activations", ()) for n in nodes
+            ),
         )

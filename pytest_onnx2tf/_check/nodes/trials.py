@@ -25,7 +25,7 @@ from pytest_onnx2tf._check.nodes.ranges import ANY
 from pytest_onnx2tf._check.nodes.sources import MOST_TABLE_DRAWS, Sources
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.traits import Traits
-from pytest_onnx2tf._source.graph import attribute, live_within, walk
+from pytest_onnx2tf._source.graph import live_within, walk
 from pytest_onnx2tf._source.model import Array, Sample
 
 _LARGE_ELEMENTS = 1 << 14
@@ -78,7 +78,7 @@ class Trials:
             plan[Kind.LOUD] = draws
         if not traits.integer_kernels and not self._rounds_its_input():
             plan[Kind.QUIET] = draws if traits.narrow or "If" in traits.op_types else 1
-            if light and not traits.narrow:
+            if light and not traits.narrow and not traits.op_types & operators.DISPUTED_EPSILON:
                 plan[Kind.FAINT] = 1
         is_large = result.size >= _LARGE_ELEMENTS and len(self._reals) == len(self._drawers)
         return _thinned(plan, traits) if is_large else plan
@@ -133,8 +133,9 @@ class Trials:
 
     def _saturates_by_itself(self) -> bool:
         """Then the model's saturation and that of the file's ranges could not be told apart."""
-        has_hard_gates = any(b"HardSigmoid" in attribute(node, "activations", ()) for node in self._nodes)
-        return has_hard_gates or bool(self._traits.op_types & operators.REQUANTIZING and len(self._drawers) > 1)
+        return self._traits.clamps_each_step or bool(
+            self._traits.op_types & operators.REQUANTIZING and len(self._drawers) > 1
+        )
 
     def _rounds_its_input(self) -> bool:
         """Small values would all become zero."""
