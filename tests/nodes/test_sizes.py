@@ -7,6 +7,7 @@ from onnx import TensorProto
 from converting import normal
 from nesting import branch
 from planting import assert_covered, assert_tells_apart, changed, checked, either_origin, mild
+from pytest_onnx2tf._check.nodes.sizes import resized
 
 TO_THE_END = 2**31 - 1
 
@@ -188,3 +189,10 @@ def one_limit_on_two_axes(g, wrong):
 def test_no_other_node_or_limit_keeps_a_long_size_from_being_tried(build):
     assert checked(build, True, depth="outputs").passed
     assert checked(build, True).outcome == "mismatch"
+
+
+def test_axes_of_one_name_are_resized_alike():
+    sample = {"x": mild(2, 4, 3), "slope": mild(4, 1), "other": mild(4, 1)}
+    axes = {"x": {1: "channels"}, "slope": {0: "channels"}, "other": {0: "rows"}}
+    found = resized(sample, axes, lambda axis, size: size + 1 + axis, np.random.default_rng(0))
+    assert [array.shape for array in found.values()] == [(2, 6, 3), (6, 1), (5, 1)]

@@ -322,11 +322,18 @@ def rows_that_run_out(g, wrong):
     return g.Add(g.MatMul(g.MatMul(rows, columns), g.Transpose(columns)), rows)
 
 
+def skip_of_another_batch(g, wrong):
+    x, skip = g.Tile(g.input(normal(1, 2, 2), dynamic=[0]), [3, 1, 1]), g.input(normal(3, 2, 2), dynamic=[0])
+    return g.contrib("SkipSimplifiedLayerNormalization", x, skip, mild(2) + 2)
+
+
 def batch_that_runs_out(g, wrong):
     return g.MatMul(normal(300, 2), g.Slice(g.input(normal(1, 2, 2), dynamic=[0]), [0], [-2], [0], [-3]))
 
 
-@pytest.mark.parametrize("build", [slope_of_any_size, pool_beside_a_branch, rows_that_run_out, batch_that_runs_out])
+@pytest.mark.parametrize(
+    "build", [slope_of_any_size, pool_beside_a_branch, rows_that_run_out, batch_that_runs_out, skip_of_another_batch]
+)
 def test_sizes_that_are_undefined_or_a_known_limit_are_left_out(build):
     assert_covered(build)
 

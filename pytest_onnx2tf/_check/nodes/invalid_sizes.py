@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from onnx import NodeProto
@@ -14,13 +15,16 @@ from pytest_onnx2tf._record.record import Shape
 from pytest_onnx2tf._source.graph import attribute
 from pytest_onnx2tf._source.model import Sample
 
+_Shapes = Mapping[str, Shape]
+"""Those of the live values."""
 
-def _is_widened(prelu: NodeProto, before: Shape, after: Shape) -> bool:
+
+def _is_widened(prelu: NodeProto, shapes: _Shapes) -> bool:
     """By a slope that is larger than its input."""
-    return before != after
+    return prelu.input[0] in shapes and shapes[prelu.input[0]] != shapes[prelu.output[0]]
 
 
-def _overhangs(pool: NodeProto, before: Shape, after: Shape) -> bool:
+def _overhangs(pool: NodeProto, shapes: _Shapes) -> bool:
     """Whether the window is larger than the padded input, by more than ceil_mode allows."""
     if attribute(pool, "auto_pad", b"").startswith(b"SAME"):
         return False
@@ -28,15 +32,26 @@ def _overhangs(pool: NodeProto, before: Shape, after: Shape) -> bool:
     window = (kernel - 1) * attribute(pool, "dilations", 1) + 1
     padding = np.reshape(attribute(pool, "pads") or [0] * 2 * len(kernel), (2, -1)).sum(0)
     allowed = np.subtract(attribute(pool, "strides", 1), 1) if attribute(pool, "ceil_mode", 0) else 0
-    return bool((window > padding + before[2:] + allowed).any())
+    return bool((window > padding + shapes[pool.input[0]][2:] + allowed).any())
 
 
-def _is_empty(product: NodeProto, before: Shape, after: Shape) -> bool:
+def _is_empty(product: NodeProto, shapes: _Shapes) -> bool:
     """XNNPACK fails on an empty matrix of several dynamic sizes."""
-    return 0 in before or 0 in after
+    return any(0 in shapes.get(name, ()) for name in product.input)
 
 
-_RULES = {"PRelu": _is_widened, "MatMul": _is_empty, **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _overhangs)}
+def _repeats_its_skip(norm: NodeProto, shapes: _Shapes) -> bool:
+    """A batch that is neither the input's nor 1."""
+    skip = shapes.get(norm.input[1], ())
+    return len(skip) == 3 and skip[0] not in (1, shapes[norm.output[0]][0])
+
+
+_RULES: Mapping[str, Callable[[NodeProto, _Shapes], bool]] = {
+    "PRelu": _is_widened,
+    "MatMul": _is_empty,
+    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _overhangs),
+    **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _repeats_its_skip),
+}
 
 
 def behind_invalid_sizes(subject: Subject, sample: Sample) -> set[str]:
@@ -47,10 +62,9 @@ def behind_invalid_sizes(subject: Subject, sample: Sample) -> set[str]:
 
 
 def _invalid(model: ModelSide, sample: Sample) -> set[str]:
-    ends = [(node, node.input[0], node.output[0]) for node in model.graph.nodes if node.op_type in _RULES]
-    wanted = {name for _, *names in ends for name in names} & model.flow.live
+    nodes = [node for node in model.graph.nodes if node.op_type in _RULES]
+    wanted = {name for node in nodes for name in (*node.input[:2], node.output[0])} & model.flow.live
     shapes = {name: array.shape for name, array in sample.items()}
     with contextlib.suppress(CannotRun):
         shapes.update((name, array.shape) for name, array in Values(model, sample).stream(wanted))
-    # A first operand that is a constant has no part in any of this.
-    return {y for node, x, y in ends if y in shapes and _RULES[node.op_type](node, shapes.get(x, shapes[y]), shapes[y])}
+    return {node.output[0] for node in nodes if node.output[0] in shapes and _RULES[node.op_type](node, shapes)}

@@ -19,7 +19,7 @@ from pytest_onnx2tf._check.nodes.judging import PieceFinding
 from pytest_onnx2tf._check.nodes.operators import CLAMPING, COMPARING, ROLES_IN_FILE
 from pytest_onnx2tf._check.nodes.pieces import Piece
 from pytest_onnx2tf._check.nodes.position_tables import attends, work
-from pytest_onnx2tf._check.nodes.sizes import open_axes, resized
+from pytest_onnx2tf._check.nodes.sizes import OpenAxes, open_axes, resized
 from pytest_onnx2tf._check.nodes.subject import Subject
 from pytest_onnx2tf._check.nodes.tflite_graph import indices
 from pytest_onnx2tf._check.nodes.values import CannotRun, Values
@@ -81,7 +81,7 @@ class _Growth:
     natural: Array
     piece: Piece
 
-    def trials(self, axes: dict[str, list[int]]) -> Iterator[LongTrial]:
+    def trials(self, axes: OpenAxes) -> Iterator[LongTrial]:
         """Along the first of the open axes, or sets of them, that brings the constant nearer."""
         positions = sorted({axis for some in axes.values() for axis in some}, reverse=True)
         sets = [{position} for position in positions] + [set(positions) - {0}] * (len(positions) > 1)
@@ -98,7 +98,7 @@ class _Growth:
                 return
 
     def _trial(
-        self, axes: dict[str, list[int]], growing: set[int], factors: Sequence[float], doubled: Array
+        self, axes: OpenAxes, growing: set[int], factors: Sequence[float], doubled: Array
     ) -> Iterator[LongTrial]:
         affordable = [factor for factor in factors if self._affords(axes, growing, factor, doubled)]
         for sample in (self._grown(axes, growing, factor) for factor in affordable):
@@ -108,7 +108,7 @@ class _Growth:
         if not affordable:
             yield LongTrial(self.piece, self.limit.constant, None)
 
-    def _affords(self, axes: dict[str, list[int]], growing: set[int], factor: float, doubled: Array) -> bool:
+    def _affords(self, axes: OpenAxes, growing: set[int], factor: float, doubled: Array) -> bool:
         flow, sample = self.subject.model.flow, self.subject.sample
         steps = flow.behind([self.piece.output.value], ())[0]
         power = max(
@@ -119,7 +119,7 @@ class _Growth:
         length = max(math.prod(sample[name].shape[axis] for axis in axes[name]) for name in axes)
         return elements <= _MOST_ELEMENTS and work(self.subject, steps, length) * factor ** len(growing) <= _MOST_WORK
 
-    def _grown(self, axes: dict[str, list[int]], growing: set[int], factor: float) -> Sample | None:
+    def _grown(self, axes: OpenAxes, growing: set[int], factor: float) -> Sample | None:
         def resizing(axis: int, size: int) -> int:
             return math.ceil(round(size * factor, 6)) if axis in growing else size
 

@@ -18,6 +18,8 @@ from pytest_onnx2tf._source.model import Array, Declaration, Sample
 
 Resizing = Callable[[int, int], int]
 """Gives the new size of an open axis from its position and its size in the sample."""
+OpenAxes = dict[str, dict[int, str]]
+"""For each input, its open axes with their names in the model. One that has none gets a name of its own."""
 
 _SHORT, _LONG = (1, 2, 4, 8, 16, 32), 301
 _MOST_WATCHED = 16
@@ -140,22 +142,31 @@ def _long(length: int, *, first: bool) -> Resizing:
     return resizing
 
 
-def open_axes(subject: Subject) -> dict[str, list[int]]:
+def open_axes(subject: Subject) -> OpenAxes:
     declared = {info.name: Declaration.of(info).dims for info in subject.model.graph.proto.graph.input}
     axes = {}
     for cut in subject.interface.inputs:
         signature, dims = subject.file.graph.tensors[cut.tensor].shapeSignature, declared[cut.value]
         in_file = [] if signature is None else [axis for axis, size in zip(cut.perm, signature) if size == -1]
-        axes[cut.value] = [axis for axis in in_file if dims is None or not isinstance(dims[axis], int)]
+        names = {axis: None if dims is None else dims[axis] for axis in in_file}
+        axes[cut.value] = {
+            axis: name if name and name.isidentifier() else f"{cut.value}[{axis}]"
+            for axis, name in names.items()
+            if not isinstance(name, int)
+        }
     return axes
 
 
-def resized(sample: Sample, axes: dict[str, list[int]], resizing: Resizing, rng: np.random.Generator) -> Sample | None:
-    """None if nothing changes, or too much."""
+def resized(sample: Sample, axes: OpenAxes, resizing: Resizing, rng: np.random.Generator) -> Sample | None:
+    """None if nothing changes, or too much. Axes of one name and one size stay alike."""
     arrays = dict(sample)
+    chosen: dict[tuple[str, int], int] = {}
     for name, its_axes in axes.items():
         array = sample[name]
-        shape = tuple(resizing(axis, size) if axis in its_axes else size for axis, size in enumerate(array.shape))
+        shape = tuple(
+            chosen.setdefault((its_axes[axis], size), resizing(axis, size)) if axis in its_axes else size
+            for axis, size in enumerate(array.shape)
+        )
         if math.prod(shape) > _MOST_INPUT_ELEMENTS:
             return None
         if shape != array.shape:
