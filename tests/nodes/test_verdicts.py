@@ -1,13 +1,20 @@
 """What a wrong piece does to the verdict, who is blamed, and what is no fault."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from onnx import TensorProto
 
-from converting import normal
+from converting import Graph, normal, run_onnx
 from nesting import branch, loop, subgraph
 from planting import assert_covered, built, checked, either_origin, mild
 from pytest_onnx2tf import assert_parity
+from pytest_onnx2tf._check.nodes.model_side import ModelSide
+from pytest_onnx2tf._check.nodes.stability import Stability
+from pytest_onnx2tf._check.nodes.watchdog import Watchdog
+from pytest_onnx2tf._source.model import Model
+from pytest_onnx2tf._source.references import ONNXRUNTIME
 
 
 def hidden_clamp(g, wrong):
@@ -239,9 +246,13 @@ def test_a_file_may_read_a_transposed_copy_in_a_values_place():
     assert assert_parity(model, inputs=feeds, io_layout="channels_last").coverage.share == 1
 
 
-def sine_of_huge_numbers(g, wrong):
-    angles, offsets = g.input(mild(30, 7)), g.input(normal(30, 7) * 3)
-    return branch(g, g.input(True), lambda: [g.Tanh(g.Add(g.Sin(g.Min(angles, 4e9)), offsets))], lambda: [offsets])
+def test_what_follows_from_the_sine_of_a_huge_number_is_undefined():
+    g = Graph()
+    output = g.Tanh(g.Add(g.Sin(g.input(np.float32([1, 4e9]))), 8.0))
+    source = g.model(output)
+    model = ModelSide(Model(source).graph, ONNXRUNTIME)
+    stability = Stability(SimpleNamespace(model=model, watchdog=Watchdog()), model.flow.region(output, ()))
+    assert np.isinf(stability.spread(g.feeds, run_onnx(source, g.feeds)[0])).tolist() == [False, True]
 
 
 def normalization_in_a_branch(g, wrong):
@@ -286,7 +297,6 @@ def rows_of_nothing_but_padding(g, wrong):
         shut_gates,
         zero_point_in_a_bias,
         far_tail_of_a_gate,
-        sine_of_huge_numbers,
         normalization_in_a_branch,
         rows_of_nothing_but_padding,
     ],
