@@ -34,7 +34,8 @@ WAYS = {"campaign": ["-m", "pytest_onnx2tf", "fuzz"], "Hypothesis test": ["-c", 
 
 def cpu_seconds(python, way, examples, seed):
     """Of a process and of the worker that it starts."""
-    command = [os.path.abspath(python), *WAYS[way], "--examples", str(examples), "--seed", str(seed)]
+    # Isolated, since a PYTHONPATH would give both sides the same release.
+    command = [os.path.abspath(python), "-I", *WAYS[way], "--examples", str(examples), "--seed", str(seed)]
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
