@@ -26,7 +26,7 @@ from onnx2tf_converter._tflite.model import write_tflite
 from onnx2tf_converter._tflite.quantization import port_quantization
 
 _HELD_OUT_EVERY = 4
-_MAX_KEPT = 16
+_MAX_KEPT_OUT, _MAX_KEPT_IN = 16, 48
 _MAX_FIRST = 32
 _MAX_KEPT_BYTES = 128 * 2**20
 
@@ -46,9 +46,9 @@ class Example(NamedTuple):
 class _Selection:
     """A few examples, spread evenly over a stream of unknown length."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int) -> None:
         self.examples: list[Example] = []
-        self._offered, self._stride = 0, 1
+        self._most, self._offered, self._stride = most, 0, 1
 
     def offer(self, example: Example) -> list[Example]:
         """Returns those that it does not keep, or keeps no longer."""
@@ -57,7 +57,7 @@ class _Selection:
             return [example]
         self.examples.append(example)
         too_large = len(self.examples) > 1 and sum(kept.nbytes for kept in self.examples) > _MAX_KEPT_BYTES
-        if len(self.examples) <= _MAX_KEPT and not too_large:
+        if len(self.examples) <= self._most and not too_large:
             return []
         self.examples, dropped = self.examples[::2], self.examples[1::2]
         self._stride *= 2
@@ -75,7 +75,7 @@ class Calibration:
         inputs = list(filter(is_real, graph.inputs))
         self.statistics = {value: Statistics(_feeds_a_layer(value)) for value in (*inputs, *computed)}
         self._file: LoadedFile | None = LoadedFile(_with_outputs(core, self._observed))
-        self._held_out, self._others = _Selection(), _Selection()
+        self._held_out, self._others = _Selection(_MAX_KEPT_OUT), _Selection(_MAX_KEPT_IN)
         self._spread = _Spread()
 
     @property

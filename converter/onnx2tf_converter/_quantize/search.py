@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -25,6 +24,8 @@ Layer: TypeAlias = Sequence[ir.Node]
 _MIN_GAIN = 0.95
 # The layers are chosen on a few examples, and should serve for others too. In standard errors of their SNR.
 _CAUTION = 2
+# Ranking takes a file for each layer. Whether enough are kept is told on all examples, as a few hold most of the noise.
+_MOST_TO_RANK = 20
 
 
 def best_rule(quantizer: Quantizer, held_out: Sequence[Example]) -> RangeRule:
@@ -46,8 +47,8 @@ def layers_to_keep(quantizer: Quantizer, rule: RangeRule, examples: Sequence[Exa
     def in_float(kept: Iterable[Layer]) -> Reasons:
         return {node: f"min_snr={target:g} needs it" for layer in kept for node in layer}
 
-    def errors(kept: Iterable[Layer]) -> list[OutputError]:
-        return measure(quantizer.write(rule, in_float(kept)).tflite, examples)
+    def errors(kept: Iterable[Layer], most: int | None = None) -> list[OutputError]:
+        return measure(quantizer.write(rule, in_float(kept)).tflite, examples[:most])
 
     def suffices(kept: Sequence[Layer], caution: float) -> bool:
         return lowest_snr(errors(kept), caution) >= target
@@ -64,12 +65,12 @@ def layers_to_keep(quantizer: Quantizer, rule: RangeRule, examples: Sequence[Exa
         raise _out_of_reach(quantizer, target, reachable)
 
     def noise_alone(layer: Layer) -> float:
-        return relative_noise(errors(other for other in layers if other is not layer))
+        return relative_noise(errors((other for other in layers if other is not layer), _MOST_TO_RANK))
 
     noises = [noise_alone(layer) for layer in with_progress(layers, "ranking layers", "layers")]
     ranked = [layers[at] for at in sorted(range(len(layers)), key=noises.__getitem__, reverse=True)]
     for caution in (_CAUTION, 0):
-        kept = _fewest(ranked, functools.partial(suffices, caution=caution))
+        kept = _fewest(ranked, suffices, caution)
         if not _main_layers(quantizer, layers) <= {layer[0] for layer in kept}:
             return in_float(kept)
     raise ConversionError(
@@ -77,12 +78,15 @@ def layers_to_keep(quantizer: Quantizer, rule: RangeRule, examples: Sequence[Exa
     )
 
 
-def _fewest(ranked: Sequence[Layer], suffices: Callable[[Sequence[Layer]], bool]) -> Sequence[Layer]:
+def _fewest(
+    ranked: Sequence[Layer], suffices: Callable[[Sequence[Layer], float], bool], caution: float
+) -> Sequence[Layer]:
     """All of them, if no fewer will do."""
-    kept = ranked[: bisect.bisect_left(range(len(ranked)), True, key=lambda count: suffices(ranked[:count]))]
-    # The noises of layers do not simply add up, so one of these may be needless after all.
+    kept = ranked[: bisect.bisect_left(range(len(ranked)), True, key=lambda count: suffices(ranked[:count], caution))]
+    # The noises of layers do not simply add up, so one of these may be needless after all. Among so many tries
+    # some would pass by luck, so each must pass by twice the margin.
     for layer in with_progress(kept[-2::-1], "trying layers", "layers"):
-        if suffices(fewer := [other for other in kept if other is not layer]):
+        if suffices(fewer := [other for other in kept if other is not layer], 2 * caution):
             kept = fewer
     return kept
 
