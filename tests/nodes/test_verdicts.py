@@ -241,6 +241,16 @@ def a_value_and_its_transpose(g, wrong):
     return moved, g.Transpose(g.Min(x, x, moved), perm=[1, 2, 3, 0])
 
 
+def test_a_file_may_read_one_output_in_place_of_its_copy():
+    def build(g, wrong):
+        x = g.input(normal(1, 9))
+        total = g.ReduceSum(x, [1, 0])
+        copy = g.Transpose(total, perm=[0, 1])
+        return copy, total, g.Concat(copy, x, total, axis=1)
+
+    assert_covered(build)
+
+
 def test_a_file_may_read_a_transposed_copy_in_a_values_place():
     model, feeds = built(a_value_and_its_transpose)
     assert assert_parity(model, inputs=feeds, io_layout="channels_last").coverage.share == 1
@@ -337,12 +347,31 @@ def skip_of_another_batch(g, wrong):
     return g.contrib("SkipSimplifiedLayerNormalization", x, skip, mild(2) + 2)
 
 
+def empty_operand_of_another_height(g, wrong):
+    rows = g.Slice(g.input(normal(3, 2), dynamic=[0]), [-4], [1], [0])
+    return g.Concat(g.input(normal(1, 3)), rows, axis=1)
+
+
+def overhanging_pool_with_indices(g, wrong):
+    x = g.input(normal(2, 5, 8, 2), dynamic=[0, 2])
+    return tuple(g.MaxPool(x, kernel_shape=[2, 3], strides=[3, 1], pads=[0, 1, 0, 1], outputs=2))
+
+
 def batch_that_runs_out(g, wrong):
     return g.MatMul(normal(300, 2), g.Slice(g.input(normal(1, 2, 2), dynamic=[0]), [0], [-2], [0], [-3]))
 
 
 @pytest.mark.parametrize(
-    "build", [slope_of_any_size, pool_beside_a_branch, rows_that_run_out, batch_that_runs_out, skip_of_another_batch]
+    "build",
+    [
+        slope_of_any_size,
+        pool_beside_a_branch,
+        rows_that_run_out,
+        batch_that_runs_out,
+        skip_of_another_batch,
+        empty_operand_of_another_height,
+        overhanging_pool_with_indices,
+    ],
 )
 def test_sizes_that_are_undefined_or_a_known_limit_are_left_out(build):
     assert_covered(build)

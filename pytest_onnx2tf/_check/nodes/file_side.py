@@ -45,10 +45,11 @@ class FileSide:
         return self.graph.grid(self.graph.tensors[index])
 
     def first_grid(self, region: Region[int], index: int) -> Grid | None:
-        """That of one of the region's inputs, or the one to which the region quantizes it before any other use."""
-        readers = [step for step in region.steps if index in self.flow.steps[step].reads]
-        if self.grid(index) is None and [self.graph.kind(self.graph.operators[s]) for s in readers] == ["QUANTIZE"]:
-            index = self.flow.steps[readers[0]].writes[0]
+        """That of one of the region's inputs, or the only one to which the region quantizes it."""
+        readers = (step for step in region.steps if index in self.flow.steps[step].reads)
+        quantizers = [step for step in readers if self.graph.kind(self.graph.operators[step]) == "QUANTIZE"]
+        if self.grid(index) is None and len(quantizers) == 1:
+            index = self.flow.steps[quantizers[0]].writes[0]
         return self.grid(index)
 
     def last_grid(self, region: Region[int]) -> Grid | None:

@@ -46,9 +46,16 @@ def _repeats_its_skip(norm: NodeProto, shapes: _Shapes) -> bool:
     return len(skip) == 3 and skip[0] not in (1, shapes[norm.output[0]][0])
 
 
+def _joins_a_misfit(concat: NodeProto, shapes: _Shapes) -> bool:
+    """ONNX Runtime passes over an empty operand, whatever its other sizes are."""
+    given = (shapes[name] for name in concat.input if name in shapes)
+    return len({tuple(np.delete(shape, attribute(concat, "axis", 1))) for shape in given if len(shape) > 1}) > 1
+
+
 _RULES: Mapping[str, Callable[[NodeProto, _Shapes], bool]] = {
     "PRelu": _is_widened,
     "MatMul": _is_empty,
+    "Concat": _joins_a_misfit,
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _overhangs),
     **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _repeats_its_skip),
 }
@@ -63,8 +70,9 @@ def behind_invalid_sizes(subject: Subject, sample: Sample) -> set[str]:
 
 def _invalid(model: ModelSide, sample: Sample) -> set[str]:
     nodes = [node for node in model.graph.nodes if node.op_type in _RULES]
-    wanted = {name for node in nodes for name in (*node.input[:2], node.output[0])} & model.flow.live
+    wanted = {name for node in nodes for name in (*node.input, node.output[0])} & model.flow.live
     shapes = {name: array.shape for name, array in sample.items()}
     with contextlib.suppress(CannotRun):
         shapes.update((name, array.shape) for name, array in Values(model, sample).stream(wanted))
-    return {node.output[0] for node in nodes if node.output[0] in shapes and _RULES[node.op_type](node, shapes)}
+    found = (node for node in nodes if node.output[0] in shapes and _RULES[node.op_type](node, shapes))
+    return {name for node in found for name in node.output if name}

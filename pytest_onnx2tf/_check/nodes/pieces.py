@@ -102,7 +102,7 @@ class Splitter:
         start = _Start(self._model_reads(output.value), theirs, their_data)
         while True:
             disputed = start.odd if odd_only or not start.odd else start.ours | start.their_data
-            movable = disputed - self._model.inputs or self._copies_among(start.ours) or self._bypassed(output, start)
+            movable = self._copies_among(start.ours) or disputed - self._model.inputs or self._bypassed(output, start)
             if not movable:
                 return start
             start = self._before(start, max(movable, key=lambda value: (self._model.producer[value], value)))
