@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from converting import Graph, normal
-from pytest_onnx2tf import check_parity
+from pytest_onnx2tf import assert_parity, check_parity
 from tampering import Editable, foreign, net
 
 
@@ -100,3 +100,9 @@ def test_the_mean_of_a_normalized_row_is_rounding_in_any_opset(opset):
     x = g.InstanceNormalization(g.input(normal(1, 40, 6) * 4), np.ones(40, np.float32), np.zeros(40, np.float32))
     record = check_parity(g.model(g.GlobalAveragePool(x)), inputs=g.feeds, depth="outputs")
     assert (record.outcome, "Rounding alone" in record.message) == ("inconclusive", True)
+
+
+def test_the_far_tail_of_onnx_runtimes_own_activation_is_rounding():
+    g = Graph()
+    model = g.model(g.Pow(g.contrib("BiasGelu", g.input(np.float32([-4.9, -5.1])), np.float32([0.1, 0.1])), 3.0))
+    assert "amplifies rounding" in str(assert_parity(model, inputs=g.feeds))

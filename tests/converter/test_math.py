@@ -115,3 +115,12 @@ def test_a_masks_fill_saturates_a_sigmoid(activation):
     g = Graph()
     x, real = g.input(normal(2, 16)), g.input(normal(2, 16, seed=1) > 0)
     g.check(getattr(g, activation)(g.Add(x, g.Where(real, 0.0, -1e30))))
+
+
+@pytest.mark.parametrize("extreme", ["Max", "Min"])
+@pytest.mark.parametrize("op_type", ["Mul", "Div"])
+@pytest.mark.parametrize("zero_shape", [(), (1, 1, 1, 1)])
+def test_a_product_with_zero_keeps_its_shape(extreme, op_type, zero_shape):
+    g = Graph()
+    zeros = getattr(g, op_type)(np.zeros(zero_shape, np.float32), g.input(normal(1, 3, 3)))
+    g.check(getattr(g, extreme)(zeros, g.input(normal(1, 3, 1))))

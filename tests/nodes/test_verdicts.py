@@ -241,11 +241,12 @@ def a_value_and_its_transpose(g, wrong):
     return moved, g.Transpose(g.Min(x, x, moved), perm=[1, 2, 3, 0])
 
 
-def test_a_file_may_read_one_output_in_place_of_its_copy():
+@pytest.mark.parametrize(("op_type", "settings"), [("Transpose", {"perm": [0, 1]}), ("Concat", {"axis": 0})])
+def test_a_file_may_read_one_output_in_place_of_its_copy(op_type, settings):
     def build(g, wrong):
         x = g.input(normal(1, 9))
         total = g.ReduceSum(x, [1, 0])
-        copy = g.Transpose(total, perm=[0, 1])
+        copy = getattr(g, op_type)(total, **settings)
         return copy, total, g.Concat(copy, x, total, axis=1)
 
     assert_covered(build)

@@ -87,9 +87,29 @@ def _clamped_sigmoid(x: Tensor) -> Tensor:
     return c.sigmoid(c.clip(x, -_SATURATED, _SATURATED))
 
 
+def _is_one_zero(value: ir.Value | None) -> bool:
+    array = _graph.const_of(value)
+    return array is not None and array.dtype.kind == "f" and array.size == 1 and not array.any()
+
+
+def _zeros_computed_from(x: Tensor, zero: Tensor) -> Tensor:
+    """XNNPACK folds a product with one stored 0 into a number, and a Max or Min after it then loses its shape."""
+    finite = c.clip(c.expand(x, zero.shape), -1, 1)
+    return finite - finite
+
+
+def _times_zero(a: Tensor, b: Tensor) -> Tensor:
+    x, zero = (a, b) if a.const is None else (b, a)
+    return _zeros_computed_from(x, zero) * x
+
+
 def _expansion_of(node: ir.Node, target: c.Target) -> Callable[..., Tensor] | None:
     if node.op_type in ("Conv", "ConvTranspose") and volumes.suits_images(node):
         return volumes.volume_conv if node.op_type == "Conv" else volumes.volume_conv_transpose
+    if node.op_type == "Mul" and any(map(_is_one_zero, node.inputs)):
+        return _times_zero
+    if node.op_type == "Div" and _is_one_zero(node.inputs[0]):
+        return lambda zero, x: _zeros_computed_from(x, zero) / x
     builtin, expansion = _EXPANSIONS.get(node.op_type, (None, None))
     if builtin is None or builtin in target.avoid:
         return expansion

@@ -200,7 +200,9 @@ def _with_noise(
     copy.CopyFrom(node)
     nodes = [copy]
     for position, value in enumerate(node.output):
-        kind = types[value].elem_type if value in types else 0
+        # ONNX infers no type for ONNX Runtime's own activations.
+        typed = value if value in types or node.op_type not in ABSOLUTE_ERROR_OPS else node.input[0]
+        kind = types[typed].elem_type if typed in types else 0
         rounds = node.op_type not in _EXACT_OPS or (node.op_type == "Cast" and kind == TensorProto.FLOAT16)
         if rounds and kind in _EPSILON and value in graph.live:
             copy.output[position] = f"{value}/exact"
