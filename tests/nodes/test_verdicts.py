@@ -319,8 +319,8 @@ def test_rounding_and_overflow_inside_a_node_raise_no_false_alarm(build):
 def test_an_overflow_that_only_the_file_has_is_found_inside_a_branch():
     def build(g, wrong):
         x = g.input(mild(4, 8))
-        softplus = (lambda: [g.Log(g.Add(g.Exp(x), 1.0))]) if wrong else (lambda: [g.Softplus(x)])
-        return branch(g, g.input(True), softplus, lambda: [g.Tanh(x)])
+        sigmoid = (lambda: [g.Div(g.Exp(x), g.Add(g.Exp(x), 1.0))]) if wrong else (lambda: [g.Sigmoid(x)])
+        return branch(g, g.input(True), sigmoid, lambda: [g.Tanh(x)])
 
     assert checked(build, True, depth="outputs").passed
     assert checked(build, True).outcome == "mismatch"

@@ -46,7 +46,11 @@ class ModelSide:
     def _step(self, node: NodeProto) -> Step[str]:
         erratic = not self.graph.op_types.isdisjoint(RANDOM) and not RANDOM.isdisjoint(self.op_types([node]))
         read, written = tuple(dict.fromkeys(reads(node))), tuple(filter(None, node.output))
-        selects, rearranges = node.op_type == "NonZero", node.op_type in RESHAPING and len(written) == 1
+        joins_nothing = node.op_type == "Concat" and len(node.input) == 1
+        selects, rearranges = (
+            node.op_type == "NonZero",
+            joins_nothing or (node.op_type in RESHAPING and len(written) == 1),
+        )
         return Step(read, written, node.op_type in _READING_SHAPES, erratic, selects=selects, rearranges=rearranges)
 
     def op_types(self, nodes: Iterable[NodeProto]) -> set[str]:

@@ -120,10 +120,12 @@ class Splitter:
             return set()
         tensors = {self._by_value[value].tensor for value in start.theirs}
         ours, theirs = _work(self._model, output.value, start.ours), _work(self._file, output.tensor, tensors)
-        return {
+        copies = {value for value in inner if self._model.producer.get(self._model.original(value)) in ours}
+        return copies | {
             value
             for value in inner
-            if _lead_to(self._file, theirs, self._by_value[value].tensor) != _lead_to(self._model, ours, value)
+            if theirs & _work(self._file, self._by_value[value].tensor, self._by_tensor)
+            and not ours & _work(self._model, value, self._by_value)
         }
 
     def _before(self, start: _Start, value: str) -> _Start:
@@ -145,16 +147,3 @@ def _work(flow: Flow[V], value: V, stop: Container[V]) -> set[int]:
     """The steps that compute a value from those in ``stop``, and do more than move numbers."""
     steps = flow.behind([value], stop, live_only=True)[0]
     return {step for step in steps if flow.is_live(step) and not flow.steps[step].rearranges}
-
-
-def _lead_to(flow: Flow[V], steps: set[int], value: V) -> bool:
-    """Whether any of the steps has a part in computing the value."""
-    first, pending, seen = min(steps, default=len(flow.steps)), [value], set()
-    while pending:
-        index = flow.producer.get(pending.pop(), -1)
-        if index in steps:
-            return True
-        if index > first and index not in seen and not flow.steps[index].reads_shape:
-            seen.add(index)
-            pending += flow.steps[index].reads
-    return False
