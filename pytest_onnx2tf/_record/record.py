@@ -126,7 +126,7 @@ class Coverage:
     total: int = 0
     """The nodes whose results depend on the inputs' values, those of branches and loop bodies included."""
     unchecked: tuple[UncheckedNode, ...] = ()
-    """In graph order. A node that was found wrong is among them."""
+    """In graph order. A node that was found wrong is among them, and comes last if only a whole sample showed it."""
     skipped: str = ""
     """Why no node was checked by itself, if none was."""
 

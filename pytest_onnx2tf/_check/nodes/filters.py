@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from onnx import NodeProto, numpy_helper
@@ -35,8 +36,9 @@ class Patterns:
     """The input channels that each reads, and its weights."""
     windows: Sequence[tuple[_Place, _Place]]
     """The index of each before the channels' axis, and after it."""
-    others: Drawer
-    """For the other kinds of values."""
+    background: Drawer
+    """For what no window covers."""
+    kind: ClassVar[Kind] = Kind.PATTERNS
 
     @property
     def draws(self) -> int:
@@ -47,10 +49,8 @@ class Patterns:
         """In each sum."""
         return self.filters[0][1].size
 
-    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
-        if kind is not Kind.PATTERNS:
-            return self.others.draw(kind, number, rng)
-        array = np.array(self.others.draw(Kind.PLAIN, number, rng))
+    def draw(self, number: int, rng: np.random.Generator) -> Array:
+        array = np.array(self.background.draw(Kind.PLAIN, number, rng))
         for (before, after), (channels, weights) in zip(self.windows, self.filters[number * len(self.windows) :]):
             array[(*before, channels, *after)] = np.where(weights < 0, *self.ends)
         return array
@@ -62,7 +62,7 @@ def patterns(
     natural: Array,
     result: Array,
     ends: tuple[float, float],
-    others: Drawer,
+    background: Drawer,
 ) -> Patterns | None:
     """For a piece that starts with its one layer, if the sample leaves some of its channels shut."""
     layer, *rest = nodes
@@ -81,7 +81,7 @@ def patterns(
     in_group, width = len(weights) // attribute(layer, "group", 1), weights.shape[1]
     filters = [(slice(each // in_group * width, (each // in_group + 1) * width), weights[each]) for each in shut]
     windows = _windows(layer, natural.shape, weights.shape[2:])
-    return Patterns(natural, ends, filters, windows, others) if filters and windows else None
+    return Patterns(natural, ends, filters, windows, background) if filters and windows else None
 
 
 def _windows(layer: NodeProto, shape: Sequence[int], kernel: Sequence[int]) -> list[tuple[_Place, _Place]]:

@@ -6,7 +6,7 @@ import enum
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -56,6 +56,14 @@ class Drawer(Protocol):
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
         """``number`` counts the draws of this kind."""
+
+
+class Special(Protocol):
+    """Draws one kind of values in the place of an input's drawer."""
+
+    kind: ClassVar[Kind]
+
+    def draw(self, number: int, rng: np.random.Generator) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -250,12 +258,9 @@ class Keys:
 
     natural: Array
     keys: Array
-    others: Drawer
-    """For the other kinds of values."""
+    kind: ClassVar[Kind] = Kind.KEYS
 
-    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
-        if kind is not Kind.KEYS:
-            return self.others.draw(kind, number, rng)
+    def draw(self, number: int, rng: np.random.Generator) -> Array:
         places = number * self.natural.size + np.arange(self.natural.size)
         return np.asarray(self.keys.take(places, mode="wrap").reshape(self.natural.shape), self.natural.dtype)
 
@@ -270,12 +275,9 @@ class Boxes:
     natural: Array
     threshold: float
     by_centre: bool
-    others: Drawer
-    """For the other kinds of values."""
+    kind: ClassVar[Kind] = Kind.OVERLAPS
 
-    def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Array:
-        if kind is not Kind.OVERLAPS:
-            return self.others.draw(kind, number, rng)
+    def draw(self, number: int, rng: np.random.Generator) -> Array:
         overlap = self.threshold * (1 + _BESIDE_OVERLAP * (1 if number % 2 else -1))
         shift = (1 - overlap) / (1 + overlap)
         pair = [[1, 1, 1, 1], [1 + shift, 1, 1, 1]] if self.by_centre else [[0, 0, 1, 1], [shift, 0, 1 + shift, 1]]

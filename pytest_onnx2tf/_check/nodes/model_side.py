@@ -47,10 +47,8 @@ class ModelSide:
         erratic = not self.graph.op_types.isdisjoint(RANDOM) and not RANDOM.isdisjoint(self.op_types([node]))
         read, written = tuple(dict.fromkeys(reads(node))), tuple(filter(None, node.output))
         joins_nothing = node.op_type == "Concat" and len(node.input) == 1
-        selects, rearranges = (
-            node.op_type == "NonZero",
-            joins_nothing or (node.op_type in RESHAPING and len(written) == 1),
-        )
+        rearranges = joins_nothing or (node.op_type in RESHAPING and len(written) == 1)
+        selects = node.op_type == "NonZero"
         return Step(read, written, node.op_type in _READING_SHAPES, erratic, selects=selects, rearranges=rearranges)
 
     def op_types(self, nodes: Iterable[NodeProto]) -> set[str]:

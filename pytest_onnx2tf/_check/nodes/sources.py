@@ -24,6 +24,7 @@ from pytest_onnx2tf._check.nodes.hard_values import (
     Lowered,
     Positions,
     Reals,
+    Special,
     TripCount,
     magnitude,
 )
@@ -63,6 +64,7 @@ class Sources:
         """It costs less to run than to prepare, so it gets more draws."""
         self.most_levels: dict[Kind, int] = {}
         """For the kinds that have levels, how many an input has at most."""
+        self._specials: dict[str, Special | None] = {}
         sizes = sizes_in_file(subject.file.graph, piece.file)
         self._sizes = self._reaching(sizes_in_subgraphs(self._nodes))
         self._sizes |= {cut.value for cut in piece.inputs if cut.tensor in sizes}
@@ -75,7 +77,13 @@ class Sources:
         }
 
     def of_type(self, kind: type[D]) -> list[D]:
-        return [drawer for drawer in self.drawers.values() if isinstance(drawer, kind)]
+        return [each for each in (*self.drawers.values(), *self._specials.values()) if isinstance(each, kind)]
+
+    def draw(self, name: str, kind: Kind, number: int, rng: np.random.Generator) -> Array:
+        special = self._specials.get(name)
+        if special is not None and special.kind is kind:
+            return special.draw(number, rng)
+        return self.drawers[name].draw(kind, number, rng)
 
     def _grid(self, tensor: int) -> Grid | None:
         """A model that quantizes by itself has a range of its own, which a wrong one in the file must not hide."""
@@ -108,8 +116,8 @@ class Sources:
         if natural.dtype.kind == "b" or limits == Range(0, 1, whole=True):
             return Flags(natural, position)
         if natural.dtype.kind != "f":
-            source = self._integer_source(name, natural, limits)
-            return self._keys(name, source) or source
+            self._specials[name] = self._keys(name)
+            return self._integer_source(name, natural, limits)
         if name in self._indices and "Cast" in self._traits.op_types and not self._indices_stay_valid():
             return Kept(natural)
         if self._traits.op_types & operators.POSITIVE_ONLY and natural.min() >= 0 and self._is_rooted(name):
@@ -119,16 +127,17 @@ class Sources:
         levels = {Kind.NEAR: [] if saturates else self._levels(name), Kind.OFF_CENTRE: self._off_centre(name, limits)}
         self.most_levels |= {k: max(len(them), self.most_levels.get(k, 0)) for k, them in levels.items() if them}
         reals = Reals(natural, limits, grid, self._constants, levels, sparse=sparse, narrow=narrow, saturates=saturates)
-        return self._boxes(name, reals) or self._patterns(name, limits, grid, reals) or reals
+        self._specials[name] = self._boxes(name) or self._patterns(name, limits, grid, reals)
+        return reals
 
-    def _patterns(self, name: str, limits: Range, grid: Grid | None, others: Drawer) -> Patterns | None:
+    def _patterns(self, name: str, limits: Range, grid: Grid | None, reals: Reals) -> Patterns | None:
         low, high = (
             (limits.low, limits.high) if grid is None else np.clip([limits.low, limits.high], grid.low, grid.high)
         )
         if not math.isfinite(high - low) or self._nodes[0].input[0] != name:
             return None
         ends = (low, high) if grid is None else tuple(grid.snapped(np.array([low, high])))
-        return patterns(self._subject.model, self._nodes, self._natural[name], self._result, ends, others)
+        return patterns(self._subject.model, self._nodes, self._natural[name], self._result, ends, reals)
 
     def _off_centre(self, name: str, limits: Range) -> list[Level]:
         op_types = self._traits.op_types
@@ -136,22 +145,22 @@ class Sources:
             return []
         return to_one_side(magnitude(self._natural[name]), limits.low, limits.high)
 
-    def _keys(self, name: str, others: Drawer) -> Keys | None:
+    def _keys(self, name: str) -> Keys | None:
         """For an integer that the piece looks up among many constants, and reads for nothing else."""
         readers = [node for node in self._nodes if name in reads(node)]
         if [node.op_type for node in readers] != ["Equal"] or name not in self._subject.free_integers:
             return None
         table = self._subject.model.constant(next((each for each in readers[0].input if each != name), name))
-        return None if table is None or table.size < 2 else Keys(self._natural[name], np.unique(table), others)
+        return None if table is None or table.size < 2 else Keys(self._natural[name], np.unique(table))
 
-    def _boxes(self, name: str, others: Drawer) -> Boxes | None:
+    def _boxes(self, name: str) -> Boxes | None:
         for node in self._nodes:
             if node.op_type == "NonMaxSuppression" and node.input[0] == name and not self._traits.narrow:
                 given = node.input[3] if len(node.input) > 3 else ""
                 threshold = self._natural.get(given, self._subject.model.constant(given))
                 if threshold is not None and threshold.item() > 0:
                     by_centre = bool(attribute(node, "center_point_box", 0))
-                    return Boxes(self._natural[name], threshold.item(), by_centre, others)
+                    return Boxes(self._natural[name], threshold.item(), by_centre)
         return None
 
     def _integer_source(self, name: str, natural: Array, limits: Range) -> Drawer:

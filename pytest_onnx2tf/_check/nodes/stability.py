@@ -43,7 +43,7 @@ class Stability:
 
     def __init__(self, subject: Subject, region: Region[str]) -> None:
         model, self._watchdog = subject.model, subject.watchdog
-        self._outside = self._stepwise = Stepwise(model, region, model.flow.live, enters=False)
+        self._outside = Stepwise(model, region, model.flow.live, enters=False)
         has_subgraphs = model.op_types(model.nodes(region)) & operators.CONTROL_FLOW
         self._inside = Stepwise(model, region, model.flow.live, enters=True) if has_subgraphs else None
 
@@ -53,14 +53,14 @@ class Stability:
         A value that is as good as random, as behind the sine of a huge number, may land where it was several times
         in a row. So there are more tries while some value moves as far as is still ``wanted`` of the others.
         """
-        self._stepwise = self._faithful(feed)
-        spread = self._undefined_in(feed, expected)
+        stepwise = self._faithful(feed)
+        spread = self._undefined_in(stepwise, feed, expected)
         for seed in range(_MOST_PAIRS):
             if seed >= _PAIRS and not _may_reach(spread, wanted):
                 break
             for sign in (1, -1):  # One of the two crosses any step that lies very near.
                 shaking = functools.partial(_rounded_otherwise, sign, np.random.default_rng(seed))
-                moved = self._distance(feed, expected, shaking)
+                moved = self._distance(stepwise, feed, expected, shaking)
                 spread = np.maximum(spread, np.inf if moved is None else moved)
         return spread
 
@@ -74,13 +74,13 @@ class Stability:
                 return self._inside
         return self._outside
 
-    def _undefined_in(self, feed: Sample, expected: Array) -> Array:
+    def _undefined_in(self, stepwise: Stepwise, feed: Sample, expected: Array) -> Array:
         """Infinite where the result follows from an undefined value, and otherwise 0."""
         spread = np.zeros(expected.shape, np.float32)
         rng = np.random.default_rng(0)
         for size in _STAND_INS:
             replacing = _Replacing(size, rng)
-            moved = self._distance(feed, expected, replacing)
+            moved = self._distance(stepwise, feed, expected, replacing)
             if not replacing.found_any:
                 if moved is None:
                     raise CannotRun("the piece does not run a node at a time")
@@ -88,11 +88,11 @@ class Stability:
             spread = np.where(True if moved is None else moved > _EPSILON * np.abs(expected), np.inf, spread)
         return spread
 
-    def _distance(self, feed: Sample, expected: Array, change: Change) -> Array | None:
+    def _distance(self, stepwise: Stepwise, feed: Sample, expected: Array, change: Change) -> Array | None:
         """None if the piece then fails, or gives another shape."""
         self._watchdog.feed()
         try:
-            moved = self._stepwise.run(feed, change)[0]
+            moved = stepwise.run(feed, change)[0]
         except CannotRun:
             return None
         if moved.shape != expected.shape:

@@ -45,13 +45,13 @@ class Trials:
         self._nodes = subject.model.nodes(piece.model)
         self.sources = Sources(piece, subject, traits, natural, result)
         self._drawers = self.sources.drawers
-        self._reals = [name for name, drawer in self._drawers.items() if isinstance(drawer, Reals | Boxes | Patterns)]
+        self._reals = [name for name, drawer in self._drawers.items() if isinstance(drawer, Reals)]
         self.plan = self._noise(result) | self.sources.most_levels | self._edges() | self._choices() | self._sweeps()
 
     def draw(self, kind: Kind, number: int, rng: np.random.Generator) -> Sample:
         if kind is Kind.SAMPLE:
             return self._natural
-        return self._natural | {name: drawer.draw(kind, number, rng) for name, drawer in self._drawers.items()}
+        return self._natural | {name: self.sources.draw(name, kind, number, rng) for name in self._drawers}
 
     def with_both_signs(self, feeds: Sequence[Sample]) -> list[Sample] | None:
         """The same values with random signs, if weights are applied to values that have only one."""
@@ -86,7 +86,7 @@ class Trials:
     def _edges(self) -> Plan:
         """Ties and thresholds, and the integers that float32 cannot hold."""
         traits, light, constants = self._traits, self.sources.light, self.sources.hints.edges
-        has_integers = any(isinstance(drawer, Integers | Keys) for drawer in self._drawers.values())
+        has_integers = bool(self.sources.of_type(Integers) or self.sources.of_type(Keys))
         jumps = traits.op_types & operators.DISCONTINUOUS and "NonMaxSuppression" not in traits.op_types
         plan: Plan = {}
         if jumps or (constants and has_integers):

@@ -17,6 +17,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from onnx2tf_converter._for_plugin import load_model
 from pytest_onnx2tf._check.compared import ComparedValue
+from pytest_onnx2tf._check.nodes.operators import RANDOM
 from pytest_onnx2tf._check.observations import Observations
 from pytest_onnx2tf._check.rules.nodes import nodes_are_right
 from pytest_onnx2tf._check.verdict import Verdict
@@ -27,8 +28,6 @@ from pytest_onnx2tf._source.model import Array, Sample, StoredModel
 from pytest_onnx2tf._source.references import ONNX_REFERENCE, ONNXRUNTIME, Reference, ReferenceFailed
 from pytest_onnx2tf._worker.client import TaskFailed
 
-_RANDOM_OPS = frozenset({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"})
-_RANDOM_OPS |= {"Multinomial", "Bernoulli"}
 # Their results are exact in every implementation, so a tie that comes straight from them is no accident.
 _EXACT_OPS = SELECTING | {
     *("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Relu", "ThresholdedRelu", "Clip", "Min", "Max", "Where", "Mod"),
@@ -72,7 +71,7 @@ def excuse_what_is_not_the_files_doing(observed: Observations, verdict: Verdict)
 
 def _excuse(observed: Observations, reference: Reference, failures: Sequence[ComparedValue]) -> str | None:
     """Why the failures prove nothing against the candidate, if that is so."""
-    if not observed.model.graph.op_types.isdisjoint(_RANDOM_OPS) and _is_random(observed, reference, failures):
+    if not observed.model.graph.op_types.isdisjoint(RANDOM) and _is_random(observed, reference, failures):
         return "The model draws random numbers: two runs of the reference differ too. Give inputs that turn them off."
     if any(compared.criterion.given or any(actual is None for actual in compared.actual) for compared in failures):
         return None
@@ -118,7 +117,7 @@ def _values(
 def _compute(reference: Reference, source: StoredModel, sample: Sample, names: list[str], times: int) -> list[Sample]:
     """For the worker: any of the model's values, from ``times`` runs."""
     model = Graph(load_model(source)).cut(sample, names)
-    for node in (node for node in walk(model.graph.node) if node.op_type in _RANDOM_OPS):
+    for node in (node for node in walk(model.graph.node) if node.op_type in RANDOM):
         # A seed repeats the numbers of one implementation, and says nothing of those of another.
         for seed in [entry for entry in node.attribute if entry.name == "seed"]:
             node.attribute.remove(seed)
